@@ -1,0 +1,1 @@
+//! Support for the drills and the benchmark.
