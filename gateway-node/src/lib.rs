@@ -1,6 +1,16 @@
+//! The BSFG gateway. The `bsfg` binary is the product; nothing in this library is promised.
 #![doc(hidden)]
 
 pub mod api;
+pub mod artifact;
 pub mod cli;
+pub mod client;
 pub mod config;
+pub mod console;
+pub mod device;
+pub mod import;
+pub mod metrics;
+pub mod mqtt;
 pub mod net;
+pub mod proto;
+pub mod trace;
