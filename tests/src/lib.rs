@@ -1,1 +1,4 @@
-//! Support for the drills and the benchmark.
+//! What the drills and the benchmark share.
+
+pub mod harness;
+pub mod proxy;

@@ -1,1 +1,29 @@
-//! api
+//! The API's server side: Connect, gRPC and gRPC-Web on any byte stream.
+
+pub mod operator;
+pub mod rights;
+pub mod socket;
+
+/// The largest message on the wire. It leaves a batch of 4 MiB room for JSON's escapes.
+pub const MESSAGE_BYTES_MAX: usize = 16 << 20;
+/// HTTP/2's flow-control window: a whole batch or page fits.
+pub const WINDOW_BYTES: u32 = 4 << 20;
+
+/// Who is at the other end of a connection. Every request's extensions hold one.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub enum Caller {
+    /// A user of this machine, who may do anything since the socket's permissions let them in.
+    Local { user: String },
+    /// One of the configuration's `clients`, authenticated by TLS.
+    Client { name: String },
+}
+
+impl Caller {
+    /// What `appended_by` records.
+    pub fn name(&self) -> &str {
+        match self {
+            Self::Local { user } => user,
+            Self::Client { name } => name,
+        }
+    }
+}

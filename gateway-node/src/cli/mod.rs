@@ -1,1 +1,157 @@
-//! cli
+//! The command line: one file for each command.
+
+mod alert;
+mod append;
+mod backup;
+mod client;
+mod completions;
+mod confirm;
+mod console;
+mod consumer;
+mod demo;
+mod device;
+mod fetch;
+mod init;
+mod key;
+mod mqtt;
+mod object;
+mod peer;
+mod quarantine;
+mod restore;
+mod run;
+mod status;
+mod tail;
+mod trace;
+mod verify;
+
+pub mod output;
+
+use std::path::PathBuf;
+use std::process::ExitCode;
+
+use anyhow::Result;
+
+use crate::client::{Client, Remote};
+use crate::config::Config;
+
+/// Carries facts between the network zones of an industrial site, without loss or duplicates.
+#[derive(clap::Parser)]
+#[command(name = "bsfg", version)]
+pub struct Cli {
+    #[command(subcommand)]
+    command: Command,
+    #[command(flatten)]
+    context: Context,
+}
+
+/// Which zone a command is about.
+#[derive(Clone, clap::Args)]
+#[command(next_help_heading = "Which zone")]
+pub struct Context {
+    /// The zone's folder
+    #[arg(long, global = true, env = "BSFG_DIR", default_value = ".")]
+    pub dir: PathBuf,
+    #[command(flatten)]
+    pub remote: Remote,
+}
+
+impl Context {
+    /// The zone's folder, for a command that cannot work through the API.
+    pub fn local_dir(&self) -> Result<&std::path::Path> {
+        anyhow::ensure!(
+            self.remote.addresses.is_empty(),
+            "this command works on the zone's folder; run it on the gateway, without --remote"
+        );
+        Ok(&self.dir)
+    }
+
+    pub fn config(&self) -> Result<Config> {
+        Ok(Config::load(self.local_dir()?)?)
+    }
+
+    /// Connects to the gateway. A local one that is stopped gives [`crate::client::NotRunning`].
+    pub async fn connect(&self) -> Result<Client> {
+        crate::client::connect(&self.dir, &self.remote).await
+    }
+}
+
+#[derive(clap::Subcommand)]
+enum Command {
+    /// Run three zones on this machine, cut a link, and watch a batch get through
+    Demo(demo::Args),
+    /// Make a folder for a new zone, with its configuration and key
+    Init(init::Args),
+    /// Add, list, change or remove neighbouring gateways
+    Peer(peer::Args),
+    /// Add, list, replace or remove edge nodes
+    Device(device::Args),
+    /// Run the zone's gateway
+    Run(run::Args),
+    /// Append facts from JSON lines or a CSV file
+    Append(append::Args),
+    /// Print the facts that a consumer has not confirmed yet
+    Fetch(fetch::Args),
+    /// Move a consumer's cursor forward
+    Confirm(confirm::Args),
+    /// Print a log's facts without being a consumer
+    Tail(tail::Args),
+    /// Show links, logs, consumers and alerts
+    Status(status::Args),
+    /// Show what led to a fact and what followed from it
+    Trace(trace::Args),
+    /// Serve a read-only web page about the zone, on loopback
+    Console(console::Args),
+    /// Put, get or list the files that travel with facts
+    Object(object::Args),
+    /// Carry messages from an MQTT broker into the zone, or facts out to one
+    Mqtt(mqtt::Args),
+    /// Add, list, rewind or remove consumers
+    Consumer(consumer::Args),
+    /// List, show, retry or drop facts that arrived but could not be appended
+    Quarantine(quarantine::Args),
+    /// Acknowledge alerts
+    Alert(alert::Args),
+    /// Add, list or remove applications that connect over the network
+    Client(client::Args),
+    /// Rotate the zone's key
+    Key(key::Args),
+    /// Check every stored record and each log's chain
+    Verify(verify::Args),
+    /// Copy a zone, even while it runs
+    Backup(backup::Args),
+    /// Bring a zone back from a backup
+    Restore(restore::Args),
+    /// Print a completion script for a shell
+    Completions(completions::Args),
+}
+
+impl Cli {
+    pub async fn run(self) -> Result<ExitCode> {
+        let context = &self.context;
+        match self.command {
+            Command::Demo(args) => demo::run(args, context).await,
+            Command::Init(args) => init::run(args, context).await,
+            Command::Peer(args) => peer::run(args, context).await,
+            Command::Device(args) => device::run(args, context).await,
+            Command::Run(args) => run::run(args, context).await,
+            Command::Append(args) => append::run(args, context).await,
+            Command::Fetch(args) => fetch::run(args, context).await,
+            Command::Confirm(args) => confirm::run(args, context).await,
+            Command::Tail(args) => tail::run(args, context).await,
+            Command::Status(args) => status::run(args, context).await,
+            Command::Trace(args) => trace::run(args, context).await,
+            Command::Console(args) => console::run(args, context).await,
+            Command::Object(args) => object::run(args, context).await,
+            Command::Mqtt(args) => mqtt::run(args, context).await,
+            Command::Consumer(args) => consumer::run(args, context).await,
+            Command::Quarantine(args) => quarantine::run(args, context).await,
+            Command::Alert(args) => alert::run(args, context).await,
+            Command::Client(args) => client::run(args, context).await,
+            Command::Key(args) => key::run(args, context).await,
+            Command::Verify(args) => verify::run(args, context).await,
+            Command::Backup(args) => backup::run(args, context).await,
+            Command::Restore(args) => restore::run(args, context).await,
+            Command::Completions(args) => completions::run(args, context).await,
+        }
+    }
+}

@@ -1,1 +1,7 @@
-//! proto
+//! The messages, servers and clients of package `bsfg.v1`, generated from `proto/`.
+
+mod generated {
+    connectrpc::include_generated!();
+}
+
+pub use generated::bsfg::v1::*;

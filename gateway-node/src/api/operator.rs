@@ -1,0 +1,1 @@
+//! `OperatorService`: status, look-ups and repairs.

@@ -1,0 +1,96 @@
+//! Reaching a gateway: over its Unix socket, or over mutual TLS.
+
+use std::io::ErrorKind;
+use std::path::{Path, PathBuf};
+
+use anyhow::{Context, Result};
+use connectrpc::ConnectError;
+use connectrpc::client::{BoxFuture, ClientBody, ClientConfig, ClientTransport};
+use hyper::body::Incoming;
+use hyper::client::conn::http2;
+use hyper_util::rt::{TokioExecutor, TokioIo};
+use tokio::io::{AsyncRead, AsyncWrite};
+
+use super::Client;
+use crate::api::{self, MESSAGE_BYTES_MAX};
+use crate::config::{CONFIG_FILE, SOCKET_FILE};
+
+/// A gateway on another machine.
+#[derive(Clone, Default, clap::Args)]
+pub struct Remote {
+    /// Use the gateway at HOST:PORT, not the one in --dir; repeat it for standbys
+    #[arg(
+        long = "remote",
+        value_name = "ADDR",
+        global = true,
+        env = "BSFG_REMOTE",
+        value_delimiter = ','
+    )]
+    pub addresses: Vec<String>,
+    /// What `bsfg client add` issued, for --remote
+    #[arg(long, value_name = "FILE", global = true, env = "BSFG_CREDENTIALS")]
+    pub credentials: Option<PathBuf>,
+}
+
+#[derive(Debug, thiserror::Error)]
+#[error("the gateway of {0} is not running; start it with `bsfg run --dir {0}`")]
+pub struct NotRunning(String);
+
+pub async fn connect(dir: &Path, remote: &Remote) -> Result<Client> {
+    if remote.addresses.is_empty() {
+        return connect_local(dir).await;
+    }
+    anyhow::bail!("--remote is not built yet")
+}
+
+pub async fn connect_local(dir: &Path) -> Result<Client> {
+    match api::socket::connect(dir).await {
+        Ok(stream) => handshake(stream).await,
+        Err(e) if matches!(e.kind(), ErrorKind::NotFound | ErrorKind::ConnectionRefused) => {
+            anyhow::ensure!(
+                dir.join(CONFIG_FILE).exists(),
+                "{} is not a zone's folder; name one with --dir, or make one with `bsfg init`",
+                dir.display()
+            );
+            Err(NotRunning(dir.display().to_string()).into())
+        }
+        Err(e) => Err(e).context(format!("cannot open {}", dir.join(SOCKET_FILE).display())),
+    }
+}
+
+async fn handshake(stream: impl AsyncRead + AsyncWrite + Unpin + Send + 'static) -> Result<Client> {
+    let (sender, connection) = http2::Builder::new(TokioExecutor::new())
+        .initial_stream_window_size(api::WINDOW_BYTES)
+        .initial_connection_window_size(api::WINDOW_BYTES)
+        .max_frame_size(1 << 20)
+        .handshake(TokioIo::new(stream))
+        .await
+        .context("the gateway did not answer")?;
+    tokio::spawn(connection);
+    let config = ClientConfig::new(http::Uri::from_static("http://localhost"))
+        .with_default_max_message_size(MESSAGE_BYTES_MAX);
+    Ok(Client {
+        transport: Transport(sender),
+        config,
+    })
+}
+
+/// Calls over one HTTP/2 connection.
+#[derive(Clone)]
+pub struct Transport(http2::SendRequest<ClientBody>);
+
+impl ClientTransport for Transport {
+    type ResponseBody = Incoming;
+    type Error = ConnectError;
+
+    fn send(
+        &self,
+        request: http::Request<ClientBody>,
+    ) -> BoxFuture<'static, Result<http::Response<Incoming>, ConnectError>> {
+        let response = self.0.clone().send_request(request);
+        Box::pin(async move {
+            let lost = |_| ConnectError::unavailable("the connection to the gateway was lost");
+            response.await.map_err(lost)
+        })
+    }
+}

@@ -1,0 +1,105 @@
+//! How single values are spelt: names, addresses, sizes, durations and lists.
+
+use std::net::SocketAddr;
+use std::time::Duration;
+
+use bytesize::ByteSize;
+use serde::de::{DeserializeOwned, Error};
+use serde::{Deserialize, Deserializer};
+use toml::Value;
+
+const ZONE_NAME_BYTES_MAX: usize = 128;
+const STREAM_NAME_BYTES_MAX: usize = 64;
+
+pub fn check_zone_name(name: &str) -> Result<(), String> {
+    if name.len() > ZONE_NAME_BYTES_MAX {
+        Err(format!(
+            "a zone's name is at most {ZONE_NAME_BYTES_MAX} bytes"
+        ))
+    } else if name.split('/').any(str::is_empty) {
+        Err(format!(
+            "the zone name {name:?} is empty, or has an empty part beside a `/`"
+        ))
+    } else if name.trim() != name || name.contains(char::is_control) {
+        Err(format!(
+            "the zone name {name:?} has a control character, or a space at one end"
+        ))
+    } else {
+        Ok(())
+    }
+}
+
+pub fn check_stream_name(name: &str) -> Result<(), String> {
+    let allowed = |byte| matches!(byte, b'a'..=b'z' | b'0'..=b'9' | b'_' | b'-');
+    if (1..=STREAM_NAME_BYTES_MAX).contains(&name.len()) && name.bytes().all(allowed) {
+        return Ok(());
+    }
+    Err(format!(
+        "{name:?} is not a stream name: use 1 to {STREAM_NAME_BYTES_MAX} of a-z, 0-9, _ and -"
+    ))
+}
+
+/// Checks the form of an address to dial. The host is resolved only when it is dialled.
+pub fn check_address(address: &str) -> Result<(), String> {
+    let in_host_name = |c: char| c.is_ascii_alphanumeric() || "-._".contains(c);
+    let named = address.split_once(':').is_some_and(|(host, port)| {
+        !host.is_empty() && host.chars().all(in_host_name) && port.parse::<u16>().is_ok()
+    });
+    if named || address.parse::<SocketAddr>().is_ok() {
+        return Ok(());
+    }
+    Err(format!(
+        "{address:?} is not an address: write HOST:PORT, or [IPV6]:PORT"
+    ))
+}
+
+pub(super) fn listen_address<'de, D: Deserializer<'de>>(
+    input: D,
+) -> Result<Option<SocketAddr>, D::Error> {
+    let value = Value::deserialize(input)?;
+    match value.as_str().map(str::parse) {
+        Some(Ok(address)) => Ok(Some(address)),
+        _ => Err(D::Error::custom(format!(
+            "{value} is not an address to listen on: write IP:PORT, such as \"0.0.0.0:9443\""
+        ))),
+    }
+}
+
+pub(super) fn size<'de, D: Deserializer<'de>>(input: D) -> Result<u64, D::Error> {
+    let value = Value::deserialize(input)?;
+    let bytes = match &value {
+        Value::Integer(bytes) => u64::try_from(*bytes).ok(),
+        Value::String(text) => text.parse::<ByteSize>().ok().map(|size| size.as_u64()),
+        _ => None,
+    };
+    bytes.ok_or_else(|| {
+        D::Error::custom(format!("{value} is not a size: write one like \"16 GiB\""))
+    })
+}
+
+pub(super) fn parse_duration(text: &str) -> Result<Duration, String> {
+    humantime::parse_duration(text)
+        .map_err(|_| format!("{text:?} is not a duration: write one like \"7 days\" or \"90min\""))
+}
+
+pub(super) fn duration<'de, D: Deserializer<'de>>(input: D) -> Result<Duration, D::Error> {
+    parse_duration(&String::deserialize(input)?).map_err(D::Error::custom)
+}
+
+/// A list, whose brackets may be left out around a single item.
+pub(super) fn list<'de, D: Deserializer<'de>, T: DeserializeOwned>(
+    input: D,
+) -> Result<Vec<T>, D::Error> {
+    let items = match Value::deserialize(input)? {
+        Value::Array(items) => items,
+        item => vec![item],
+    };
+    let items = Value::Array(items).try_into();
+    items.map_err(|error: toml::de::Error| D::Error::custom(error.message()))
+}
+
+pub(super) fn some_list<'de, D: Deserializer<'de>>(
+    input: D,
+) -> Result<Option<Vec<String>>, D::Error> {
+    list(input).map(Some)
+}

@@ -1,0 +1,1 @@
+//! Edge nodes against a real gateway.

@@ -1,0 +1,1 @@
+//! Restored, wiped and cloned zones.

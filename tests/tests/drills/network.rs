@@ -1,0 +1,1 @@
+//! Slow, lossy and filtered links.

@@ -1,0 +1,1 @@
+//! Which keys and certificates are trusted.

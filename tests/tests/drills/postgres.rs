@@ -1,0 +1,1 @@
+//! Zones kept in PostgreSQL.

@@ -1,0 +1,1 @@
+//! Status, traces, metrics and the console.

@@ -1,0 +1,1 @@
+//! Damaged, full and failing storage.
