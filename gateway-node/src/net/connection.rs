@@ -1,0 +1,220 @@
+//! An authenticated connection to a peer: its channels, and the watch on whether it still lives.
+
+use std::io;
+use std::sync::{Arc, LazyLock};
+use std::time::Duration;
+
+use futures::StreamExt;
+use futures::stream::FuturesUnordered;
+use serde::{Deserialize, Serialize};
+use tokio::sync::{Mutex, Notify, mpsc};
+use tokio::time::{Instant, sleep_until, timeout};
+
+use super::channel::Channel;
+use super::ending::Ending;
+use super::limits::{CHANNELS_MAX, HANDSHAKE_TIME_MAX, SILENCE_MAX};
+use super::trust::Presented;
+use super::wire::{Transport, Wire};
+
+const WATCH_INTERVAL: Duration = Duration::from_secs(2);
+
+/// What a channel is for: its first message. New kinds go at the end.
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub enum Purpose {
+    Facts { stream: String },
+    Artifact,
+}
+
+/// What the hello's channel goes on to carry.
+#[derive(Serialize, Deserialize)]
+enum Control {
+    Ping,
+    Pong,
+}
+
+/// Who is at the other end.
+pub(super) struct Remote {
+    pub zone: String,
+    pub instance: u64,
+    pub version: u16,
+    pub presented: Presented,
+}
+
+#[derive(Clone)]
+pub struct Connection(Arc<Inner>);
+
+struct Inner {
+    wire: Arc<Wire>,
+    remote: Remote,
+    accepted: Mutex<mpsc::Receiver<(Purpose, Channel)>>,
+    arrivals: mpsc::Sender<(Purpose, Channel)>,
+    ping: Notify,
+    pong: Notify,
+}
+
+impl Connection {
+    pub(super) fn new(wire: Arc<Wire>, remote: Remote) -> Self {
+        let (arrivals, accepted) = mpsc::channel(CHANNELS_MAX as usize);
+        let accepted = Mutex::new(accepted);
+        Self(Arc::new(Inner {
+            wire,
+            remote,
+            accepted,
+            arrivals,
+            ping: Notify::new(),
+            pong: Notify::new(),
+        }))
+    }
+
+    pub fn peer(&self) -> &str {
+        &self.0.remote.zone
+    }
+
+    /// The version of the peer protocol that both ends agreed on.
+    pub fn version(&self) -> u16 {
+        self.0.remote.version
+    }
+
+    pub fn transport(&self) -> Transport {
+        self.0.wire.transport()
+    }
+
+    /// Waits while this end has its limit of channels open. A peer that does not know the purpose
+    /// closes the channel.
+    pub async fn open(&self, purpose: Purpose) -> io::Result<Channel> {
+        let mut channel = self.0.wire.open().await?;
+        channel.tx.send_note(&purpose).await?;
+        Ok(channel)
+    }
+
+    /// The next channel that the peer opened. Cancel-safe.
+    pub async fn accept(&self) -> io::Result<(Purpose, Channel)> {
+        tokio::select! {
+            biased;
+            ending = self.0.wire.closed() => Err(io::Error::new(io::ErrorKind::ConnectionAborted, ending)),
+            Some(accepted) = async { self.0.accepted.lock().await.recv().await } => Ok(accepted),
+        }
+    }
+
+    pub async fn closed(&self) {
+        self.0.wire.closed().await;
+    }
+
+    /// Both ends show the reason as the link's last error. Whoever dials will dial again.
+    pub fn close(&self, reason: impl std::fmt::Display) {
+        self.0.wire.close(Ending::lost(reason));
+    }
+
+    pub(super) fn wire(&self) -> &Wire {
+        &self.0.wire
+    }
+
+    pub(super) fn remote(&self) -> &Remote {
+        &self.0.remote
+    }
+
+    pub(super) fn is(&self, other: &Self) -> bool {
+        Arc::ptr_eq(&self.0, &other.0)
+    }
+
+    /// Whether the process at the other end is still there. It is given for as long as anything
+    /// keeps arriving, and `patience` beyond that.
+    pub(super) async fn answers(&self, patience: Duration) -> bool {
+        let pong = self.0.pong.notified();
+        self.0.ping.notify_one();
+        let silence = async {
+            let mut heard = None;
+            while heard.replace(self.0.wire.heard()) != Some(self.0.wire.heard()) {
+                tokio::time::sleep(patience.max(3 * self.0.wire.round_trip())).await;
+            }
+        };
+        tokio::select! {
+            biased;
+            () = self.closed() => false,
+            () = pong => true,
+            () = silence => false,
+        }
+    }
+
+    /// Serves the connection until it ends.
+    pub(super) async fn run(&self, control: Channel) -> Ending {
+        let ending = tokio::select! {
+            biased;
+            ending = self.0.wire.closed() => ending,
+            Err(error) = self.converse(control) => Ending::from(error),
+            Err(error) = self.sort_channels() => Ending::from(error),
+            ending = self.watch() => ending,
+        };
+        self.0.wire.close(ending);
+        self.0.wire.closed().await
+    }
+
+    async fn converse(&self, mut control: Channel) -> io::Result<()> {
+        loop {
+            let reply = tokio::select! {
+                () = self.0.ping.notified() => Control::Ping,
+                note = control.rx.recv_note() => match note? {
+                    Control::Ping => Control::Pong,
+                    Control::Pong => {
+                        self.0.pong.notify_waiters();
+                        continue;
+                    }
+                },
+            };
+            control.tx.send_note(&reply).await?;
+        }
+    }
+
+    /// Reads each new channel's purpose, so that one which is slow to say holds up no other.
+    async fn sort_channels(&self) -> io::Result<()> {
+        let mut unnamed = FuturesUnordered::new();
+        loop {
+            tokio::select! {
+                channel = self.0.wire.accept(), if unnamed.len() < CHANNELS_MAX as usize => {
+                    let mut channel = channel?;
+                    unnamed.push(async move {
+                        let purpose = timeout(HANDSHAKE_TIME_MAX, channel.rx.recv_note()).await;
+                        Some((purpose.ok()?.ok()?, channel))
+                    });
+                }
+                Some(named) = unnamed.next() => {
+                    if named.is_none_or(|named| self.0.arrivals.try_send(named).is_err()) {
+                        tracing::debug!(peer = self.peer(), "refused a channel");
+                    }
+                }
+            }
+        }
+    }
+
+    /// Ends when the peer has gone silent. Closing then tells it, which matters if it still hears us.
+    async fn watch(&self) -> Ending {
+        let (mut heard, mut silence) = (self.0.wire.heard(), Duration::ZERO);
+        // Silence is counted in ticks, so that a pause of this process is not blamed on the peer.
+        while silence < SILENCE_MAX.max(3 * self.0.wire.round_trip()) {
+            sleep_until(next_tick()).await;
+            let before = std::mem::replace(&mut heard, self.0.wire.heard());
+            silence = if heard == before {
+                silence + WATCH_INTERVAL
+            } else {
+                Duration::ZERO
+            };
+        }
+        Ending::lost(format!(
+            "nothing was heard from {:?} for {} s",
+            self.peer(),
+            silence.as_secs()
+        ))
+    }
+}
+
+/// All connections look at the same moments, so that an idle gateway wakes once for all of them.
+fn next_tick() -> Instant {
+    static START: LazyLock<Instant> = LazyLock::new(Instant::now);
+    *START + WATCH_INTERVAL * (START.elapsed().div_duration_f64(WATCH_INTERVAL) as u32 + 1)
+}
+
+impl std::fmt::Debug for Connection {
+    fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
+        write!(f, "Connection({:?} over {})", self.peer(), self.transport())
+    }
+}

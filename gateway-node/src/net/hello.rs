@@ -1,0 +1,102 @@
+//! The first exchange on a connection: which zones these are, which processes, and which protocol.
+
+use std::ops::RangeInclusive;
+
+use serde::{Deserialize, Serialize};
+
+use super::ending::Ending;
+
+/// The versions of the peer protocol that this build speaks.
+const VERSIONS: RangeInclusive<u16> = 1..=1;
+
+/// Its layout is fixed for good. A later version may add fields at the end.
+#[derive(Serialize, Deserialize)]
+pub struct Hello {
+    versions: RangeInclusive<u16>,
+    pub from: String,
+    to: String,
+    /// Random for each run of a gateway: what tells a restart or a clone from a second connection.
+    pub instance: u64,
+}
+
+impl Hello {
+    pub fn new(from: &str, to: &str, instance: u64) -> Self {
+        Self {
+            versions: VERSIONS,
+            from: from.into(),
+            to: to.into(),
+            instance,
+        }
+    }
+
+    /// The newest version that both ends speak, if each is the zone that the other expects.
+    pub fn agree(&self, theirs: &Hello) -> Result<u16, Ending> {
+        for (hello, other) in [(self, theirs), (theirs, self)] {
+            if hello.to != other.from {
+                let (zone, expected, found) = (&hello.from, &hello.to, &other.from);
+                return Err(Ending::refused(format!(
+                    "{zone:?} expected the zone {expected:?} but reached {found:?}"
+                )));
+            }
+        }
+        let version = *self.versions.end().min(theirs.versions.end());
+        if self.versions.contains(&version) && theirs.versions.contains(&version) {
+            return Ok(version);
+        }
+        let speaks = |hello: &Hello| {
+            format!(
+                "{:?} speaks protocol versions {} to {}",
+                hello.from,
+                hello.versions.start(),
+                hello.versions.end()
+            )
+        };
+        Err(Ending::refused(format!(
+            "{} and {}; upgrade the older gateway",
+            speaks(self),
+            speaks(theirs)
+        )))
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    fn agree(a: RangeInclusive<u16>, b: RangeInclusive<u16>) -> Result<u16, Ending> {
+        let a = Hello {
+            versions: a,
+            ..Hello::new("A", "B", 1)
+        };
+        a.agree(&Hello {
+            versions: b,
+            ..Hello::new("B", "A", 2)
+        })
+    }
+
+    #[test]
+    fn newest_common_version_is_chosen() {
+        assert_eq!(agree(1..=3, 2..=5).unwrap(), 3);
+        assert_eq!(agree(2..=5, 1..=3).unwrap(), 3);
+    }
+
+    #[test]
+    fn versions_that_do_not_meet_are_both_named() {
+        let reason = agree(1..=1, 2..=4).unwrap_err().reason;
+        assert!(
+            reason.contains("1 to 1") && reason.contains("2 to 4"),
+            "{reason}"
+        );
+    }
+
+    #[test]
+    fn layout_is_fixed_and_may_grow_at_the_end() {
+        let bytes = b"\x01\x01\x01A\x01B\x07";
+        assert_eq!(
+            postcard::to_stdvec(&Hello::new("A", "B", 7)).unwrap(),
+            bytes
+        );
+        let newer: Hello = postcard::from_bytes(&[&bytes[..], b"more"].concat()).unwrap();
+        assert_eq!(Hello::new("B", "A", 1).agree(&newer).unwrap(), 1);
+    }
+}

@@ -1,0 +1,129 @@
+//! The TCP transport: sockets and handshakes. Its streams come from [`super::mux`].
+
+use std::io;
+use std::net::SocketAddr;
+use std::pin::Pin;
+use std::sync::Arc;
+use std::sync::atomic::{AtomicU64, Ordering};
+use std::task::{Context, Poll, ready};
+use std::time::Duration;
+
+use rustls::pki_types::ServerName;
+use socket2::{Domain, SockRef, Socket, Type};
+use tokio::io::{AsyncRead, ReadBuf};
+use tokio::net::tcp::{OwnedReadHalf, OwnedWriteHalf};
+use tokio::net::{TcpListener, TcpStream};
+use tokio_rustls::{TlsAcceptor, TlsConnector};
+
+use super::ending::Ending;
+use super::identity::HOST_NAME;
+use super::mux::{CHUNK_BYTES, Mux};
+use super::tls::{Handshake, PEER_PROTOCOL};
+
+const BACKLOG: i32 = 1024;
+
+pub fn listen(address: SocketAddr) -> io::Result<TcpListener> {
+    let socket = Socket::new(Domain::for_address(address), Type::STREAM, None)?;
+    if address.is_ipv6() {
+        socket.set_only_v6(false)?;
+    }
+    socket.set_reuse_address(true)?;
+    socket.set_nonblocking(true)?;
+    socket.bind(&address.into())?;
+    socket.listen(BACKLOG)?;
+    TcpListener::from_std(socket.into())
+}
+
+/// The next caller. Failures are the caller's or pass with time, such as a lack of descriptors.
+pub async fn next_caller(listener: &TcpListener) -> (TcpStream, SocketAddr) {
+    loop {
+        match listener.accept().await {
+            Ok(caller) => return caller,
+            Err(error) => {
+                tracing::debug!(%error, "cannot accept a connection");
+                tokio::time::sleep(Duration::from_millis(100)).await;
+            }
+        }
+    }
+}
+
+pub fn host_name() -> ServerName<'static> {
+    ServerName::try_from(HOST_NAME).expect("a valid host name")
+}
+
+pub async fn accept(stream: TcpStream, handshake: &Arc<Handshake>) -> Result<Mux, Ending> {
+    let (stream, heard) = prepare(stream)?;
+    let mut config = handshake.server(&[PEER_PROTOCOL]);
+    config.max_fragment_size = Some(CHUNK_BYTES);
+    let stream = TlsAcceptor::from(Arc::new(config)).accept(stream).await?;
+    Ok(Mux::start(stream, yamux::Mode::Server, heard))
+}
+
+/// Gives up if nothing at all comes back within `patience`.
+pub async fn dial(
+    address: SocketAddr,
+    handshake: &Arc<Handshake>,
+    patience: Duration,
+) -> Result<Mux, Ending> {
+    let silent = |_| Ending::lost("no answer");
+    let stream = tokio::time::timeout(patience, TcpStream::connect(address))
+        .await
+        .map_err(silent)??;
+    let (stream, heard) = prepare(stream)?;
+    let mut config = handshake.client(&[PEER_PROTOCOL]);
+    config.max_fragment_size = Some(CHUNK_BYTES);
+    let mut connecting = TlsConnector::from(Arc::new(config)).connect(host_name(), stream);
+    // A middlebox may accept the connection and pass nothing on.
+    let stream = match tokio::time::timeout(patience, &mut connecting).await {
+        Ok(stream) => stream?,
+        Err(elapsed) if heard.load(Ordering::Relaxed) == 0 => return Err(silent(elapsed)),
+        Err(_) => connecting.await?,
+    };
+    Ok(Mux::start(stream, yamux::Mode::Client, heard))
+}
+
+type Prepared = tokio::io::Join<Counted, OwnedWriteHalf>;
+
+fn prepare(stream: TcpStream) -> io::Result<(Prepared, Arc<AtomicU64>)> {
+    stream.set_nodelay(true)?;
+    #[cfg(target_os = "linux")]
+    {
+        // Both only help, and some kernels lack them. The first keeps a backlog out of the kernel's queue,
+        // where other channels would wait behind it; the second keeps a long, lossy path full.
+        let socket = SockRef::from(&stream);
+        socket.set_tcp_notsent_lowat(16 << 10).ok();
+        socket.set_tcp_congestion(b"bbr").ok();
+    }
+    let (read, write) = stream.into_split();
+    let heard = Arc::<AtomicU64>::default();
+    Ok((
+        tokio::io::join(
+            Counted {
+                read,
+                heard: heard.clone(),
+            },
+            write,
+        ),
+        heard,
+    ))
+}
+
+/// Counts bytes beneath TLS, since a slow link takes seconds over one record.
+struct Counted {
+    read: OwnedReadHalf,
+    heard: Arc<AtomicU64>,
+}
+
+impl AsyncRead for Counted {
+    fn poll_read(
+        mut self: Pin<&mut Self>,
+        cx: &mut Context<'_>,
+        buf: &mut ReadBuf<'_>,
+    ) -> Poll<io::Result<()>> {
+        let before = buf.filled().len();
+        ready!(Pin::new(&mut self.read).poll_read(cx, buf))?;
+        self.heard
+            .fetch_add((buf.filled().len() - before) as u64, Ordering::Relaxed);
+        Poll::Ready(Ok(()))
+    }
+}
