@@ -1,1 +1,299 @@
-//! Device links.
+//! The link between a device and its gateway: an ordered pipe of messages over a byte stream.
+//!
+//! Within a session every message arrives once and in order, or the session ends. Nothing is
+//! sent again, because the peer protocol resumes from its stored position anyway.
+//!
+//! Whichever end has no session asks for one. A request can be replayed, so its answer is only
+//! an offer: the session in use stays until a frame arrives under the offered keys.
+
+mod frame;
+mod noise;
+mod provisioning;
+
+use core::fmt;
+
+use frame::{Frame, Receiver, Sender};
+use noise::{Handshake, Opened, Request, Session};
+pub use provisioning::{Provisioning, ProvisioningError};
+
+/// An end that has sent nothing for this long sends an empty frame, or repeats its request.
+pub const HEARTBEAT_MS: u64 = 1_000;
+/// A session ends when nothing arrives for this long, which outlasts the erase of a large sector.
+pub const SILENCE_MS_MAX: u64 = 6_000;
+/// The largest message that a gateway takes from a device.
+pub const MESSAGE_BYTES_MAX: usize = 8 * 1024;
+
+/// The size of buffer that a [`Link`] needs for messages of `message_bytes`, in either direction.
+pub const fn buffer_bytes(message_bytes: usize) -> usize {
+    frame::buffer_bytes(message_bytes)
+}
+
+/// The secret that a device shares with its gateway.
+pub type Key = [u8; 32];
+
+/// Gives 32 unpredictable bytes, or `None` if the generator has failed.
+pub type Random<'a> = &'a mut dyn FnMut() -> Option<[u8; 32]>;
+
+/// Which end of the line this is.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Role {
+    Device,
+    Gateway,
+}
+
+/// What the bytes from the line, or the passing of time, amounted to.
+#[derive(Debug, PartialEq, Eq)]
+pub enum Event<'a> {
+    /// A new session began, and any earlier one is over.
+    Up,
+    Message(&'a [u8]),
+    /// There is no session, for this reason.
+    Down(Fault),
+}
+
+/// Why there is no session.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Fault {
+    Silence,
+    FrameLost,
+    WrongKey,
+    NoRandomness,
+}
+
+impl fmt::Display for Fault {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.write_str(match self {
+            Self::Silence => {
+                "the other end is silent; check its power, the wiring and the baud rate"
+            }
+            Self::FrameLost => "a frame was lost or garbled on the line",
+            Self::WrongKey => {
+                "the other end has a different key; give the device its latest provisioning block"
+            }
+            Self::NoRandomness => "the random number generator has failed",
+        })
+    }
+}
+
+impl core::error::Error for Fault {}
+
+/// One end of a link. The caller moves the bytes, and lends a buffer for each direction.
+pub struct Link<B> {
+    receiver: Receiver<B>,
+    sender: Sender<B>,
+    end: End,
+}
+
+/// The state that does not depend on the type of the buffers.
+struct End {
+    role: Role,
+    key: Key,
+    session: Option<Session>,
+    /// Our request, while there is no session.
+    request: Option<Request>,
+    offer: Option<Offer>,
+    heard_at_ms: u64,
+    send_by_ms: u64,
+}
+
+/// Our answer to the other end's latest request.
+struct Offer {
+    request: Handshake,
+    answer: Handshake,
+    is_due: bool,
+    session: Session,
+}
+
+impl<B: AsMut<[u8]> + AsRef<[u8]>> Link<B> {
+    /// Size each buffer with [`buffer_bytes`].
+    pub fn new(role: Role, key: Key, receive_buffer: B, send_buffer: B) -> Self {
+        Self {
+            receiver: Receiver::new(receive_buffer),
+            sender: Sender::new(send_buffer),
+            end: End {
+                role,
+                key,
+                session: None,
+                request: None,
+                offer: None,
+                heard_at_ms: 0,
+                send_by_ms: 0,
+            },
+        }
+    }
+
+    pub fn is_up(&self) -> bool {
+        self.end.session.is_some()
+    }
+
+    /// Takes bytes off the front of `input`, up to the end of the first frame among them.
+    pub fn receive(
+        &mut self,
+        input: &mut &[u8],
+        now_ms: u64,
+        random: Random<'_>,
+    ) -> Option<Event<'_>> {
+        match self.receiver.next(input)? {
+            Frame::Request(request) => self
+                .end
+                .handle_request(request, random)
+                .err()
+                .map(Event::Down),
+            Frame::Answer(answer) => {
+                let session = self.end.request.as_ref()?.finish(&answer)?;
+                self.end.begin(session, now_ms);
+                Some(Event::Up)
+            }
+            Frame::Data { sequence, sealed } => self.end.handle_data(sequence, sealed, now_ms),
+        }
+    }
+
+    /// Queues what the link itself has to send. Call it after `receive`, and by `deadline_ms`.
+    pub fn poll(&mut self, now_ms: u64, random: Random<'_>) -> Result<(), Fault> {
+        let end = &mut self.end;
+        if end.session.is_some() && now_ms.saturating_sub(end.heard_at_ms) >= SILENCE_MS_MAX {
+            end.stop();
+            return Err(Fault::Silence);
+        }
+        if !self.sender.output().is_empty() {
+            return Ok(());
+        }
+        if now_ms >= end.send_by_ms {
+            end.send_by_ms = now_ms.saturating_add(HEARTBEAT_MS);
+            if let Some(session) = &mut end.session {
+                self.sender.data(session, 0);
+            } else {
+                if end.request.is_none() {
+                    end.request = Some(Request::new(end.role, &end.key, random)?);
+                }
+                end.request
+                    .iter()
+                    .for_each(|request| self.sender.request(&request.message));
+            }
+        } else if let Some(offer) = end.offer.as_mut().filter(|offer| offer.is_due) {
+            offer.is_due = false;
+            self.sender.answer(&offer.answer);
+        }
+        Ok(())
+    }
+
+    /// When `poll` next has work, provided that the output has been taken.
+    pub fn deadline_ms(&self) -> u64 {
+        match &self.end.offer {
+            Some(offer) if offer.is_due => 0,
+            _ => self.end.send_by_ms,
+        }
+    }
+
+    /// Whether a message can be queued: there is a session, and the last frame has left.
+    pub fn can_send(&self) -> bool {
+        // The first frame of a session is a heartbeat, so that no frame is both `Up` and a message.
+        self.end.session.as_ref().is_some_and(Session::has_sent)
+            && self.end.offer.as_ref().is_none_or(|offer| !offer.is_due)
+            && self.sender.output().is_empty()
+    }
+
+    /// If a message can be queued, lets `write` put one in place and return its length (0 for none).
+    pub fn send(&mut self, now_ms: u64, write: impl FnOnce(&mut [u8]) -> usize) {
+        if self.can_send()
+            && let Some(session) = &mut self.end.session
+            && let len @ 1.. = write(self.sender.message_room())
+        {
+            self.sender.data(session, len);
+            self.end.send_by_ms = now_ms.saturating_add(HEARTBEAT_MS);
+        }
+    }
+
+    /// The bytes that wait to go on the line.
+    pub fn output(&self) -> &[u8] {
+        self.sender.output()
+    }
+
+    /// Notes that the first `len` bytes of the output have gone.
+    pub fn consume(&mut self, len: usize) {
+        self.sender.consume(len);
+    }
+
+    /// Ends the session, and asks for another after a heartbeat's pause.
+    pub fn reset(&mut self, now_ms: u64) {
+        self.end.stop();
+        self.end.send_by_ms = now_ms.saturating_add(HEARTBEAT_MS);
+    }
+}
+
+impl End {
+    fn begin(&mut self, session: Session, now_ms: u64) {
+        self.session = Some(session);
+        self.request = None;
+        self.offer = None;
+        self.heard_at_ms = now_ms;
+        self.send_by_ms = 0;
+    }
+
+    fn stop(&mut self) {
+        self.session = None;
+        self.send_by_ms = 0;
+    }
+
+    fn handle_request(&mut self, request: Handshake, random: Random<'_>) -> Result<(), Fault> {
+        let is_down = self.session.is_none();
+        // A line that echoes returns our own request.
+        if self
+            .request
+            .as_ref()
+            .is_some_and(|own| own.message == request)
+        {
+            return Ok(());
+        }
+        let outcome = match &mut self.offer {
+            // Repeating the answer keeps it valid however many copies are on their way.
+            Some(offer) if offer.request == request => {
+                offer.is_due = true;
+                Ok(())
+            }
+            _ if !noise::is_genuine(self.role, &self.key, &request) => Err(Fault::WrongKey),
+            // When both ends ask, the gateway's request is the one that counts.
+            _ if is_down && self.role == Role::Gateway => {
+                self.send_by_ms = 0;
+                Ok(())
+            }
+            _ => noise::answer(self.role, &self.key, &request, random).map(|(answer, session)| {
+                self.offer = Some(Offer {
+                    request,
+                    answer,
+                    is_due: true,
+                    session,
+                });
+            }),
+        };
+        if is_down { outcome } else { Ok(()) }
+    }
+
+    /// A frame that no session of ours can open is noise or a replay, and changes nothing.
+    fn handle_data<'a>(
+        &mut self,
+        sequence: u8,
+        sealed: &'a mut [u8],
+        now_ms: u64,
+    ) -> Option<Event<'a>> {
+        let mut opened = self
+            .session
+            .as_mut()
+            .and_then(|session| session.open(sequence, sealed));
+        let is_new = opened.is_none();
+        if is_new {
+            opened = Some(self.offer.as_mut()?.session.open(sequence, sealed)?);
+            let session = self.offer.take()?.session;
+            self.begin(session, now_ms);
+        }
+        self.heard_at_ms = now_ms;
+        match opened? {
+            Opened::Next(0) => is_new.then_some(Event::Up),
+            Opened::Next(len) if !is_new => Some(Event::Message(&sealed[..len])),
+            Opened::Next(_) | Opened::AfterLoss => {
+                self.stop();
+                Some(Event::Down(Fault::FrameLost))
+            }
+        }
+    }
+}

@@ -1,0 +1,145 @@
+//! The provisioning block: what makes one firmware image a particular device.
+
+use core::fmt;
+
+use serde::{Deserialize, Serialize};
+
+use super::{Key, frame::CRC};
+use crate::fact::ZONE_BYTES_MAX;
+
+const MAGIC: &[u8] = b"BSFGPROV";
+const VERSION: u8 = 1;
+/// The magic, the version, and the length of the fields.
+const HEADER_BYTES: usize = MAGIC.len() + 3;
+
+/// A device's name and key, as `bsfg device add` writes them.
+#[derive(Clone, Copy, PartialEq, Eq, Serialize, Deserialize)]
+#[non_exhaustive]
+pub struct Provisioning<'a> {
+    /// The device's own zone, such as `PlantA/filler-3`.
+    pub zone: &'a str,
+    /// Its gateway's zone.
+    pub gateway: &'a str,
+    /// Where its facts go when they name no `to_zone`.
+    pub to_zone: &'a str,
+    /// The speed of the line to the gateway, if that is a serial port.
+    pub baud: u32,
+    /// The secret that it shares with the gateway.
+    pub key: Key,
+}
+
+/// Why some bytes are not a provisioning block.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[non_exhaustive]
+pub enum ProvisioningError {
+    /// There are no bytes, or only erased flash.
+    Blank,
+    /// They are some other kind of data.
+    Foreign,
+    /// They come from a later version.
+    TooNew,
+    /// They are cut short or fail their checksum.
+    Damaged,
+    /// A zone's name is empty or too long, or the baud rate is out of range.
+    Invalid,
+}
+
+impl<'a> Provisioning<'a> {
+    /// The most bytes in a block.
+    pub const BYTES_MAX: usize = 512;
+
+    /// A block for a line of 115,200 baud.
+    pub fn new(zone: &'a str, gateway: &'a str, to_zone: &'a str, key: Key) -> Self {
+        Self {
+            zone,
+            gateway,
+            to_zone,
+            baud: 115_200,
+            key,
+        }
+    }
+
+    /// Reads the block at the start of `bytes`. What follows it, such as erased flash, is ignored.
+    pub fn parse(bytes: &'a [u8]) -> Result<Self, ProvisioningError> {
+        let Some(rest) = bytes.strip_prefix(MAGIC) else {
+            let is_blank = bytes
+                .iter()
+                .take(MAGIC.len())
+                .all(|byte| matches!(byte, 0 | 0xff));
+            return Err(if is_blank {
+                ProvisioningError::Blank
+            } else {
+                ProvisioningError::Foreign
+            });
+        };
+        let &[version, low, high] = rest.first_chunk().ok_or(ProvisioningError::Damaged)?;
+        let (covered, _) = bytes
+            .split_at_checked(HEADER_BYTES + usize::from(u16::from_le_bytes([low, high])))
+            .filter(|(covered, rest)| rest.starts_with(&CRC.checksum(covered).to_le_bytes()))
+            .ok_or(ProvisioningError::Damaged)?;
+        if version != VERSION {
+            return Err(ProvisioningError::TooNew);
+        }
+        // Fields that a later release adds at the end are passed over.
+        let fields = postcard::from_bytes(&covered[HEADER_BYTES..]);
+        fields
+            .map_err(|_| ProvisioningError::Damaged)
+            .and_then(Self::checked)
+    }
+
+    /// Writes the block at the start of `out`.
+    pub fn encode<'b>(
+        &self,
+        out: &'b mut [u8; Provisioning::BYTES_MAX],
+    ) -> Result<&'b [u8], ProvisioningError> {
+        let (header, rest) = out.split_at_mut(HEADER_BYTES);
+        let fields = postcard::to_slice(&self.checked()?, rest);
+        let len = fields.map_err(|_| ProvisioningError::Invalid)?.len();
+        let [low, high] = (len as u16).to_le_bytes();
+        header[..MAGIC.len()].copy_from_slice(MAGIC);
+        header[MAGIC.len()..].copy_from_slice(&[VERSION, low, high]);
+        let (covered, rest) = out.split_at_mut(HEADER_BYTES + len);
+        rest[..4].copy_from_slice(&CRC.checksum(covered).to_le_bytes());
+        Ok(&out[..HEADER_BYTES + len + 4])
+    }
+
+    fn checked(self) -> Result<Self, ProvisioningError> {
+        let is_zone = |zone: &&str| (1..=ZONE_BYTES_MAX).contains(&zone.len());
+        let is_valid = [self.zone, self.gateway, self.to_zone].iter().all(is_zone)
+            && (9_600..=1_000_000).contains(&self.baud);
+        if is_valid {
+            Ok(self)
+        } else {
+            Err(ProvisioningError::Invalid)
+        }
+    }
+}
+
+/// Leaves out the key.
+impl fmt::Debug for Provisioning<'_> {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.debug_struct("Provisioning")
+            .field("zone", &self.zone)
+            .field("gateway", &self.gateway)
+            .field("to_zone", &self.to_zone)
+            .field("baud", &self.baud)
+            .finish_non_exhaustive()
+    }
+}
+
+impl fmt::Display for ProvisioningError {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.write_str("the provisioning block ")?;
+        f.write_str(match self {
+            Self::Blank => "is blank; use the file that `bsfg device add --out` writes",
+            Self::Foreign => "is some other data; use the file that `bsfg device add --out` writes",
+            Self::TooNew => "is from a later version; update this device's software",
+            Self::Damaged => {
+                "is damaged; write it again, or make another with `bsfg device replace`"
+            }
+            Self::Invalid => "needs zone names of 1 to 128 bytes, and 9600 to 1000000 baud",
+        })
+    }
+}
+
+impl core::error::Error for ProvisioningError {}
