@@ -1,0 +1,234 @@
+//! Reads a journal in order from any offset. Whatever cannot be read is reported as a gap.
+
+use super::{
+    View,
+    format::{Header, Record, Start},
+    scan::Scanner,
+};
+use crate::{
+    position::{Gap, GapReason, Offset, Position, Tag},
+    storage::{Segments, StorageError},
+};
+
+/// Bisection stops when this few bytes are left to scan.
+const BISECT_BYTES_MIN: u32 = 2048;
+/// Scanning on over this many records is cheaper than bisecting.
+const NEARBY_RECORDS: u64 = 32;
+
+/// The next thing in a journal.
+#[derive(Clone, Copy, Debug)]
+pub enum Item<'a> {
+    Record(Record<'a>),
+    /// A gap, and the position at its end.
+    Gap(Gap, Position),
+}
+
+impl Item<'_> {
+    pub fn end(&self) -> Position {
+        match self {
+            Self::Record(record) => record.position,
+            Self::Gap(_, end) => *end,
+        }
+    }
+}
+
+/// Where a reader stood, which saves a later one the search.
+#[derive(Clone, Copy, Debug)]
+pub struct Bookmark {
+    segment: u64,
+    at: u32,
+    /// Every record after this offset lies at or past `at`.
+    after: Offset,
+    /// The last position in the segment, unless it is the one being written.
+    last: Option<Position>,
+}
+
+/// Reads one [`View`] of a journal. It needs nothing from the writer, and so never waits for it.
+pub struct Reader<'a> {
+    view: &'a View,
+    pub(super) scanner: Scanner<'a>,
+    after: Offset,
+    place: Option<Bookmark>,
+}
+
+impl<'a> Reader<'a> {
+    /// A reader before the oldest record. `window` must be able to hold the largest frame.
+    pub fn new(view: &'a View, source: &'a mut dyn Segments, window: &'a mut [u8]) -> Self {
+        let scanner = Scanner::new(source, view.active.identity.salt, window);
+        Self { view, scanner, after: view.base().offset, place: None }
+    }
+
+    pub fn view(&self) -> &'a View {
+        self.view
+    }
+
+    /// Goes on with whatever follows `after`.
+    pub fn seek(&mut self, after: Offset) {
+        self.after = after;
+        self.place = self.place.filter(|place| place.is_near(after));
+    }
+
+    pub fn bookmark(&self) -> Option<Bookmark> {
+        self.place
+    }
+
+    /// As [`seek`](Self::seek), with a bookmark from an earlier view of the same journal.
+    pub fn resume(&mut self, after: Offset, hint: Option<Bookmark>) -> Result<(), StorageError> {
+        self.seek(after);
+        if let Some(hint) = hint.filter(|hint| hint.is_near(after))
+            && (self.view.oldest_segment..self.view.segments_end).contains(&hint.segment)
+        {
+            let place = self.enter(hint.segment, hint.last)?;
+            self.place = Some(Bookmark { at: hint.at, after: hint.after, ..place });
+        }
+        Ok(())
+    }
+
+    pub fn next_item(&mut self) -> Result<Option<Item<'_>>, StorageError> {
+        Ok(self.next_in_segment()?.map(|(item, _)| item))
+    }
+
+    /// The next item, and the segment that it is in.
+    #[inline]
+    pub(crate) fn next_in_segment(&mut self) -> Result<Option<(Item<'_>, u64)>, StorageError> {
+        let (base, head) = (self.view.base(), self.view.head);
+        if self.after >= head.offset {
+            return Ok(None);
+        }
+        if self.after < base.offset {
+            return Ok(Some((self.gap(base, GapReason::Trimmed), self.view.oldest_segment)));
+        }
+        let (mut place, last) = self.locate()?;
+        let wanted = self.after.next();
+        let (end, body) = loop {
+            let header = self.scanner.next_header(place.at)?;
+            let Some(header) = header.filter(|header| header.offset <= last.offset) else {
+                break (last, None);
+            };
+            if header.offset > wanted {
+                break (self.view.unknown_at(header.offset.previous()), None);
+            }
+            let is_wanted = header.offset == wanted && !header.is_seal() && !self.is_torn(header)?;
+            let (body, next) = self.scanner.body(header)?;
+            place.at = next;
+            if is_wanted && body.is_some() {
+                break (self.view.unknown_at(wanted), body);
+            }
+        };
+        self.place = Some(Bookmark { after: end.offset, ..place });
+        let gap = self.gap(end, GapReason::Damaged);
+        let record = body.and_then(|body| Record::decode(end.log, wanted, self.scanner.window(body)));
+        Ok(Some((record.map_or(gap, Item::Record), place.segment)))
+    }
+
+    /// The position at `offset`, with an unknown tag if its record is damaged or gone.
+    pub fn position_at(&mut self, offset: Offset) -> Result<Position, StorageError> {
+        let known = [self.view.head, self.view.base(), self.view.active.position()];
+        if let Some(position) = known.into_iter().find(|known| known.offset == offset) {
+            return Ok(position);
+        }
+        self.seek(offset.previous());
+        let end = self.next_item()?.map(|item| item.end());
+        Ok(end.filter(|end| end.offset == offset).unwrap_or(self.view.unknown_at(offset)))
+    }
+
+    fn gap(&mut self, end: Position, reason: GapReason) -> Item<'static> {
+        let first = self.after.next();
+        self.after = end.offset;
+        Item::Gap(Gap { first, last: end.offset, reason }, end)
+    }
+
+    /// On flash a torn record stays where it is, and may read as intact some other day. The frame
+    /// after it gives it away, by using its offset again.
+    fn is_torn(&mut self, header: Header) -> Result<bool, StorageError> {
+        if !self.scanner.geometry.in_order {
+            return Ok(false);
+        }
+        let next = self.scanner.next_header(header.end(&self.scanner.geometry))?;
+        Ok(next.is_some_and(|next| next.offset <= header.offset))
+    }
+
+    /// A place shortly before the next record, and the last position in that segment.
+    fn locate(&mut self) -> Result<(Bookmark, Position), StorageError> {
+        let head = self.view.head;
+        let last_of = |place: &Bookmark| place.last.filter(|last| last.offset < head.offset);
+        if let Some(place) = self.place
+            && let last = last_of(&place).unwrap_or(head)
+            && self.after < last.offset
+        {
+            return Ok((place, last));
+        }
+        let (segment, start) = self.find_segment()?;
+        let mut place = self.enter(segment, None)?;
+        let mut high = if self.after == start { place.at } else { self.scanner.limit };
+        while high.saturating_sub(place.at) > BISECT_BYTES_MIN {
+            let middle = self.scanner.geometry.align(place.at.midpoint(high));
+            match self.scanner.next_header(middle)? {
+                Some(header) if header.offset <= self.after => place.at = header.at,
+                _ => high = middle,
+            }
+        }
+        Ok((place, last_of(&place).unwrap_or(head)))
+    }
+
+    /// The newest segment that starts at or before the reader, and the offset it starts after.
+    fn find_segment(&mut self) -> Result<(u64, Offset), StorageError> {
+        let mut high = self.view.segments_end - 1;
+        if self.view.active.after <= self.after {
+            return Ok((high, self.view.active.after));
+        }
+        if let Some(Bookmark { segment, last: Some(last), .. }) = self.place
+            && last.offset == self.after
+            && self.start_of(segment + 2)?.after > self.after
+        {
+            return Ok((segment + 1, self.after));
+        }
+        let mut found = (self.view.oldest_segment, self.view.oldest.after);
+        while high - found.0 > 1 {
+            let middle = found.0.midpoint(high);
+            match self.start_of(middle)?.after {
+                after if after <= self.after => found = (middle, after),
+                _ => high = middle,
+            }
+        }
+        Ok(found)
+    }
+
+    fn enter(&mut self, segment: u64, last: Option<Position>) -> Result<Bookmark, StorageError> {
+        let is_active = segment + 1 == self.view.segments_end;
+        let last = match last {
+            None if !is_active => Some(self.start_of(segment + 1)?.position()),
+            known => known,
+        };
+        self.scanner.enter(segment, is_active.then_some(self.view.end))?;
+        Ok(Bookmark { segment, at: Start::frames_at(&self.scanner.geometry), after: self.after, last })
+    }
+
+    /// A segment's start block or, if both copies are damaged, what can be inferred of it.
+    pub(super) fn start_of(&mut self, segment: u64) -> Result<Start, StorageError> {
+        let mut inferred = None;
+        let mut start = self.view.active;
+        for segment in segment..self.view.segments_end - 1 {
+            if let Some(intact) = self.scanner.start(segment)? {
+                start = intact;
+                break;
+            }
+            if inferred.is_none() {
+                self.place = None;
+                self.scanner.enter(segment, None)?;
+                let first = self.scanner.next_header(Start::frames_at(&self.scanner.geometry))?;
+                inferred = first.map(|header| header.offset.previous());
+            }
+        }
+        Ok(match inferred {
+            Some(after) if after < start.after => Start { after, tag: Tag::UNKNOWN, ..start },
+            _ => start,
+        })
+    }
+}
+
+impl Bookmark {
+    fn is_near(&self, after: Offset) -> bool {
+        self.after <= after && after.since(self.after) <= NEARBY_RECORDS
+    }
+}

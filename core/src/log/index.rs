@@ -1,0 +1,36 @@
+//! Finds the offsets at which a key may be. The log checks every answer against the record.
+
+use core::ops::RangeInclusive;
+
+use crate::position::{Offset, Position};
+
+/// The index has lost track, and must be rebuilt from the log.
+#[derive(Clone, Copy, Debug)]
+pub struct IndexCorrupt;
+
+/// A rebuildable map from fact keys to offsets. It may say "maybe" wrongly, but never "no".
+pub trait IdIndex {
+    /// Forgets whatever came after its last kept checkpoint, and returns that checkpoint.
+    fn resume(&mut self) -> Position {
+        self.clear();
+        Position::ORIGIN
+    }
+
+    fn clear(&mut self);
+
+    /// Offsets, and the segments that they are in, only ever rise.
+    fn insert(&mut self, key: &[u8], offset: Offset, segment: u64);
+
+    /// Visits runs of offsets that between them hold every record with this key.
+    fn candidates(
+        &mut self,
+        key: &[u8],
+        visit: &mut dyn FnMut(RangeInclusive<Offset>),
+    ) -> Result<(), IndexCorrupt>;
+
+    /// Everything inserted so far is durable in the log, and ends at `through`.
+    fn checkpoint(&mut self, _through: Position) {}
+
+    /// The log no longer has any record up to `through`.
+    fn trim(&mut self, _through: Offset) {}
+}

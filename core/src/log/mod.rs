@@ -1,0 +1,243 @@
+//! A log: a journal of facts with idempotent append, retention and history checks.
+
+mod history;
+mod index;
+mod retention;
+
+pub use history::{Standing, standing};
+pub use index::{IdIndex, IndexCorrupt};
+pub use retention::{Holds, Policy, WhenFull};
+
+use core::ops::RangeInclusive;
+
+use crate::{
+    Refusal,
+    fact::Fact,
+    journal::{Bookmark, Identity, Item, Journal, Reader, Stamp, TornTail, Via, View},
+    position::{Offset, Position},
+    storage::{Storage, StorageError},
+};
+
+/// What a log needs from its surroundings in order to change.
+pub struct Context<'a> {
+    pub policy: Policy,
+    pub holds: &'a dyn Holds,
+    /// The wall clock, where there is one.
+    pub unix_ms: Option<u64>,
+    /// A clock that never steps, from zero when the zone was started.
+    pub uptime_s: u32,
+    /// At least [`scratch_bytes`](crate::journal::scratch_bytes) for the largest fact.
+    pub scratch: &'a mut [u8],
+}
+
+/// How a fact comes to a log.
+#[derive(Clone, Copy, Debug)]
+pub enum Arrival {
+    /// From an application in this zone.
+    Local,
+    Pulled(Via),
+    /// From elsewhere in this zone, where it was acknowledged already. Neither an earlier copy,
+    /// which may have been passed over, nor the cap can turn it away.
+    Moved,
+}
+
+/// Where a fact is. It may be acknowledged once the log has committed.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct Appended {
+    pub offset: Offset,
+    pub duplicate: bool,
+}
+
+pub struct Log<S, I> {
+    journal: Journal<S>,
+    index: I,
+    /// Whether the index covers the whole journal.
+    is_indexed: bool,
+    /// The log's age when the zone was started.
+    start_age_s: Option<u32>,
+    /// The age of the first record in the active segment.
+    active_since_s: u32,
+    /// The pulled fact that last held back the oldest segment.
+    unsettled: Option<Via>,
+    /// Where the last duplicate was. They tend to come in runs.
+    bookmark: Option<Bookmark>,
+}
+
+impl<S: Storage, I: IdIndex> Log<S, I> {
+    /// A log that counts as failed until it has recovered. `fresh` must be random.
+    pub fn new(storage: S, index: I, fresh: Identity) -> Self {
+        Self {
+            journal: Journal::new(storage, fresh),
+            index,
+            is_indexed: false,
+            start_age_s: None,
+            active_since_s: 0,
+            unsettled: None,
+            bookmark: None,
+        }
+    }
+
+    /// Starts afresh from what is really stored. Staged facts may or may not be there afterwards,
+    /// so whoever staged them must have been told of the failure.
+    pub fn recover(&mut self, scratch: &mut [u8]) -> Result<Option<TornTail>, StorageError> {
+        (self.is_indexed, self.bookmark, self.unsettled) = (false, None, None);
+        let torn = self.journal.recover(scratch)?;
+        let view = self.journal.view();
+        self.start_age_s.get_or_insert(view.age_s());
+        let mut reader = self.journal.read_staged(scratch);
+        reader.seek(view.closed_through());
+        self.active_since_s = match reader.next_item()? {
+            Some(Item::Record(record)) => record.stamp.age_s,
+            _ => view.age_s(),
+        };
+        let checkpoint = self.index.resume();
+        self.index_from(checkpoint, scratch)?;
+        if torn.is_some() && !self.journal.geometry().in_order {
+            // This closes the torn tail off. Should it fail, the next recovery finds the same.
+            let _ = self.roll();
+        }
+        Ok(torn)
+    }
+
+    /// Whether the log must [`recover`](Self::recover) before it takes a fact.
+    pub fn is_failed(&self) -> bool {
+        self.journal.is_failed() || !self.is_indexed
+    }
+
+    /// The committed facts.
+    pub fn view(&self) -> View {
+        self.journal.view()
+    }
+
+    /// Reads the committed facts, where no other handle on the storage is to be had.
+    pub fn read<R>(&mut self, scratch: &mut [u8], read: impl FnOnce(&mut Reader<'_>) -> R) -> R {
+        read(&mut Reader::new(&self.journal.view(), self.journal.storage(), scratch))
+    }
+
+    pub fn storage(&mut self) -> &mut S {
+        self.journal.storage()
+    }
+
+    /// Stages a fact, or finds that it is there already. Either way only a later, successful
+    /// [`commit`](Self::commit) makes that true for good.
+    pub fn append(
+        &mut self,
+        fact: &Fact<'_>,
+        arrival: Arrival,
+        context: &mut Context<'_>,
+    ) -> Result<Appended, Refusal> {
+        if self.is_failed() {
+            return Err(Refusal::StorageFailed);
+        }
+        let bytes = fact.as_bytes();
+        if let Arrival::Moved = arrival {
+            self.make_room(bytes.len(), u64::MAX, context)?;
+        } else {
+            match self.find(fact, context.scratch)? {
+                Some((offset, true)) => return Ok(Appended { offset, duplicate: true }),
+                Some((first, false)) => return Err(Refusal::ConflictingDuplicate { first }),
+                None => self.make_room(bytes.len(), context.policy.max_bytes, context)?,
+            }
+        }
+        let stamp = Stamp {
+            committed_at_unix_ms: context.unix_ms,
+            age_s: self.age_s(context),
+            via: if let Arrival::Pulled(via) = arrival { Some(via) } else { None },
+        };
+        let offset = self.journal.append(stamp, &[bytes], context.scratch)?;
+        let view = self.journal.staged();
+        if offset == view.closed_through().next() {
+            self.active_since_s = stamp.age_s;
+        }
+        self.index.insert(fact.key(), offset, view.segments().end - 1);
+        Ok(Appended { offset, duplicate: false })
+    }
+
+    /// Makes everything staged durable, in one sync.
+    pub fn commit(&mut self) -> Result<(), StorageError> {
+        self.journal.commit()
+    }
+
+    fn age_s(&self, context: &Context<'_>) -> u32 {
+        self.start_age_s.unwrap_or(0).saturating_add(context.uptime_s)
+    }
+
+    /// The first retained fact with the key of `fact`, and whether it has the same content.
+    fn find(
+        &mut self,
+        fact: &Fact<'_>,
+        scratch: &mut [u8],
+    ) -> Result<Option<(Offset, bool)>, StorageError> {
+        for _ in 0..2 {
+            let mut found = Ok(None);
+            let (journal, bookmark) = (&mut self.journal, &mut self.bookmark);
+            let answered = self.index.candidates(fact.key(), &mut |offsets| {
+                let Ok(earlier) = found else { return };
+                let here = search(&mut journal.read_staged(scratch), bookmark, offsets, fact);
+                found = here.map(|here| here.into_iter().chain(earlier).min());
+            });
+            match answered {
+                Ok(()) => return found,
+                Err(IndexCorrupt) => {
+                    self.journal.commit()?;
+                    self.index.clear();
+                    self.index_from(Position::ORIGIN, scratch)?;
+                }
+            }
+        }
+        Err(StorageError::Failed)
+    }
+
+    /// Brings the index up to date from `checkpoint`, or from nothing if that is not of this log.
+    fn index_from(&mut self, checkpoint: Position, scratch: &mut [u8]) -> Result<(), StorageError> {
+        self.is_indexed = false;
+        let mut reader = self.journal.read_staged(scratch);
+        let mut reached = checkpoint;
+        if standing(&mut reader, checkpoint)? != Standing::Retained {
+            self.index.clear();
+            reached = reader.view().base();
+        }
+        reader.seek(reached.offset);
+        let mut segment = None;
+        while let Some((item, in_segment)) = reader.next_in_segment()? {
+            if segment.replace(in_segment).is_some_and(|before| before != in_segment) {
+                self.index.checkpoint(reached);
+            }
+            reached = item.end();
+            if let Some(fact) = stored_fact(&item) {
+                self.index.insert(fact.key(), reached.offset, in_segment);
+            }
+        }
+        self.is_indexed = true;
+        Ok(())
+    }
+}
+
+/// The fact in a log's record.
+pub fn stored_fact<'a>(item: &Item<'a>) -> Option<Fact<'a>> {
+    match item {
+        Item::Record(record) => Fact::decode_stored(record.payload).ok(),
+        Item::Gap(..) => None,
+    }
+}
+
+fn search(
+    reader: &mut Reader<'_>,
+    bookmark: &mut Option<Bookmark>,
+    offsets: RangeInclusive<Offset>,
+    fact: &Fact<'_>,
+) -> Result<Option<(Offset, bool)>, StorageError> {
+    let mut reached = offsets.start().previous();
+    reader.resume(reached, *bookmark)?;
+    while reached < *offsets.end()
+        && let Some(item) = reader.next_item()?
+    {
+        reached = item.end().offset;
+        if let Some(stored) = stored_fact(&item).filter(|stored| stored.key() == fact.key()) {
+            let is_same = stored.same_content(fact);
+            *bookmark = reader.bookmark();
+            return Ok(Some((reached, is_same)));
+        }
+    }
+    Ok(None)
+}

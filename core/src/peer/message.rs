@@ -1,0 +1,104 @@
+//! What a receiver and a source say to each other about one stream. See `docs/formats.md`.
+
+use serde::{Deserialize, Serialize};
+
+use crate::{
+    position::{Gap, LogId, Offset, Position},
+    zone::quarantine::{Outcome, Reason},
+};
+
+/// The most that a message takes before its entries.
+pub const HEADER_BYTES_MAX: usize = 80;
+
+/// The receiver numbers its attempts, and a reply repeats the number, so that none is taken for
+/// the reply to a later attempt. `Verdicts`, `Noted` and `Page` are followed by entries.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Message {
+    pub session: u32,
+    pub body: Body,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub enum Body {
+    Request(Request),
+    Reply(Reply),
+}
+
+/// From the receiver.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub enum Request {
+    /// These facts are not committed here, whatever is confirmed later.
+    Verdicts { serial: u32 },
+    /// I have stored this position. Where do we go on from?
+    Open { position: Position },
+    /// One page, from where the last one ended. It holds at least one fact if there is any.
+    Fetch { bytes_max: u32, wait_ms: u32 },
+    /// Everything through this position is durable here.
+    Confirm { position: Position },
+}
+
+/// From the source.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub enum Reply {
+    /// The same verdicts, now durable here.
+    Noted { serial: u32 },
+    Opened { start: Position, head: Offset, is_mismatch: bool, gap: Option<Gap> },
+    Page { log: LogId, after: Offset, head: Offset },
+    /// Where the cursor is, which falls short of the confirmation if that could not be stored.
+    Confirmed { cursor: Offset },
+    /// The source cannot do that now. The receiver starts over after a pause.
+    Refused,
+}
+
+/// What became of the fact at one position of the source.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Verdict {
+    pub position: Position,
+    pub reason: Reason,
+    pub outcome: Outcome,
+}
+
+/// Bytes that break the protocol. The link is closed.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct Malformed;
+
+impl core::fmt::Display for Malformed {
+    fn fmt(&self, f: &mut core::fmt::Formatter<'_>) -> core::fmt::Result {
+        f.write_str("the peer sent a malformed message")
+    }
+}
+
+impl core::error::Error for Malformed {}
+
+impl Message {
+    /// A message, and its entries.
+    pub fn decode(bytes: &[u8]) -> Result<(Self, &[u8]), Malformed> {
+        let (message, entries): (Self, _) = take(bytes)?;
+        let has_entries = matches!(
+            message.body,
+            Body::Request(Request::Verdicts { .. })
+                | Body::Reply(Reply::Noted { .. } | Reply::Page { .. })
+        );
+        if has_entries || entries.is_empty() { Ok((message, entries)) } else { Err(Malformed) }
+    }
+
+    /// Writes the message to `out`, which holds at least [`HEADER_BYTES_MAX`], and gives its length.
+    pub fn encode(&self, out: &mut [u8]) -> usize {
+        let Ok(written) = postcard::to_slice(self, out) else { panic!("no room for a header") };
+        written.len()
+    }
+
+    /// Whether `bytes` are for a [`Server`](super::Server), where both directions share a line.
+    pub fn is_request(bytes: &[u8]) -> bool {
+        matches!(Self::decode(bytes), Ok((Self { body: Body::Request(_), .. }, _)))
+    }
+}
+
+/// Decodes a value from the front of `bytes`, in its shortest encoding only.
+pub(super) fn take<'a, T: Serialize + Deserialize<'a>>(
+    bytes: &'a [u8],
+) -> Result<(T, &'a [u8]), Malformed> {
+    let (value, rest) = postcard::take_from_bytes(bytes).map_err(|_| Malformed)?;
+    let size = postcard::serialize_with_flavor(&value, postcard::ser_flavors::Size::default());
+    if size == Ok(bytes.len() - rest.len()) { Ok((value, rest)) } else { Err(Malformed) }
+}

@@ -1,0 +1,27 @@
+//! The peer protocol, as two state machines without I/O: a [`Puller`] at the receiver and a
+//! [`Server`] at the source, one pair for each stream and direction.
+//!
+//! They expect messages whole and in order, as a connection gives them, and survive the loss of
+//! any. Make a new pair for each connection. Time is in milliseconds, on a clock that never steps.
+
+pub mod message;
+pub mod page;
+
+mod pace;
+mod pull;
+mod receive;
+mod serve;
+mod start;
+mod verdicts;
+
+pub use message::{Malformed, Message};
+pub use pull::{Handled, Pause, PullOptions, PullState, Puller};
+pub use serve::Server;
+
+/// The protocol versions that this release speaks. A connection uses the highest that both do.
+pub const VERSIONS: core::ops::RangeInclusive<u16> = 1..=1;
+
+/// The buffer needed for any message of a link whose facts are at most `fact_bytes`.
+pub const fn message_bytes(fact_bytes: usize) -> usize {
+    message::HEADER_BYTES_MAX + page::ENTRY_BYTES_MAX + fact_bytes
+}

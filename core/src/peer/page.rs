@@ -1,0 +1,128 @@
+//! The entries of a page: a run of a log, as it goes over a link.
+
+use core::marker::PhantomData;
+
+use serde::{Deserialize, Serialize, Serializer};
+
+use super::message::{Malformed, take};
+use crate::{
+    journal::{Item, Reader},
+    position::{Gap, GapReason, LogId, Offset, Position, Tag},
+    storage::StorageError,
+};
+
+pub const PAGE_BYTES_MAX: usize = 4 << 20;
+pub const PAGE_FACTS_MAX: usize = 10_000;
+/// The most that an entry takes besides its fact.
+pub const ENTRY_BYTES_MAX: usize = 20;
+
+/// Every entry ends in a position, so that a page can be committed in part.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub enum Entry<'a> {
+    Fact {
+        tag: Tag,
+        #[serde(serialize_with = "as_bytes")]
+        fact: &'a [u8],
+    },
+    Gap { last: Offset, tag: Tag, reason: GapReason },
+    /// Facts that took another route. Nothing is missing.
+    Moved { last: Offset, tag: Tag },
+}
+
+/// The same bytes as serde's default for a slice, but copied at once.
+fn as_bytes<S: Serializer>(bytes: &[u8], serializer: S) -> Result<S::Ok, S::Error> {
+    serializer.serialize_bytes(bytes)
+}
+
+impl Entry<'_> {
+    /// The entry's last offset, given the one before it.
+    pub fn last(&self, after: Offset) -> Offset {
+        match *self {
+            Self::Fact { .. } => after.next(),
+            Self::Gap { last, .. } | Self::Moved { last, .. } => last,
+        }
+    }
+
+    pub fn end(&self, log: LogId, after: Offset) -> Position {
+        let (Self::Fact { tag, .. } | Self::Gap { tag, .. } | Self::Moved { tag, .. }) = *self;
+        Position::new(log, self.last(after), tag)
+    }
+}
+
+/// Decodes the entries that follow a message. It ends after the first error.
+pub struct Entries<'a, T>(&'a [u8], PhantomData<T>);
+
+impl<'a, T> Entries<'a, T> {
+    pub fn new(bytes: &'a [u8]) -> Self {
+        Self(bytes, PhantomData)
+    }
+}
+
+impl<'a, T: Serialize + Deserialize<'a>> Iterator for Entries<'a, T> {
+    type Item = Result<T, Malformed>;
+
+    fn next(&mut self) -> Option<Self::Item> {
+        let bytes = core::mem::take(&mut self.0);
+        (!bytes.is_empty()).then(|| {
+            let (entry, rest) = take(bytes)?;
+            self.0 = rest;
+            Ok(entry)
+        })
+    }
+}
+
+/// Writes entries until it has `bytes_max` of them. The first may be larger.
+pub struct PageWriter<'a> {
+    out: &'a mut [u8],
+    bytes_max: usize,
+    bytes: usize,
+    entries: usize,
+}
+
+impl<'a> PageWriter<'a> {
+    pub fn new(out: &'a mut [u8], bytes_max: usize) -> Self {
+        Self { out, bytes_max: bytes_max.min(PAGE_BYTES_MAX), bytes: 0, entries: 0 }
+    }
+
+    pub(crate) fn len(&self) -> usize {
+        self.bytes
+    }
+
+    /// Adds an entry, if there is room for it.
+    pub fn push(&mut self, entry: &impl Serialize) -> bool {
+        let end = if self.entries == 0 { self.out.len() } else { self.bytes_max.min(self.out.len()) };
+        let room = self.out.get_mut(self.bytes..end).filter(|_| self.entries < PAGE_FACTS_MAX);
+        let Some(Ok(written)) = room.map(|room| postcard::to_slice(entry, room)) else {
+            return false;
+        };
+        self.bytes += written.len();
+        self.entries += 1;
+        true
+    }
+
+    /// Adds what `reader` has next, after `after` and through `last`, and returns the offset
+    /// reached. A page ends with its first gap, which is noted in `gap`.
+    pub(crate) fn fill(
+        &mut self,
+        reader: &mut Reader<'_>,
+        mut after: Offset,
+        last: Offset,
+        gap: &mut Option<Gap>,
+    ) -> Result<Offset, StorageError> {
+        while after < last
+            && gap.is_none()
+            && let Some(item) = reader.next_item()?
+        {
+            let Position { offset, tag, .. } = item.end();
+            let (entry, missing) = match item {
+                Item::Record(record) => (Entry::Fact { tag, fact: record.payload }, None),
+                Item::Gap(gap, _) => (Entry::Gap { last: offset, tag, reason: gap.reason }, Some(gap)),
+            };
+            if !self.push(&entry) {
+                break;
+            }
+            (after, *gap) = (offset, missing);
+        }
+        Ok(after)
+    }
+}

@@ -1,0 +1,298 @@
+//! The receiver's side of a link: what to ask the source, and when.
+
+use super::{
+    message::{Body, Malformed, Message, Reply, Request},
+    pace::Pace,
+    page::{PAGE_BYTES_MAX, PageWriter},
+    receive::{Receiver, Stop},
+    serve::FETCHES_MAX,
+    verdicts,
+};
+use crate::{
+    position::Offset,
+    route::{Peer, Routes},
+    zone::{Host, quarantine::Quarantine, state::Pulled},
+};
+
+/// How long to wait before trying again what the source, or this zone, could not do.
+const RETRY_MS: u64 = 1000;
+/// Few enough for a device's buffer.
+const VERDICT_BYTES_MAX: usize = 1000;
+
+#[derive(Clone, Copy, Debug)]
+pub struct PullOptions {
+    /// The most to ask for in a page, which is also as many bytes of entries as fit a message.
+    pub page_bytes_max: u32,
+    /// How many fetches to keep in flight, so that the line never waits for a commit.
+    pub fetches: u8,
+    /// How long the source may hold a fetch. An idle link exchanges one empty page in this time.
+    pub wait_ms: u32,
+    /// How much longer than that the source may be silent before the puller starts over.
+    pub patience_ms: u32,
+}
+
+impl PullOptions {
+    pub const GATEWAY: Self =
+        Self { page_bytes_max: PAGE_BYTES_MAX as u32, fetches: 4, wait_ms: 20_000, patience_ms: 10_000 };
+}
+
+/// Why this zone is not pulling. It tries again by itself.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Pause {
+    LogFull,
+    QuarantineFull,
+    StorageFailed,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum PullState {
+    Starting,
+    /// The source had this many more facts when it last spoke.
+    Flowing { backlog: u64 },
+    Paused(Pause),
+    /// The source does not answer, or refuses. Its backlog is unknown.
+    Stalled,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[must_use]
+pub enum Handled {
+    Done,
+    /// Get the artifacts that the host found absent, then hand in the same page again.
+    AwaitingArtifacts,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+enum Phase {
+    Closed,
+    Opening,
+    Open,
+}
+
+#[derive(Debug)]
+pub struct Puller {
+    options: PullOptions,
+    session: u32,
+    phase: Phase,
+    state: PullState,
+    pulled: Pulled,
+    pace: Pace,
+    fetches: u8,
+    /// When a closed puller may open; otherwise, when the source has been silent for too long.
+    timer_ms: u64,
+    /// The source's cursor, as it last told us.
+    confirmed: Offset,
+    /// How many verdicts the source has, while some remain to be told.
+    told: Option<usize>,
+    /// Changes with `told`, so that a late reply is not counted twice.
+    serial: u32,
+    /// Verdicts and confirmations go one at a time, and again at this time if unanswered.
+    repeat_ms: u64,
+}
+
+impl Puller {
+    pub fn new(options: PullOptions) -> Self {
+        Self {
+            options: PullOptions { fetches: options.fetches.clamp(1, FETCHES_MAX as u8), ..options },
+            session: 0,
+            phase: Phase::Closed,
+            state: PullState::Starting,
+            pulled: Pulled::default(),
+            pace: Pace::new(options.page_bytes_max),
+            fetches: 0,
+            timer_ms: 0,
+            confirmed: Offset(0),
+            told: Some(0),
+            serial: 0,
+            repeat_ms: 0,
+        }
+    }
+
+    pub fn state(&self) -> PullState {
+        self.state
+    }
+
+    /// The source's last offset that is committed here.
+    pub fn offset(&self) -> Offset {
+        self.pulled.position.offset
+    }
+
+    /// Tells the source all verdicts again, as after an operator's change to the quarantine.
+    pub fn retell(&mut self) {
+        (self.told, self.serial, self.repeat_ms) = (Some(0), self.serial.wrapping_add(1), 0);
+    }
+
+    /// Part of a message has come, so the source is slow but not silent.
+    pub fn heard(&mut self, now_ms: u64) {
+        if self.phase == Phase::Open {
+            self.timer_ms = now_ms + u64::from(self.options.wait_ms + self.options.patience_ms);
+        } else if self.phase == Phase::Opening {
+            self.timer_ms = now_ms + u64::from(self.options.patience_ms);
+        }
+    }
+
+    /// When to [`poll`](Self::poll) again, once it has returned `None`, if no message comes first.
+    pub fn due_ms(&self) -> u64 {
+        match self.phase {
+            Phase::Closed if self.told.is_some() => self.timer_ms.max(self.repeat_ms),
+            Phase::Open if self.told.is_some() || self.offset() > self.confirmed => {
+                self.timer_ms.min(self.repeat_ms)
+            }
+            _ => self.timer_ms,
+        }
+    }
+
+    /// Writes the next request to `out`, and gives its length. Call it until there is none. It
+    /// reads the table's rows and nothing else, so it never blocks.
+    pub fn poll(
+        &mut self,
+        host: &impl Host,
+        (stream, peer): (&str, &str),
+        now_ms: u64,
+        out: &mut [u8],
+    ) -> Option<usize> {
+        match self.phase {
+            Phase::Closed if now_ms < self.timer_ms => return None,
+            Phase::Opening | Phase::Open if now_ms >= self.timer_ms => {
+                self.close(PullState::Stalled, now_ms);
+            }
+            _ => {}
+        }
+        let may_repeat = now_ms >= self.repeat_ms;
+        let repeat_ms = now_ms + u64::from(self.options.patience_ms);
+        if let Some(told) = self.told.filter(|_| may_repeat && self.phase != Phase::Opening) {
+            let header = self.encode(Request::Verdicts { serial: self.serial }, out);
+            let mut page = PageWriter::new(&mut out[header..], VERDICT_BYTES_MAX);
+            verdicts::tell(host, Quarantine { stream, peer }, told, &mut page);
+            if page.len() > 0 {
+                self.repeat_ms = repeat_ms;
+                return Some(header + page.len());
+            }
+            self.told = None;
+        }
+        let position = self.pulled.position;
+        let request = match self.phase {
+            Phase::Closed if self.told.is_none() => {
+                self.pulled = Pulled::key(stream, peer).get(host.rows()).unwrap_or_default();
+                self.phase = Phase::Opening;
+                self.heard(now_ms);
+                Request::Open { position: self.pulled.position }
+            }
+            Phase::Open if self.told.is_none() && may_repeat && position.offset > self.confirmed => {
+                self.repeat_ms = repeat_ms;
+                Request::Confirm { position }
+            }
+            Phase::Open if self.fetches < self.fetches_max() => {
+                self.fetches += 1;
+                Request::Fetch { bytes_max: self.pace.page_bytes(), wait_ms: self.options.wait_ms }
+            }
+            _ => return None,
+        };
+        Some(self.encode(request, out))
+    }
+
+    /// Takes a reply. Whatever it commits is durable when this returns.
+    pub fn handle<P: Peer>(
+        &mut self,
+        host: &mut impl Host,
+        (routes, peer): (&Routes<'_, P>, &str),
+        now_ms: u64,
+        reply: &[u8],
+    ) -> Result<Handled, Malformed> {
+        let (Message { session, body: Body::Reply(body) }, entries) = Message::decode(reply)? else {
+            return Err(Malformed);
+        };
+        self.heard(now_ms);
+        if session != self.session {
+            return Ok(Handled::Done);
+        }
+        let before = self.offset();
+        let pulled = &mut self.pulled;
+        let mut receiver = Receiver { host, routes, peer, pulled, has_quarantined: false };
+        let (taken, head) = match (body, self.phase) {
+            (Reply::Opened { start, head, is_mismatch, gap }, Phase::Opening) => {
+                (self.phase, self.repeat_ms) = (Phase::Open, 0);
+                // The source's cursor may trail, so what is stored here is confirmed once more.
+                self.confirmed = Offset(0);
+                (receiver.start_at(start, is_mismatch, gap), head)
+            }
+            (Reply::Page { log, after, head }, Phase::Open) if after <= before => {
+                (receiver.commit_page(log, after, entries), head)
+            }
+            _ => {
+                self.take_answer(host, Quarantine { stream: routes.stream, peer }, now_ms, body, entries);
+                return Ok(Handled::Done);
+            }
+        };
+        if receiver.has_quarantined {
+            self.retell();
+        }
+        self.heard(now_ms);
+        let (backlog, is_page) = (head.since(self.offset()), matches!(body, Reply::Page { .. }));
+        match taken {
+            Ok(()) if is_page => {
+                self.fetches = self.fetches.saturating_sub(1);
+                self.pace.observe(now_ms, entries.len(), backlog > 0);
+                self.state = PullState::Flowing { backlog };
+            }
+            // Only a committed page shows that the cause of a pause has gone.
+            Ok(()) if backlog > 0 && matches!(self.state, PullState::Paused(_)) => {}
+            Ok(()) => self.state = PullState::Flowing { backlog },
+            Err(Stop::AwaitingArtifacts) => {
+                self.state = PullState::Flowing { backlog };
+                return Ok(Handled::AwaitingArtifacts);
+            }
+            Err(Stop::Paused(pause)) => {
+                // Opening again is what confirms the part that was committed.
+                let wait_ms = if self.offset() > before { 0 } else { RETRY_MS };
+                self.close(PullState::Paused(pause), now_ms + wait_ms);
+            }
+            Err(Stop::Malformed) => return Err(Malformed),
+        }
+        Ok(Handled::Done)
+    }
+
+    /// Takes a reply that carries nothing to commit.
+    fn take_answer(
+        &mut self,
+        host: &mut impl Host,
+        quarantine: Quarantine<'_>,
+        now_ms: u64,
+        reply: Reply,
+        entries: &[u8],
+    ) {
+        match reply {
+            Reply::Noted { serial } if serial == self.serial => {
+                (self.serial, self.repeat_ms) = (serial.wrapping_add(1), 0);
+                match verdicts::forget(host, quarantine, entries) {
+                    Ok(kept) => self.told = self.told.map(|told| told + kept),
+                    Err(_) => self.close(PullState::Paused(Pause::StorageFailed), now_ms + RETRY_MS),
+                }
+            }
+            Reply::Confirmed { cursor } if self.told.is_none() => {
+                self.repeat_ms = if cursor > self.confirmed { 0 } else { now_ms + RETRY_MS };
+                self.confirmed = self.confirmed.max(cursor);
+            }
+            Reply::Noted { .. } | Reply::Confirmed { .. } | Reply::Opened { .. } => {}
+            // A page went missing before this one.
+            Reply::Page { .. } => self.close(self.state, now_ms),
+            Reply::Refused => self.close(PullState::Stalled, now_ms + RETRY_MS),
+        }
+    }
+
+    /// A paused link tries one small page at a time, since it will probably be thrown away.
+    fn fetches_max(&self) -> u8 {
+        if matches!(self.state, PullState::Paused(_)) { 1 } else { self.options.fetches }
+    }
+
+    fn close(&mut self, state: PullState, reopen_ms: u64) {
+        self.session = self.session.wrapping_add(1);
+        (self.phase, self.state, self.timer_ms) = (Phase::Closed, state, reopen_ms);
+        (self.fetches, self.repeat_ms, self.told) = (0, 0, self.told.map(|_| 0));
+        self.pace = Pace::new(self.options.page_bytes_max);
+    }
+
+    fn encode(&self, request: Request, out: &mut [u8]) -> usize {
+        Message { session: self.session, body: Body::Request(request) }.encode(out)
+    }
+}

@@ -1,0 +1,149 @@
+//! Commits what a source sends, in the one order that survives a crash at any step: facts,
+//! quarantined facts and gaps; then the position. Only that position is ever confirmed.
+
+use super::{
+    Pause,
+    message::Malformed,
+    page::{Entries, Entry},
+};
+use crate::{
+    Refusal,
+    fact::Fact,
+    journal::Via,
+    log::Arrival,
+    position::{Gap, LogId, Offset, Position},
+    route::{Peer, Routes},
+    storage::StorageError,
+    zone::{
+        Alert, Artifacts, Event, Host, Role,
+        quarantine::{Held, Outcome, Quarantine, Reason},
+        state::Pulled,
+    },
+};
+
+/// Why a page was not committed to its end.
+pub(super) enum Stop {
+    Paused(Pause),
+    AwaitingArtifacts,
+    Malformed,
+}
+
+impl From<StorageError> for Stop {
+    fn from(_: StorageError) -> Self {
+        Self::Paused(Pause::StorageFailed)
+    }
+}
+
+impl From<Malformed> for Stop {
+    fn from(_: Malformed) -> Self {
+        Self::Malformed
+    }
+}
+
+pub(super) struct Receiver<'a, H, P> {
+    pub host: &'a mut H,
+    pub routes: &'a Routes<'a, P>,
+    pub peer: &'a str,
+    /// As it is stored.
+    pub pulled: &'a mut Pulled,
+    pub has_quarantined: bool,
+}
+
+impl<H: Host, P: Peer> Receiver<'_, H, P> {
+    /// Takes the source's word for where the link goes on from.
+    pub fn start_at(&mut self, start: Position, is_mismatch: bool, gap: Option<Gap>) -> Result<(), Stop> {
+        let before = *self.pulled;
+        let mismatch = is_mismatch.then_some(Event::HistoryMismatch(before.position));
+        for event in mismatch.into_iter().chain(gap.map(Event::Gap)) {
+            self.raise(event)?;
+        }
+        let starts_over = is_mismatch || start.offset < before.position.offset;
+        let pulled = Pulled { position: start, era: before.era.saturating_add(starts_over.into()) };
+        Ok(self.store(pulled)?)
+    }
+
+    /// Commits as much of a page as can be, passing over what is committed already.
+    pub fn commit_page(&mut self, log: LogId, mut after: Offset, entries: &[u8]) -> Result<(), Stop> {
+        let mut reached = self.pulled.position;
+        let taken = Entries::<Entry<'_>>::new(entries).try_for_each(|entry| {
+            let entry = entry?;
+            let end = entry.end(log, after);
+            if end.offset <= after {
+                return Err(Stop::Malformed);
+            }
+            if end.offset > reached.offset {
+                match self.take(entry, after, end) {
+                    // Storing the position may release the very facts that fill the log.
+                    Err(Stop::Paused(Pause::LogFull)) if reached != self.pulled.position => {
+                        self.advance(reached)?;
+                        self.take(entry, after, end)
+                    }
+                    taken => taken,
+                }?;
+                reached = end;
+            }
+            after = end.offset;
+            Ok(())
+        });
+        // After a failure some of what was staged may be lost, whatever a later commit says.
+        if !matches!(taken, Err(Stop::Paused(Pause::StorageFailed))) {
+            self.advance(reached)?;
+        }
+        taken
+    }
+
+    fn take(&mut self, entry: Entry<'_>, after: Offset, end: Position) -> Result<(), Stop> {
+        let fact = match entry {
+            Entry::Fact { fact, .. } => fact,
+            Entry::Gap { last, reason, .. } => {
+                return Ok(self.raise(Event::Gap(Gap { first: after.next(), last, reason }))?);
+            }
+            Entry::Moved { .. } => return Ok(()),
+        };
+        let refusal = match self.append(fact, end.offset) {
+            Ok(Artifacts::Present) => return Ok(()),
+            Ok(Artifacts::Absent) => return Err(Stop::AwaitingArtifacts),
+            Ok(Artifacts::Lost) => Refusal::MissingArtifact,
+            Err(refusal) => refusal,
+        };
+        let reason = Reason::of(&refusal).ok_or(Stop::Paused(match refusal {
+            Refusal::StreamFull(_) => Pause::LogFull,
+            _ => Pause::StorageFailed,
+        }))?;
+        self.has_quarantined = true;
+        let held = Held { reason, outcome: Outcome::Kept, is_outbound: false };
+        let quarantine = Quarantine { stream: self.routes.stream, peer: self.peer };
+        quarantine.hold(self.host, end, held, fact)?.map_err(|_| Stop::Paused(Pause::QuarantineFull))
+    }
+
+    /// Stages a fact, if its artifacts are present.
+    fn append(&mut self, fact: &[u8], offset: Offset) -> Result<Artifacts, Refusal> {
+        let fact = Fact::decode(fact)?;
+        let log = self.routes.route(&fact, Some(self.peer))?;
+        let artifacts = self.host.artifacts(&fact);
+        if artifacts == Artifacts::Present {
+            let via = Via { link: Pulled::link(self.peer), era: self.pulled.era, offset };
+            self.host.append(log, &fact, Arrival::Pulled(via))?;
+        }
+        Ok(artifacts)
+    }
+
+    fn raise(&mut self, event: Event) -> Result<(), StorageError> {
+        self.host.raise(Alert { peer: self.peer, role: Role::Receiver, event })
+    }
+
+    fn advance(&mut self, position: Position) -> Result<(), StorageError> {
+        self.store(Pulled { position, ..*self.pulled })
+    }
+
+    fn store(&mut self, pulled: Pulled) -> Result<(), StorageError> {
+        self.host.commit()?;
+        let key = Pulled::key(self.routes.stream, self.peer);
+        if key.get(self.host.rows()) != Some(pulled) {
+            key.put(self.host, &pulled)?;
+            self.host.commit()?;
+        }
+        *self.pulled = pulled;
+        Ok(())
+    }
+}

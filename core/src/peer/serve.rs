@@ -1,0 +1,221 @@
+//! The source's side of a link: serves one outbox to its peer, and keeps the peer's cursor.
+
+use heapless::Deque;
+
+use super::{
+    message::{Body, HEADER_BYTES_MAX, Malformed, Message, Reply, Request},
+    page::{Entry, PageWriter},
+    start::start,
+    verdicts,
+};
+use crate::{
+    log::{Standing, standing},
+    position::{Offset, Position},
+    route::{LogName, Peer, PeerKind},
+    storage::StorageError,
+    zone::{
+        Alert, Event, Host, Role,
+        quarantine::Quarantine,
+        state::{Cursor, Moved},
+    },
+};
+
+/// How many fetches a receiver may have in flight.
+pub(super) const FETCHES_MAX: usize = 8;
+const WAIT_MS_MAX: u32 = 60_000;
+/// A device stores its gateway's cursor this seldom, to spare its flash. That only delays
+/// reclaiming: the gateway's own position says where the two go on from.
+const DEVICE_CURSOR_STRIDE: u64 = 64;
+
+#[derive(Clone, Copy, Debug)]
+struct Fetch {
+    bytes_max: u32,
+    wait_ms: u32,
+}
+
+/// Every `out` must hold [`message_bytes`](super::message_bytes) for the link's largest fact. A
+/// page is no larger than `out`, so more makes for fewer pages.
+#[derive(Debug, Default)]
+pub struct Server {
+    session: Option<u32>,
+    /// Where the last page ended.
+    served: Offset,
+    confirmed: Offset,
+    fetches: Deque<Fetch, FETCHES_MAX>,
+    /// When the first of the fetches began to wait.
+    waiting_since_ms: u64,
+}
+
+impl Server {
+    /// How far the peer has confirmed on this connection, which the stored cursor may trail.
+    pub fn confirmed(&self) -> Offset {
+        self.confirmed
+    }
+
+    /// When [`poll`](Self::poll) will have a page, given the last offset of the outbox.
+    pub fn due_ms(&self, head: Offset) -> Option<u64> {
+        let fetch = self.fetches.front()?;
+        Some(if head > self.served { 0 } else { self.waiting_since_ms + u64::from(fetch.wait_ms) })
+    }
+
+    /// Takes a request. If it has an immediate reply, that is written to `out`, with this length.
+    pub fn handle(
+        &mut self,
+        host: &mut impl Host,
+        (stream, peer): (&str, &impl Peer),
+        now_ms: u64,
+        request: &[u8],
+        out: &mut [u8],
+    ) -> Result<Option<usize>, Malformed> {
+        let (Message { session, body: Body::Request(body) }, entries) = Message::decode(request)?
+        else {
+            return Err(Malformed);
+        };
+        let reply = match body {
+            Request::Verdicts { serial } => {
+                verdicts::check(entries)?;
+                if HEADER_BYTES_MAX + entries.len() > out.len() {
+                    return Err(Malformed);
+                }
+                let quarantine = Quarantine { stream, peer: peer.zone() };
+                verdicts::note(host, quarantine, peer.kind(), entries, out).map(|()| Reply::Noted { serial })
+            }
+            Request::Open { position } => {
+                *self = Self::default();
+                self.open(host, stream, peer, position).inspect(|_| self.session = Some(session))
+            }
+            _ if self.session != Some(session) => Ok(Reply::Refused),
+            Request::Fetch { bytes_max, wait_ms } => {
+                if self.fetches.is_empty() {
+                    self.waiting_since_ms = now_ms;
+                }
+                let fetch = Fetch { bytes_max, wait_ms: wait_ms.min(WAIT_MS_MAX) };
+                return self.fetches.push_back(fetch).map(|()| None).map_err(|_| Malformed);
+            }
+            Request::Confirm { position } if position.offset > self.served => return Err(Malformed),
+            Request::Confirm { position } => {
+                // Pages go on flowing from a zone that cannot store its cursors.
+                let _ = self.confirm(host, stream, peer, position);
+                Ok(Reply::Confirmed { cursor: self.confirmed })
+            }
+        };
+        let reply = reply.unwrap_or(Reply::Refused);
+        let header = Message { session, body: Body::Reply(reply) }.encode(out);
+        let echo = if reply == Reply::Refused { &[] } else { entries };
+        out[header..header + echo.len()].copy_from_slice(echo);
+        Ok(Some(header + echo.len()))
+    }
+
+    /// Writes the next page to `out`, if one is due, and gives its length.
+    pub fn poll(
+        &mut self,
+        host: &mut impl Host,
+        (stream, peer): (&str, &impl Peer),
+        now_ms: u64,
+        out: &mut [u8],
+    ) -> Option<usize> {
+        let (session, fetch, peer) = (self.session?, *self.fetches.front()?, peer.zone());
+        let (after, moved) = (self.served, Moved::of(host.rows(), stream, peer));
+        let page = host.read(LogName::Outbox(peer), |reader| {
+            let head = reader.view().head();
+            if self.due_ms(head.offset).is_some_and(|due_ms| due_ms > now_ms) {
+                return Ok(None);
+            }
+            let reply = Reply::Page { log: head.log, after, head: head.offset };
+            let header = Message { session, body: Body::Reply(reply) }.encode(out);
+            let mut page = PageWriter::new(&mut out[header..], fetch.bytes_max as usize);
+            let mut gap = None;
+            let reached = if let Some(end) = moved.skips(after) {
+                page.push(&Entry::Moved { last: end.offset, tag: end.tag });
+                end.offset
+            } else {
+                reader.seek(after);
+                let last = if after < moved.after { moved.after } else { head.offset };
+                page.fill(reader, after, last, &mut gap)?
+            };
+            if reached == after && after < head.offset {
+                return Err(StorageError::Failed);
+            }
+            Ok(Some((header + page.len(), reached, gap)))
+        });
+        let Ok(page) = page else {
+            *self = Self { confirmed: self.confirmed, ..Self::default() };
+            return Some(Message { session, body: Body::Reply(Reply::Refused) }.encode(out));
+        };
+        let (bytes, reached, gap) = page?;
+        alert(host, peer, gap.map(Event::Gap));
+        self.fetches.pop_front();
+        (self.served, self.waiting_since_ms) = (reached, now_ms);
+        Some(bytes)
+    }
+
+    fn open(
+        &mut self,
+        host: &mut impl Host,
+        stream: &str,
+        peer: &impl Peer,
+        presented: Position,
+    ) -> Result<Reply, StorageError> {
+        let (name, log) = (peer.zone(), LogName::Outbox(peer.zone()));
+        let cursor = Cursor::of_peer(host.rows(), stream, name);
+        let moved = Moved::of(host.rows(), stream, name);
+        let (start, head) = host.read(log, |reader| {
+            Ok((start(reader, presented, cursor, moved, peer.kind())?, reader.view().head().offset))
+        })?;
+        alert(host, name, start.is_mismatch.then_some(Event::HistoryMismatch(presented)));
+        alert(host, name, start.gap.map(Event::Gap));
+        // Moved facts are not confirmed until the receiver has stored that it passed them, or a
+        // lost reply would leave it behind the cursor, like a receiver that was restored.
+        let is_skipping = start.gap.is_none() && start.position.offset > presented.offset;
+        let at = if is_skipping { cursor.position } else { start.position };
+        self.served = start.position.offset;
+        self.confirmed = cursor.position.offset.min(at.offset);
+        if at.offset < cursor.position.offset {
+            // What is served again must not be trimmed meanwhile.
+            Cursor::key(stream, log, "").put(host, &Cursor::at(at))?;
+            host.commit()?;
+        } else {
+            let _ = self.confirm(host, stream, peer, at);
+        }
+        let (is_mismatch, gap) = (start.is_mismatch, start.gap);
+        Ok(Reply::Opened { start: start.position, head, is_mismatch, gap })
+    }
+
+    fn confirm(
+        &mut self,
+        host: &mut impl Host,
+        stream: &str,
+        peer: &impl Peer,
+        position: Position,
+    ) -> Result<(), StorageError> {
+        let log = LogName::Outbox(peer.zone());
+        let cursor = Cursor::of_peer(host.rows(), stream, peer.zone());
+        // An operator's rewind must not be undone by a confirmation that was under way.
+        let is_overtaken = cursor.is_rewound && cursor.position.offset < self.confirmed;
+        let stored = cursor.position.offset;
+        if position.offset <= self.confirmed || is_overtaken {
+            return Ok(());
+        }
+        let (found, closed) = host
+            .read(log, |reader| Ok((standing(reader, position)?, reader.view().closed_through())))?;
+        if found == Standing::Foreign {
+            return Ok(());
+        }
+        let can_wait = peer.kind() == PeerKind::Upstream
+            && position.offset.since(stored) < DEVICE_CURSOR_STRIDE
+            && stored >= closed;
+        if !can_wait {
+            Cursor::key(stream, log, "").put(host, &Cursor::at(position))?;
+            host.commit()?;
+        }
+        self.confirmed = position.offset;
+        Ok(())
+    }
+}
+
+/// The receiver raises the same alert durably, so failing to store this one holds nothing up.
+fn alert(host: &mut impl Host, peer: &str, event: Option<Event>) {
+    if let Some(event) = event {
+        let _ = host.raise(Alert { peer, role: Role::Source, event }).and_then(|()| host.commit());
+    }
+}

@@ -1,0 +1,53 @@
+//! Where a source goes on from, given the position that its receiver presents.
+
+use crate::{
+    journal::Reader,
+    log::{Standing, standing},
+    position::{Gap, GapReason, Position},
+    route::PeerKind,
+    storage::StorageError,
+    zone::state::{Cursor, Moved},
+};
+
+pub(super) struct Start {
+    pub position: Position,
+    pub is_mismatch: bool,
+    pub gap: Option<Gap>,
+}
+
+pub(super) fn start(
+    reader: &mut Reader<'_>,
+    presented: Position,
+    cursor: Cursor,
+    moved: Moved,
+    kind: PeerKind,
+) -> Result<Start, StorageError> {
+    let base = reader.view().base();
+    let found = standing(reader, presented)?;
+    // What the receiver is taken to have. Where its position cannot be checked, the cursor, which
+    // was checked when it was stored, may vouch for it. A gap is thus over-reported, never under.
+    let trusted = match found {
+        Standing::Retained => presented,
+        Standing::Unverifiable if presented == cursor.position => presented,
+        Standing::Unverifiable if presented.offset > cursor.position.offset => cursor.position,
+        Standing::Unverifiable | Standing::Foreign => Position::ORIGIN,
+    };
+    let had = moved.skips(trusted.offset).unwrap_or(trusted);
+
+    let (mut position, mut reason) = (had, GapReason::Trimmed);
+    if cursor.is_rewound && cursor.position.offset < position.offset {
+        position = cursor.position;
+    }
+    // A replacement board must not carry out old commands.
+    if kind == PeerKind::Device && cursor.position.offset > position.offset {
+        (position, reason) = (cursor.position, GapReason::Skipped);
+    }
+    if position.offset < base.offset {
+        (position, reason) = (base, GapReason::Trimmed);
+    }
+    Ok(Start {
+        position,
+        is_mismatch: found == Standing::Foreign,
+        gap: Gap::between(had.offset, position.offset, reason),
+    })
+}

@@ -1,0 +1,127 @@
+//! Tells a source which of its facts were quarantined, before it hears of any confirmation that
+//! covers them.
+
+use super::{
+    message::{Malformed, Verdict},
+    page::{Entries, PageWriter},
+};
+use crate::{
+    journal::Item,
+    log::{Standing, standing},
+    position::Position,
+    route::{LogName, PeerKind},
+    storage::StorageError,
+    zone::{
+        Alert, Event, Host, Role,
+        quarantine::{Held, Outcome, Quarantine},
+        state::Kind,
+    },
+};
+
+impl Verdict {
+    fn held(&self) -> Held {
+        Held { reason: self.reason, outcome: self.outcome, is_outbound: false }
+    }
+}
+
+/// At the receiver: writes as many verdicts as fit, after the first `told`.
+pub(super) fn tell(host: &impl Host, quarantine: Quarantine<'_>, told: usize, out: &mut PageWriter<'_>) {
+    let mut seen = 0;
+    quarantine.each(host.rows(), Kind::Quarantine, |position, held, _| {
+        seen += usize::from(!held.is_outbound);
+        if !held.is_outbound && seen > told {
+            out.push(&Verdict { position, reason: held.reason, outcome: held.outcome });
+        }
+    });
+}
+
+/// At the receiver: forgets the final verdicts that the source has noted, and counts the others.
+pub(super) fn forget(
+    host: &mut impl Host,
+    quarantine: Quarantine<'_>,
+    noted: &[u8],
+) -> Result<usize, StorageError> {
+    let mut kept = 0;
+    for verdict in Entries::<Verdict>::new(noted).flatten() {
+        let key = quarantine.key(Kind::Quarantine, verdict.position);
+        if verdict.outcome != Outcome::Kept && key.get(host.rows()) == Some(verdict.held()) {
+            key.remove(host)?;
+        } else {
+            kept += 1;
+        }
+    }
+    host.commit().map(|()| kept)
+}
+
+pub(super) fn check(verdicts: &[u8]) -> Result<(), Malformed> {
+    Entries::<Verdict>::new(verdicts).try_for_each(|verdict| verdict.map(drop))
+}
+
+/// At the source: durably notes the verdicts. `spare` holds a fact that a device returns.
+pub(super) fn note(
+    host: &mut impl Host,
+    quarantine: Quarantine<'_>,
+    kind: PeerKind,
+    verdicts: &[u8],
+    spare: &mut [u8],
+) -> Result<(), StorageError> {
+    let log = LogName::Outbox(quarantine.peer);
+    for verdict in Entries::<Verdict>::new(verdicts).flatten() {
+        let key = quarantine.key(Kind::Verdict, verdict.position);
+        let before: Option<Held> = key.get(host.rows());
+        if before == Some(verdict.held())
+            || host.read(log, |reader| standing(reader, verdict.position))? == Standing::Foreign
+        {
+            continue;
+        }
+        if verdict.outcome == Outcome::Released {
+            key.remove(host)?;
+            continue;
+        }
+        if before.is_none() {
+            if verdict.outcome == Outcome::Returned && kind == PeerKind::Device {
+                take_back(host, quarantine, verdict, spare)?;
+            }
+            forget_oldest_if_full(host, quarantine)?;
+            let event = Event::Quarantined(verdict.position, verdict.reason);
+            host.raise(Alert { peer: quarantine.peer, role: Role::Source, event })?;
+        }
+        key.put(host, &verdict.held())?;
+        host.commit()?;
+    }
+    host.commit()
+}
+
+/// Keeps a fact that a device has returned, in this zone's own quarantine.
+fn take_back(
+    host: &mut impl Host,
+    quarantine: Quarantine<'_>,
+    verdict: Verdict,
+    spare: &mut [u8],
+) -> Result<(), StorageError> {
+    let fact_bytes = host.read(LogName::Outbox(quarantine.peer), |reader| {
+        reader.seek(verdict.position.offset.previous());
+        let Some(Item::Record(record)) = reader.next_item()? else { return Ok(0) };
+        let copy = spare.get_mut(..record.payload.len()).ok_or(StorageError::Failed)?;
+        copy.copy_from_slice(record.payload);
+        Ok(copy.len())
+    })?;
+    let held = Held { outcome: Outcome::Kept, is_outbound: true, ..verdict.held() };
+    let outcome = quarantine.hold(host, verdict.position, held, &spare[..fact_bytes])?;
+    outcome.map_err(|_| StorageError::Failed)
+}
+
+fn forget_oldest_if_full(host: &mut impl Host, quarantine: Quarantine<'_>) -> Result<(), StorageError> {
+    let (mut count, mut oldest) = (0, None::<Position>);
+    quarantine.each(host.rows(), Kind::Verdict, |position, _, _| {
+        count += 1;
+        oldest = oldest.filter(|oldest| oldest.offset < position.offset).or(Some(position));
+    });
+    match oldest {
+        Some(oldest) if count >= host.limits().verdicts_max => {
+            quarantine.key(Kind::Verdict, oldest).remove(host)?;
+            host.commit()
+        }
+        _ => Ok(()),
+    }
+}

@@ -1,0 +1,130 @@
+//! The rules that span a zone's logs and its table, over whatever [`Host`] keeps them.
+
+pub mod consumer;
+pub mod quarantine;
+pub mod reroute;
+pub mod state;
+
+use serde::{Deserialize, Serialize};
+
+use crate::{
+    Refusal,
+    fact::Fact,
+    journal::Reader,
+    log::{Appended, Arrival},
+    position::{Gap, Position},
+    route::{LogName, Peer, Routes},
+    storage::StorageError,
+    table::Rows,
+};
+use quarantine::Reason;
+
+/// One stream of a zone, as a gateway, a device or the simulator keeps it.
+///
+/// `append`, `put` and `raise` only stage. Nothing staged counts until `commit` has succeeded,
+/// and that must fail if any of it was lost, even to a failure that has since been recovered from.
+pub trait Host {
+    /// The committed rows of the zone's table.
+    fn rows(&self) -> &dyn Rows;
+
+    /// Reads the committed facts of a log. One that was never used is empty.
+    fn read<R>(
+        &mut self,
+        log: LogName<'_>,
+        read: impl FnMut(&mut Reader<'_>) -> Result<R, StorageError>,
+    ) -> Result<R, StorageError>;
+
+    /// Calls [`Log::append`](crate::log::Log::append), with [`state::LogHolds`] for its holds.
+    fn append(
+        &mut self,
+        log: LogName<'_>,
+        fact: &Fact<'_>,
+        arrival: Arrival,
+    ) -> Result<Appended, Refusal>;
+
+    /// Calls [`Table::put`](crate::table::Table::put).
+    fn put(&mut self, key: &[u8], value: &[u8]) -> Result<(), StorageError>;
+
+    /// Stages an alert for the operator. The same one may come again, after a crash or a retry.
+    fn raise(&mut self, alert: Alert<'_>) -> Result<(), StorageError>;
+
+    /// Commits every log that was appended to, and the table.
+    fn commit(&mut self) -> Result<(), StorageError>;
+
+    /// Stages a row of the quarantine, followed by the fact's bytes. A host that cannot keep those
+    /// (a device) has [`Limits::quarantine_bytes_max`] zero, and is given none.
+    fn put_with(&mut self, key: &[u8], value: &[u8], _fact: &[u8]) -> Result<(), StorageError> {
+        self.put(key, value)
+    }
+
+    /// Whether the zone has the files that a fact lists. If so it must keep them until the commit.
+    fn artifacts(&mut self, _fact: &Fact<'_>) -> Artifacts {
+        Artifacts::Present
+    }
+
+    fn limits(&self) -> Limits;
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Artifacts {
+    Present,
+    /// Not here yet. For a pulled fact the host fetches them, and offers the page again.
+    Absent,
+    /// The source cannot supply them.
+    Lost,
+}
+
+/// Bounds on what one peer can make a zone keep in its table, for one stream.
+#[derive(Clone, Copy, Debug)]
+pub struct Limits {
+    pub quarantine_facts_max: usize,
+    /// Zero where facts are not kept, but returned to their source.
+    pub quarantine_bytes_max: usize,
+    /// How many of the peer's own verdicts are remembered.
+    pub verdicts_max: usize,
+}
+
+impl Limits {
+    pub const GATEWAY: Self =
+        Self { quarantine_facts_max: 1000, quarantine_bytes_max: 4 << 20, verdicts_max: 10_000 };
+    pub const DEVICE: Self =
+        Self { quarantine_facts_max: 2, quarantine_bytes_max: 0, verdicts_max: 2 };
+}
+
+/// Something that happened on the link with `peer`, and that an operator must know.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct Alert<'a> {
+    pub peer: &'a str,
+    /// What this zone was on that link.
+    pub role: Role,
+    pub event: Event,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub enum Role {
+    Source,
+    Receiver,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub enum Event {
+    /// Offsets are the source's.
+    Gap(Gap),
+    /// The receiver presented this position, which the source's history does not have.
+    HistoryMismatch(Position),
+    /// The receiver could not append the fact at this position of the source.
+    Quarantined(Position, Reason),
+}
+
+/// Stages a fact from an application in this zone.
+pub fn append(
+    host: &mut impl Host,
+    routes: &Routes<'_, impl Peer>,
+    fact: &Fact<'_>,
+) -> Result<Appended, Refusal> {
+    let log = routes.route(fact, None)?;
+    match host.artifacts(fact) {
+        Artifacts::Present => host.append(log, fact, Arrival::Local),
+        Artifacts::Absent | Artifacts::Lost => Err(Refusal::MissingArtifact),
+    }
+}

@@ -1,0 +1,97 @@
+//! Moves waiting facts to their new outboxes when routes change.
+//!
+//! If any must move, all that wait in that outbox are appended again, each to where it belongs
+//! now, so that their order holds. Only then is the old run marked as moved, and passed over. A
+//! crash in between leaves second copies, which the next zone absorbs. Nothing else may append to
+//! the stream meanwhile.
+
+use super::{
+    Alert, Event, Host, Role,
+    state::{Cursor, Moved, waiting_after},
+};
+use crate::{
+    Refusal,
+    fact::Fact,
+    log::{Arrival, stored_fact},
+    peer::page::{Entries, Entry, PageWriter},
+    position::{Gap, Offset},
+    route::{LogName, Peer, Routes},
+    storage::StorageError,
+};
+
+/// What some routes would do with the facts that wait in one outbox.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+pub struct Survey {
+    /// They belong in another outbox.
+    pub moving: u64,
+    /// They have no route any more.
+    pub stranded: u64,
+}
+
+pub fn survey(
+    host: &mut impl Host,
+    routes: &Routes<'_, impl Peer>,
+    peer: &str,
+) -> Result<Survey, StorageError> {
+    let (log, after) = (LogName::Outbox(peer), waiting_after(host.rows(), routes.stream, peer));
+    host.read(log, |reader| {
+        let mut survey = Survey::default();
+        reader.seek(after);
+        while let Some(item) = reader.next_item()? {
+            match stored_fact(&item).map(|fact| routes.destination(&fact)) {
+                Some(Ok(destination)) if destination != log => survey.moving += 1,
+                Some(Err(_)) => survey.stranded += 1,
+                _ => {}
+            }
+        }
+        Ok(survey)
+    })
+}
+
+/// Moves what must move out of the outbox to `peer`; stranded facts stay in it. `buffer` holds
+/// one page of any size that fits the largest fact.
+pub fn reroute(
+    host: &mut impl Host,
+    routes: &Routes<'_, impl Peer>,
+    peer: &str,
+    buffer: &mut [u8],
+) -> Result<Survey, Refusal> {
+    let survey = survey(host, routes, peer)?;
+    if survey.moving == 0 {
+        return Ok(survey);
+    }
+    let log = LogName::Outbox(peer);
+    let through = host.read(log, |reader| Ok(reader.view().head()))?;
+    let mut reached: Offset = waiting_after(host.rows(), routes.stream, peer);
+    while reached < through.offset {
+        let page_bytes = host.read(log, |reader| {
+            reader.seek(reached);
+            let mut page = PageWriter::new(buffer, usize::MAX);
+            page.fill(reader, reached, through.offset, &mut None)?;
+            Ok(page.len())
+        })?;
+        if page_bytes == 0 {
+            return Err(Refusal::StorageFailed);
+        }
+        for entry in Entries::<Entry<'_>>::new(&buffer[..page_bytes]).flatten() {
+            let after = reached;
+            reached = entry.last(after);
+            match entry {
+                Entry::Fact { fact, .. } => {
+                    let fact = Fact::decode_stored(fact)?;
+                    host.append(routes.destination(&fact).unwrap_or(log), &fact, Arrival::Moved)?;
+                }
+                Entry::Gap { reason, .. } => {
+                    let event = Event::Gap(Gap { first: after.next(), last: reached, reason });
+                    host.raise(Alert { peer, role: Role::Source, event })?;
+                }
+                Entry::Moved { .. } => {}
+            }
+        }
+        host.commit()?;
+    }
+    let after = Cursor::of_peer(host.rows(), routes.stream, peer).position.offset;
+    Moved::key(routes.stream, peer).put(host, &Moved { after, through })?;
+    host.commit()?;
+    Ok(survey)
+}

@@ -1,0 +1,205 @@
+//! The rows that the rules keep in a zone's table. Keys and values are postcard.
+
+use serde::{Deserialize, Serialize, de::DeserializeOwned};
+
+use super::Host;
+use crate::{
+    checksum::crc32,
+    journal::Via,
+    log::Holds,
+    position::{Offset, Position},
+    route::LogName,
+    storage::StorageError,
+    table::Rows,
+};
+
+pub const STREAM_BYTES_MAX: usize = 64;
+pub const CONSUMER_BYTES_MAX: usize = 128;
+const KEY_BYTES_MAX: usize = 8 + STREAM_BYTES_MAX + crate::fact::ZONE_BYTES_MAX + CONSUMER_BYTES_MAX;
+const VALUE_BYTES_MAX: usize = 48;
+
+/// The first byte of a key. Hosts number their own rows from 128.
+#[derive(Clone, Copy, Debug, Serialize)]
+pub enum Kind {
+    /// A [`Cursor`], by log and consumer. An outbox's peer is the consumer with the empty name.
+    Cursor,
+    /// A [`Pulled`], by peer.
+    Pulled,
+    /// A [`Moved`], by peer.
+    Moved,
+    /// A [`Held`](super::quarantine::Held), by peer and the source's position.
+    Quarantine,
+    /// What a peer made of a fact of ours: a [`Held`](super::quarantine::Held), keyed likewise.
+    Verdict,
+}
+
+/// A key, or the prefix of several: a kind and a stream, then a peer, then what the kind needs.
+#[derive(Clone, Debug)]
+pub struct Key(heapless::Vec<u8, KEY_BYTES_MAX>);
+
+impl Key {
+    pub fn new(kind: Kind, stream: &str) -> Self {
+        Self(heapless::Vec::new()).and((kind, stream))
+    }
+
+    /// The prefix for one log. The inbox is filed under the empty name, which no zone has.
+    pub fn of_log(kind: Kind, stream: &str, log: LogName<'_>) -> Self {
+        Self::new(kind, stream).and(log.peer().unwrap_or_default())
+    }
+
+    #[must_use]
+    pub fn and(mut self, part: impl Serialize) -> Self {
+        let used = self.0.len();
+        let _ = self.0.resize(KEY_BYTES_MAX, 0);
+        let added = postcard::to_slice(&part, &mut self.0[used..]).map(|added| added.len());
+        let Ok(added) = added else { panic!("a name was let past its limit") };
+        self.0.truncate(used + added);
+        self
+    }
+
+    pub fn as_bytes(&self) -> &[u8] {
+        &self.0
+    }
+
+    pub fn get<V: DeserializeOwned>(&self, rows: &dyn Rows) -> Option<V> {
+        let mut found = None;
+        rows.scan(&self.0, &mut |_, value| found = postcard::from_bytes(value).ok());
+        found
+    }
+
+    /// Visits the rows under this prefix: the rest of each key, its value, and any bytes after that.
+    pub fn each<V: DeserializeOwned>(&self, rows: &dyn Rows, mut visit: impl FnMut(&[u8], V, &[u8])) {
+        rows.scan(&self.0, &mut |key, value| {
+            if let Ok((value, rest)) = postcard::take_from_bytes(value) {
+                visit(&key[self.0.len()..], value, rest);
+            }
+        });
+    }
+
+    pub fn put(&self, host: &mut impl Host, value: &impl Serialize) -> Result<(), StorageError> {
+        self.put_with(host, value, &[])
+    }
+
+    pub(super) fn put_with(
+        &self,
+        host: &mut impl Host,
+        value: &impl Serialize,
+        fact: &[u8],
+    ) -> Result<(), StorageError> {
+        let mut buffer = [0; VALUE_BYTES_MAX];
+        let value = postcard::to_slice(value, &mut buffer).map_err(|_| StorageError::Failed)?;
+        host.put_with(&self.0, value, fact)
+    }
+
+    pub fn remove(&self, host: &mut impl Host) -> Result<(), StorageError> {
+        host.put(&self.0, &[])
+    }
+}
+
+/// How far a consumer has confirmed a log.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Cursor {
+    pub position: Position,
+    /// An operator put it here, so a peer goes on from here whatever position it presents.
+    pub is_rewound: bool,
+}
+
+impl Cursor {
+    pub fn at(position: Position) -> Self {
+        Self { position, is_rewound: false }
+    }
+
+    pub fn key(stream: &str, log: LogName<'_>, consumer: &str) -> Key {
+        Key::of_log(Kind::Cursor, stream, log).and(consumer)
+    }
+
+    /// The cursor of an outbox's own peer, which is a consumer from the start.
+    pub fn of_peer(rows: &dyn Rows, stream: &str, peer: &str) -> Self {
+        Self::key(stream, LogName::Outbox(peer), "").get(rows).unwrap_or_default()
+    }
+
+    /// Visits a log's stored cursors, with their consumers' names.
+    pub fn each(rows: &dyn Rows, stream: &str, log: LogName<'_>, mut visit: impl FnMut(&str, Self)) {
+        Key::of_log(Kind::Cursor, stream, log).each(rows, |name, cursor, _| {
+            if let Ok(name) = postcard::from_bytes(name) {
+                visit(name, cursor);
+            }
+        });
+    }
+}
+
+/// How far this zone has committed a peer's outbox.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Pulled {
+    pub position: Position,
+    /// How often the source has started over.
+    pub era: u32,
+}
+
+impl Pulled {
+    pub fn key(stream: &str, peer: &str) -> Key {
+        Key::new(Kind::Pulled, stream).and(peer)
+    }
+
+    pub fn link(peer: &str) -> u32 {
+        crc32(peer.as_bytes())
+    }
+}
+
+/// The run of an outbox whose facts were appended again elsewhere, when routes changed.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Moved {
+    pub after: Offset,
+    pub through: Position,
+}
+
+impl Moved {
+    pub fn key(stream: &str, peer: &str) -> Key {
+        Key::new(Kind::Moved, stream).and(peer)
+    }
+
+    pub fn of(rows: &dyn Rows, stream: &str, peer: &str) -> Self {
+        Self::key(stream, peer).get(rows).unwrap_or_default()
+    }
+
+    /// The end of the run, if the fact after `offset` is in it.
+    pub fn skips(&self, offset: Offset) -> Option<Position> {
+        (self.after <= offset && offset < self.through.offset).then_some(self.through)
+    }
+}
+
+/// The offset after which facts are waiting in the outbox to `peer`.
+pub fn waiting_after(rows: &dyn Rows, stream: &str, peer: &str) -> Offset {
+    let cursor = Cursor::of_peer(rows, stream, peer).position;
+    Moved::of(rows, stream, peer).skips(cursor.offset).unwrap_or(cursor).offset
+}
+
+/// What the table says of who needs one log.
+pub struct LogHolds<'a> {
+    pub rows: &'a dyn Rows,
+    pub stream: &'a str,
+    pub log: LogName<'a>,
+}
+
+impl Holds for LogHolds<'_> {
+    fn confirmed(&self) -> Offset {
+        let mut least = self.log.peer().map(|peer| waiting_after(self.rows, self.stream, peer));
+        Cursor::each(self.rows, self.stream, self.log, |name, cursor| {
+            if !name.is_empty() && least.is_none_or(|least| cursor.position.offset < least) {
+                least = Some(cursor.position.offset);
+            }
+        });
+        least.unwrap_or_default()
+    }
+
+    fn has_passed(&self, via: Via) -> bool {
+        // A link has its row before its first fact, so one without has been removed.
+        let mut has_passed = true;
+        Key::new(Kind::Pulled, self.stream).each(self.rows, |peer, pulled: Pulled, _| {
+            if postcard::from_bytes(peer).is_ok_and(|peer| Pulled::link(peer) == via.link) {
+                has_passed = (pulled.era, pulled.position.offset) >= (via.era, via.offset);
+            }
+        });
+        has_passed
+    }
+}
