@@ -5,8 +5,9 @@ use core::{fmt, str::FromStr};
 use serde::{Deserialize, Serialize};
 
 /// A fact's number in one log of one zone, from 1. Zero is the place before the first fact.
-#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord, Hash)]
-#[derive(Serialize, Deserialize)]
+#[derive(
+    Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize,
+)]
 pub struct Offset(pub u64);
 
 impl Offset {
@@ -58,10 +59,18 @@ pub struct Position {
 
 impl Position {
     /// The place before the first fact, which every history shares.
-    pub const ORIGIN: Self = Self { log: LogId([0; 16]), offset: Offset(0), tag: Tag::UNKNOWN };
+    pub const ORIGIN: Self = Self {
+        log: LogId([0; 16]),
+        offset: Offset(0),
+        tag: Tag::UNKNOWN,
+    };
 
     pub fn new(log: LogId, offset: Offset, tag: Tag) -> Self {
-        if offset.0 == 0 { Self::ORIGIN } else { Self { log, offset, tag } }
+        if offset.0 == 0 {
+            Self::ORIGIN
+        } else {
+            Self { log, offset, tag }
+        }
     }
 }
 
@@ -95,7 +104,9 @@ pub(crate) fn field<const N: usize>(bytes: &[u8], at: usize) -> [u8; N] {
 
 impl fmt::Display for Position {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        <[u8; 32]>::from(*self).iter().try_for_each(|byte| write!(f, "{byte:02x}"))
+        <[u8; 32]>::from(*self)
+            .iter()
+            .try_for_each(|byte| write!(f, "{byte:02x}"))
     }
 }
 
@@ -152,6 +163,10 @@ impl GapReason {
 impl Gap {
     /// The offsets after `after`, through `last`, if there are any.
     pub fn between(after: Offset, last: Offset, reason: GapReason) -> Option<Self> {
-        (after < last).then_some(Self { first: after.next(), last, reason })
+        (after < last).then_some(Self {
+            first: after.next(),
+            last,
+            reason,
+        })
     }
 }

@@ -66,7 +66,8 @@ pub struct Routes<'a, P> {
 
 /// Whether `zone` is `outer`, or nests in it.
 pub fn lies_in(zone: &str, outer: &str) -> bool {
-    zone.strip_prefix(outer).is_some_and(|rest| rest.is_empty() || rest.starts_with('/'))
+    zone.strip_prefix(outer)
+        .is_some_and(|rest| rest.is_empty() || rest.starts_with('/'))
 }
 
 impl<'a, P: Peer> Routes<'a, P> {
@@ -76,7 +77,11 @@ impl<'a, P: Peer> Routes<'a, P> {
             None => fact.from_zone() == self.zone,
             Some(_) => self.side_of(fact.from_zone()).map(P::zone) == sender,
         };
-        if is_senders { self.destination(fact) } else { Err(Refusal::ForeignOrigin) }
+        if is_senders {
+            self.destination(fact)
+        } else {
+            Err(Refusal::ForeignOrigin)
+        }
     }
 
     /// The log for a fact whose origin has been accepted.
@@ -86,7 +91,10 @@ impl<'a, P: Peer> Routes<'a, P> {
             return Ok(LogName::Inbox);
         }
         let peer = self.side_of(fact.to_zone()).ok_or(Refusal::NoRoute)?;
-        if self.side_of(origin).is_some_and(|side| core::ptr::eq(side, peer)) {
+        if self
+            .side_of(origin)
+            .is_some_and(|side| core::ptr::eq(side, peer))
+        {
             return Err(Refusal::RoutingLoop);
         }
         if !peer.carries(self.stream) {
@@ -103,7 +111,9 @@ impl<'a, P: Peer> Routes<'a, P> {
                 return Err(Refusal::ArtifactsToDevice);
             }
             if fact.as_bytes().len() > DEVICE_FACT_BYTES_MAX {
-                return Err(Refusal::TooLargeForDevice { bytes_max: DEVICE_FACT_BYTES_MAX });
+                return Err(Refusal::TooLargeForDevice {
+                    bytes_max: DEVICE_FACT_BYTES_MAX,
+                });
             }
         }
         Ok(LogName::Outbox(peer.zone()))
@@ -119,7 +129,10 @@ impl<'a, P: Peer> Routes<'a, P> {
         for peer in self.peers {
             let strongest = match peer.kind() {
                 PeerKind::Upstream => Some(0),
-                _ => peer.behind().map(claim).fold(claim(peer.zone()), Option::max),
+                _ => peer
+                    .behind()
+                    .map(claim)
+                    .fold(claim(peer.zone()), Option::max),
             };
             if strongest > best.0 {
                 best = (strongest, Some(peer));

@@ -59,7 +59,13 @@ impl Geometry {
 
     /// NOR flash, with a segment in each of `sectors` sectors.
     pub const fn flash(segment_bytes: u32, sectors: u32, write_unit: u32) -> Self {
-        Self { segment_bytes, segments_max: sectors as u64, write_unit, blank: 0xFF, in_order: true }
+        Self {
+            segment_bytes,
+            segments_max: sectors as u64,
+            write_unit,
+            blank: 0xFF,
+            in_order: true,
+        }
     }
 
     pub(crate) const fn align(&self, bytes: u32) -> u32 {
@@ -138,10 +144,23 @@ pub fn check_conformance(storage: &mut impl Storage) -> Result<(), StorageError>
         storage.sync()?;
 
         let segments = storage.mount()?;
-        assert_eq!(segments.end, segment + 1, "the newest segment after a mount");
-        assert!(segments.start <= segment.saturating_sub(1), "the older segment survives");
-        assert!(storage.extent(segment)? >= 3 * run, "the extent covers what was written");
-        for (at, expected) in [byte, geometry.blank, byte, geometry.blank].into_iter().enumerate() {
+        assert_eq!(
+            segments.end,
+            segment + 1,
+            "the newest segment after a mount"
+        );
+        assert!(
+            segments.start <= segment.saturating_sub(1),
+            "the older segment survives"
+        );
+        assert!(
+            storage.extent(segment)? >= 3 * run,
+            "the extent covers what was written"
+        );
+        for (at, expected) in [byte, geometry.blank, byte, geometry.blank]
+            .into_iter()
+            .enumerate()
+        {
             assert_reads(storage, segment, at as u32 * run, expected);
         }
         if segment > 0 {

@@ -43,7 +43,12 @@ impl<S: Storage> Table<S> {
     /// A table that counts as failed until it has recovered. `fresh` must be random.
     pub fn new(storage: S, fresh: Identity) -> Self {
         let journal = Journal::new(storage, fresh);
-        Self { journal, applied: Offset(0), copy_bytes: 0, is_loaded: false }
+        Self {
+            journal,
+            applied: Offset(0),
+            copy_bytes: 0,
+            is_loaded: false,
+        }
     }
 
     /// Loads `rows` from what is really stored, and says whether a change was lost to damage.
@@ -95,22 +100,36 @@ impl<S: Storage> Table<S> {
     }
 
     /// Makes the staged changes durable, and then shows them in `rows`.
-    pub fn commit(&mut self, rows: &mut dyn RowsMut, scratch: &mut [u8]) -> Result<(), StorageError> {
+    pub fn commit(
+        &mut self,
+        rows: &mut dyn RowsMut,
+        scratch: &mut [u8],
+    ) -> Result<(), StorageError> {
         self.journal.commit()?;
         // What was just written cannot be read back, so the medium is not to be trusted.
         self.is_loaded &= self.apply(rows, scratch) == Ok(false);
-        if self.is_loaded { Ok(()) } else { Err(StorageError::Failed) }
+        if self.is_loaded {
+            Ok(())
+        } else {
+            Err(StorageError::Failed)
+        }
     }
 
     /// Copies the rows to a new segment. The one before is kept, to stand in for damage.
-    pub fn compact(&mut self, rows: &mut dyn RowsMut, scratch: &mut [u8]) -> Result<(), StorageError> {
+    pub fn compact(
+        &mut self,
+        rows: &mut dyn RowsMut,
+        scratch: &mut [u8],
+    ) -> Result<(), StorageError> {
         self.commit(rows, scratch)?;
         while self.journal.staged().segments().count() > 1 {
             self.journal.erase_oldest(scratch)?;
         }
         self.journal.begin_segment()?;
         // A failure here fails the journal, and so the commit.
-        rows.scan(&[], &mut |key, value| _ = stage(&mut self.journal, key, value, scratch));
+        rows.scan(&[], &mut |key, value| {
+            _ = stage(&mut self.journal, key, value, scratch)
+        });
         self.journal.commit()?;
         let view = self.journal.view();
         (self.applied, self.copy_bytes) = (view.head().offset, view.active_bytes());
@@ -140,11 +159,15 @@ fn stage<S: Storage>(
     scratch: &mut [u8],
 ) -> Result<(), StorageError> {
     let key_bytes = (key.len() as u16).to_le_bytes();
-    journal.append(Stamp::default(), &[&key_bytes, key, value], scratch).map(drop)
+    journal
+        .append(Stamp::default(), &[&key_bytes, key, value], scratch)
+        .map(drop)
 }
 
 fn change<'a>(item: &Item<'a>) -> Option<(&'a [u8], &'a [u8])> {
-    let Item::Record(record) = item else { return None };
+    let Item::Record(record) = item else {
+        return None;
+    };
     let (key_bytes, rest) = record.payload.split_first_chunk()?;
     rest.split_at_checked(u16::from_le_bytes(*key_bytes).into())
 }

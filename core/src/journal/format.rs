@@ -31,7 +31,10 @@ pub struct Identity {
 
 impl From<[u8; 20]> for Identity {
     fn from(random: [u8; 20]) -> Self {
-        Self { log: LogId(field(&random, 0)), salt: u32::from_le_bytes(field(&random, 16)) }
+        Self {
+            log: LogId(field(&random, 0)),
+            salt: u32::from_le_bytes(field(&random, 16)),
+        }
     }
 }
 
@@ -46,7 +49,9 @@ impl Chain {
 
     /// Takes in a record's stamp and payload.
     pub(super) fn extend(&mut self, offset: Offset, chained: &[u8]) -> Tag {
-        let hash = Sha256::new().chain_update(self.0).chain_update(offset.0.to_le_bytes());
+        let hash = Sha256::new()
+            .chain_update(self.0)
+            .chain_update(offset.0.to_le_bytes());
         self.0 = hash.chain_update(chained).finalize().into();
         Tag(field(&self.0, 0))
     }
@@ -151,7 +156,14 @@ impl Header {
         }
         let offset = Offset(u64::from_le_bytes(field(bytes, 4)));
         let salt = u32::from_le_bytes(field(bytes, 12)) ^ header_crc(bytes, segment, at);
-        Some((Self { at, body_bytes, offset }, salt))
+        Some((
+            Self {
+                at,
+                body_bytes,
+                offset,
+            },
+            salt,
+        ))
     }
 }
 
@@ -203,6 +215,11 @@ impl<'a> Record<'a> {
     pub(super) fn decode(log: LogId, offset: Offset, body: &'a [u8]) -> Option<Self> {
         let (tag, chained) = body.split_first_chunk()?;
         let (stamp, payload) = postcard::take_from_bytes(chained).ok()?;
-        Some(Self { position: Position::new(log, offset, Tag(*tag)), stamp, payload, chained })
+        Some(Self {
+            position: Position::new(log, offset, Tag(*tag)),
+            stamp,
+            payload,
+            chained,
+        })
     }
 }

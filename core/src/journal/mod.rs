@@ -59,7 +59,8 @@ impl View {
 
     /// The bytes retained, framing included.
     pub fn bytes(&self) -> u64 {
-        self.bytes_written().saturating_sub(self.oldest.bytes_before)
+        self.bytes_written()
+            .saturating_sub(self.oldest.bytes_before)
     }
 
     /// The bytes ever written, trimmed ones included.
@@ -119,7 +120,12 @@ impl<S: Storage> Journal<S> {
     pub fn recover(&mut self, scratch: &mut [u8]) -> Result<Option<TornTail>, StorageError> {
         self.is_failed = true;
         let segments = self.storage.mount()?;
-        let found = recover(&mut self.storage, segments, self.view.active.identity, scratch)?;
+        let found = recover(
+            &mut self.storage,
+            segments,
+            self.view.active.identity,
+            scratch,
+        )?;
         let attempted = self.view;
         (self.view, self.chain, self.committed) = (found.view, found.chain, found.view.head);
         (self.is_sealed, self.is_open, self.is_failed) = (true, found.is_open, false);
@@ -149,7 +155,10 @@ impl<S: Storage> Journal<S> {
 
     /// What readers may see: the committed records.
     pub fn view(&self) -> View {
-        View { head: self.committed, ..self.view }
+        View {
+            head: self.committed,
+            ..self.view
+        }
     }
 
     /// What the writer sees: staged records too.
@@ -232,7 +241,7 @@ impl<S: Storage> Journal<S> {
         self.commit()?;
         self.attempt(|this| {
             let view = &mut this.view;
- let block_bytes = this.geometry.align(format::START_BYTES as u32) as usize;
+            let block_bytes = this.geometry.align(format::START_BYTES as u32) as usize;
             let start = Start {
                 identity: view.active.identity,
                 after: view.head.offset,
@@ -245,7 +254,8 @@ impl<S: Storage> Journal<S> {
             block[..format::START_BYTES].copy_from_slice(&start.encode(view.segments_end));
             this.storage.create(view.segments_end)?;
             for at in Start::copies(&this.geometry) {
-                this.storage.write(view.segments_end, at, &block[..block_bytes])?;
+                this.storage
+                    .write(view.segments_end, at, &block[..block_bytes])?;
             }
             if view.segments().is_empty() {
                 view.oldest = start;
@@ -271,13 +281,18 @@ impl<S: Storage> Journal<S> {
     /// this, since it is the way out of a full disk.
     pub fn erase_oldest(&mut self, scratch: &mut [u8]) -> Result<(), StorageError> {
         let segment = self.view.oldest_segment;
-        assert!(segment + 1 < self.view.segments_end, "the active segment is never erased");
+        assert!(
+            segment + 1 < self.view.segments_end,
+            "the active segment is never erased"
+        );
         let next = self.read_staged(scratch).start_of(segment + 1)?;
         if segment + 2 == self.view.segments_end {
             // The active segment is about to stand alone, so its first seal must be durable.
             self.attempt(|this| this.storage.sync())?;
         }
-        self.storage.erase(segment).inspect_err(|_| self.is_failed = true)?;
+        self.storage
+            .erase(segment)
+            .inspect_err(|_| self.is_failed = true)?;
         (self.view.oldest_segment, self.view.oldest) = (segment + 1, next);
         Ok(())
     }
@@ -285,11 +300,21 @@ impl<S: Storage> Journal<S> {
     /// Completes and writes the frame whose body, with its checksum, is already in `frame`.
     fn write_frame(&mut self, body_bytes: u32, frame: &mut [u8]) -> Result<(), StorageError> {
         let (segment, at) = (self.view.segments_end - 1, self.view.end);
-        let header = Header { at, body_bytes, offset: self.view.head.offset.next() };
+        let header = Header {
+            at,
+            body_bytes,
+            offset: self.view.head.offset.next(),
+        };
         self.view.end = header.end(&self.geometry);
         let frame = &mut frame[..(self.view.end - at) as usize];
-        let used = HEADER_BYTES + if header.is_seal() { 0 } else { body_bytes as usize + CRC_BYTES };
-        frame[..HEADER_BYTES].copy_from_slice(&header.encode(segment, self.view.active.identity.salt));
+        let used = HEADER_BYTES
+            + if header.is_seal() {
+                0
+            } else {
+                body_bytes as usize + CRC_BYTES
+            };
+        frame[..HEADER_BYTES]
+            .copy_from_slice(&header.encode(segment, self.view.active.identity.salt));
         frame[used..].fill(self.geometry.blank);
         self.storage.write(segment, at, frame)
     }

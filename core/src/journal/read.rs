@@ -55,7 +55,12 @@ impl<'a> Reader<'a> {
     /// A reader before the oldest record. `window` must be able to hold the largest frame.
     pub fn new(view: &'a View, source: &'a mut dyn Segments, window: &'a mut [u8]) -> Self {
         let scanner = Scanner::new(source, view.active.identity.salt, window);
-        Self { view, scanner, after: view.base().offset, place: None }
+        Self {
+            view,
+            scanner,
+            after: view.base().offset,
+            place: None,
+        }
     }
 
     pub fn view(&self) -> &'a View {
@@ -79,7 +84,11 @@ impl<'a> Reader<'a> {
             && (self.view.oldest_segment..self.view.segments_end).contains(&hint.segment)
         {
             let place = self.enter(hint.segment, hint.last)?;
-            self.place = Some(Bookmark { at: hint.at, after: hint.after, ..place });
+            self.place = Some(Bookmark {
+                at: hint.at,
+                after: hint.after,
+                ..place
+            });
         }
         Ok(())
     }
@@ -96,7 +105,10 @@ impl<'a> Reader<'a> {
             return Ok(None);
         }
         if self.after < base.offset {
-            return Ok(Some((self.gap(base, GapReason::Trimmed), self.view.oldest_segment)));
+            return Ok(Some((
+                self.gap(base, GapReason::Trimmed),
+                self.view.oldest_segment,
+            )));
         }
         let (mut place, last) = self.locate()?;
         let wanted = self.after.next();
@@ -108,34 +120,52 @@ impl<'a> Reader<'a> {
             if header.offset > wanted {
                 break (self.view.unknown_at(header.offset.previous()), None);
             }
-            let is_wanted = header.offset == wanted && !header.is_seal() && !self.is_torn(header)?;
+            let is_wanted =
+                header.offset == wanted && !header.is_seal() && !self.is_torn(header)?;
             let (body, next) = self.scanner.body(header)?;
             place.at = next;
             if is_wanted && body.is_some() {
                 break (self.view.unknown_at(wanted), body);
             }
         };
-        self.place = Some(Bookmark { after: end.offset, ..place });
+        self.place = Some(Bookmark {
+            after: end.offset,
+            ..place
+        });
         let gap = self.gap(end, GapReason::Damaged);
-        let record = body.and_then(|body| Record::decode(end.log, wanted, self.scanner.window(body)));
+        let record =
+            body.and_then(|body| Record::decode(end.log, wanted, self.scanner.window(body)));
         Ok(Some((record.map_or(gap, Item::Record), place.segment)))
     }
 
     /// The position at `offset`, with an unknown tag if its record is damaged or gone.
     pub fn position_at(&mut self, offset: Offset) -> Result<Position, StorageError> {
-        let known = [self.view.head, self.view.base(), self.view.active.position()];
+        let known = [
+            self.view.head,
+            self.view.base(),
+            self.view.active.position(),
+        ];
         if let Some(position) = known.into_iter().find(|known| known.offset == offset) {
             return Ok(position);
         }
         self.seek(offset.previous());
         let end = self.next_item()?.map(|item| item.end());
-        Ok(end.filter(|end| end.offset == offset).unwrap_or(self.view.unknown_at(offset)))
+        Ok(end
+            .filter(|end| end.offset == offset)
+            .unwrap_or(self.view.unknown_at(offset)))
     }
 
     fn gap(&mut self, end: Position, reason: GapReason) -> Item<'static> {
         let first = self.after.next();
         self.after = end.offset;
-        Item::Gap(Gap { first, last: end.offset, reason }, end)
+        Item::Gap(
+            Gap {
+                first,
+                last: end.offset,
+                reason,
+            },
+            end,
+        )
     }
 
     /// On flash a torn record stays where it is, and may read as intact some other day. The frame
@@ -144,7 +174,9 @@ impl<'a> Reader<'a> {
         if !self.scanner.geometry.in_order {
             return Ok(false);
         }
-        let next = self.scanner.next_header(header.end(&self.scanner.geometry))?;
+        let next = self
+            .scanner
+            .next_header(header.end(&self.scanner.geometry))?;
         Ok(next.is_some_and(|next| next.offset <= header.offset))
     }
 
@@ -160,7 +192,11 @@ impl<'a> Reader<'a> {
         }
         let (segment, start) = self.find_segment()?;
         let mut place = self.enter(segment, None)?;
-        let mut high = if self.after == start { place.at } else { self.scanner.limit };
+        let mut high = if self.after == start {
+            place.at
+        } else {
+            self.scanner.limit
+        };
         while high.saturating_sub(place.at) > BISECT_BYTES_MIN {
             let middle = self.scanner.geometry.align(place.at.midpoint(high));
             match self.scanner.next_header(middle)? {
@@ -177,7 +213,11 @@ impl<'a> Reader<'a> {
         if self.view.active.after <= self.after {
             return Ok((high, self.view.active.after));
         }
-        if let Some(Bookmark { segment, last: Some(last), .. }) = self.place
+        if let Some(Bookmark {
+            segment,
+            last: Some(last),
+            ..
+        }) = self.place
             && last.offset == self.after
             && self.start_of(segment + 2)?.after > self.after
         {
@@ -200,8 +240,14 @@ impl<'a> Reader<'a> {
             None if !is_active => Some(self.start_of(segment + 1)?.position()),
             known => known,
         };
-        self.scanner.enter(segment, is_active.then_some(self.view.end))?;
-        Ok(Bookmark { segment, at: Start::frames_at(&self.scanner.geometry), after: self.after, last })
+        self.scanner
+            .enter(segment, is_active.then_some(self.view.end))?;
+        Ok(Bookmark {
+            segment,
+            at: Start::frames_at(&self.scanner.geometry),
+            after: self.after,
+            last,
+        })
     }
 
     /// A segment's start block or, if both copies are damaged, what can be inferred of it.
@@ -216,12 +262,18 @@ impl<'a> Reader<'a> {
             if inferred.is_none() {
                 self.place = None;
                 self.scanner.enter(segment, None)?;
-                let first = self.scanner.next_header(Start::frames_at(&self.scanner.geometry))?;
+                let first = self
+                    .scanner
+                    .next_header(Start::frames_at(&self.scanner.geometry))?;
                 inferred = first.map(|header| header.offset.previous());
             }
         }
         Ok(match inferred {
-            Some(after) if after < start.after => Start { after, tag: Tag::UNKNOWN, ..start },
+            Some(after) if after < start.after => Start {
+                after,
+                tag: Tag::UNKNOWN,
+                ..start
+            },
             _ => start,
         })
     }

@@ -76,11 +76,17 @@ pub fn recover(
 
     let geometry = scanner.geometry;
     let after = tail.first.unwrap_or_default().previous();
-    let active = start.unwrap_or(Start { identity, after, ..Start::default() });
+    let active = start.unwrap_or(Start {
+        identity,
+        after,
+        ..Start::default()
+    });
     let is_torn = tail.written_end > tail.good_end;
     let end = if is_torn && geometry.in_order {
         // A blank unit is left, so that nothing seems to follow the torn frame.
-        geometry.align(tail.written_end + geometry.write_unit).min(geometry.segment_bytes)
+        geometry
+            .align(tail.written_end + geometry.write_unit)
+            .min(geometry.segment_bytes)
     } else {
         tail.good_end
     };
@@ -99,9 +105,16 @@ pub fn recover(
     let (chain, head, age_s) = replay(&view, source, window)?;
     let oldest = Reader::new(&view, source, window).start_of(segments.start)?;
     Ok(Recovered {
-        view: View { oldest, head, age_s, ..view },
-        torn: is_torn
-            .then(|| TornTail { segment: segments.end - 1, bytes: tail.good_end..tail.written_end }),
+        view: View {
+            oldest,
+            head,
+            age_s,
+            ..view
+        },
+        torn: is_torn.then(|| TornTail {
+            segment: segments.end - 1,
+            bytes: tail.good_end..tail.written_end,
+        }),
         chain,
         is_sealed: tail.sealed == Some(tail.last),
         // A disk may have kept any part of a torn tail, so only a new segment can rule it out.
@@ -111,7 +124,10 @@ pub fn recover(
 
 impl Recovered {
     pub(super) fn empty(segment: u64, identity: Identity) -> Self {
-        let start = Start { identity, ..Start::default() };
+        let start = Start {
+            identity,
+            ..Start::default()
+        };
         let view = View {
             oldest_segment: segment,
             segments_end: segment,
@@ -120,7 +136,13 @@ impl Recovered {
             ..View::default()
         };
         let chain = Chain::genesis(identity.log);
-        Self { view, torn: None, chain, is_sealed: true, is_open: false }
+        Self {
+            view,
+            torn: None,
+            chain,
+            is_sealed: true,
+            is_open: false,
+        }
     }
 }
 
@@ -140,7 +162,8 @@ fn find_identity(
         scanner.enter(segment, None)?;
         for at in (0..scanner.limit).step_by(scanner.geometry.write_unit as usize) {
             if let Some((header, salt)) = scanner.unsalted_header(at)?
-                && let Some((_, next_salt)) = scanner.unsalted_header(header.end(&scanner.geometry))?
+                && let Some((_, next_salt)) =
+                    scanner.unsalted_header(header.end(&scanner.geometry))?
                 && salt == next_salt
             {
                 return Ok(Identity { salt, ..fresh });

@@ -28,7 +28,15 @@ pub(super) struct Scanner<'a> {
 impl<'a> Scanner<'a> {
     pub fn new(source: &'a mut dyn Segments, salt: u32, window: &'a mut [u8]) -> Self {
         let geometry = source.geometry();
-        Self { source, geometry, salt, segment: 0, limit: 0, window, loaded: 0..0 }
+        Self {
+            source,
+            geometry,
+            salt,
+            segment: 0,
+            limit: 0,
+            window,
+            loaded: 0..0,
+        }
     }
 
     /// Turns to `segment`, as far as `limit` or else its extent.
@@ -131,7 +139,8 @@ impl<'a> Scanner<'a> {
             let left = self.limit.saturating_sub(at) as usize;
             let read = ahead.min(left).min(self.window.len()).max(bytes);
             self.loaded = 0..0;
-            self.source.read(self.segment, at, &mut self.window[..read])?;
+            self.source
+                .read(self.segment, at, &mut self.window[..read])?;
             self.loaded = at..at + read as u32;
         }
         let start = (at - self.loaded.start) as usize;

@@ -42,7 +42,11 @@ pub fn verify(
             }
         }
         let is_active = segment + 1 == view.segments_end;
-        let last = if is_active { view.head.offset } else { reader.start_of(segment + 1)?.after };
+        let last = if is_active {
+            view.head.offset
+        } else {
+            reader.start_of(segment + 1)?.after
+        };
         reader.seek(reached);
         while reached < last
             && let Some(item) = reader.next_item()?
@@ -56,7 +60,9 @@ pub fn verify(
                     continue;
                 }
             };
-            let tag: Option<Tag> = chain.as_mut().map(|chain| chain.extend(reached, record.chained));
+            let tag: Option<Tag> = chain
+                .as_mut()
+                .map(|chain| chain.extend(reached, record.chained));
             report(match chain {
                 Some(chain) if tag == Some(record.position.tag) => {
                     Finding::Chained(reached, chain, Some(record.payload))

@@ -111,7 +111,11 @@ impl<S: Storage, I: IdIndex> Log<S, I> {
 
     /// Reads the committed facts, where no other handle on the storage is to be had.
     pub fn read<R>(&mut self, scratch: &mut [u8], read: impl FnOnce(&mut Reader<'_>) -> R) -> R {
-        read(&mut Reader::new(&self.journal.view(), self.journal.storage(), scratch))
+        read(&mut Reader::new(
+            &self.journal.view(),
+            self.journal.storage(),
+            scratch,
+        ))
     }
 
     pub fn storage(&mut self) -> &mut S {
@@ -134,7 +138,12 @@ impl<S: Storage, I: IdIndex> Log<S, I> {
             self.make_room(bytes.len(), u64::MAX, context)?;
         } else {
             match self.find(fact, context.scratch)? {
-                Some((offset, true)) => return Ok(Appended { offset, duplicate: true }),
+                Some((offset, true)) => {
+                    return Ok(Appended {
+                        offset,
+                        duplicate: true,
+                    });
+                }
                 Some((first, false)) => return Err(Refusal::ConflictingDuplicate { first }),
                 None => self.make_room(bytes.len(), context.policy.max_bytes, context)?,
             }
@@ -142,15 +151,23 @@ impl<S: Storage, I: IdIndex> Log<S, I> {
         let stamp = Stamp {
             committed_at_unix_ms: context.unix_ms,
             age_s: self.age_s(context),
-            via: if let Arrival::Pulled(via) = arrival { Some(via) } else { None },
+            via: if let Arrival::Pulled(via) = arrival {
+                Some(via)
+            } else {
+                None
+            },
         };
         let offset = self.journal.append(stamp, &[bytes], context.scratch)?;
         let view = self.journal.staged();
         if offset == view.closed_through().next() {
             self.active_since_s = stamp.age_s;
         }
-        self.index.insert(fact.key(), offset, view.segments().end - 1);
-        Ok(Appended { offset, duplicate: false })
+        self.index
+            .insert(fact.key(), offset, view.segments().end - 1);
+        Ok(Appended {
+            offset,
+            duplicate: false,
+        })
     }
 
     /// Makes everything staged durable, in one sync.
@@ -159,7 +176,9 @@ impl<S: Storage, I: IdIndex> Log<S, I> {
     }
 
     fn age_s(&self, context: &Context<'_>) -> u32 {
-        self.start_age_s.unwrap_or(0).saturating_add(context.uptime_s)
+        self.start_age_s
+            .unwrap_or(0)
+            .saturating_add(context.uptime_s)
     }
 
     /// The first retained fact with the key of `fact`, and whether it has the same content.
@@ -200,7 +219,10 @@ impl<S: Storage, I: IdIndex> Log<S, I> {
         reader.seek(reached.offset);
         let mut segment = None;
         while let Some((item, in_segment)) = reader.next_in_segment()? {
-            if segment.replace(in_segment).is_some_and(|before| before != in_segment) {
+            if segment
+                .replace(in_segment)
+                .is_some_and(|before| before != in_segment)
+            {
                 self.index.checkpoint(reached);
             }
             reached = item.end();

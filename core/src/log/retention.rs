@@ -23,8 +23,11 @@ pub struct Policy {
 
 impl Policy {
     /// A device's: confirmed facts stay until the flash is needed.
-    pub const DEVICE: Self =
-        Self { keep_s: None, max_bytes: u64::MAX, when_full: WhenFull::DropConfirmed };
+    pub const DEVICE: Self = Self {
+        keep_s: None,
+        max_bytes: u64::MAX,
+        when_full: WhenFull::DropConfirmed,
+    };
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -64,7 +67,8 @@ impl<S: Storage, I: IdIndex> Log<S, I> {
             let must_roll = !self.journal.fits(fact_bytes) || self.is_due_to_roll(context);
             let is_over = view.bytes() + cost > max_bytes && !is_empty;
             if is_over || (must_roll && !self.journal.has_free_segment()) {
-                self.trim_oldest(context, true)?.map_err(Refusal::StreamFull)?;
+                self.trim_oldest(context, true)?
+                    .map_err(Refusal::StreamFull)?;
             } else if must_roll {
                 return Ok(self.roll()?);
             } else {
@@ -79,7 +83,9 @@ impl<S: Storage, I: IdIndex> Log<S, I> {
         let span_s = self.age_s(context).saturating_sub(self.active_since_s);
         view.head().offset > view.closed_through()
             && (u64::from(view.active_bytes()) >= bytes_max
-                || policy.keep_s.is_some_and(|keep_s| span_s > keep_s / SEGMENTS_MIN))
+                || policy
+                    .keep_s
+                    .is_some_and(|keep_s| span_s > keep_s / SEGMENTS_MIN))
     }
 
     pub(super) fn roll(&mut self) -> Result<(), StorageError> {
@@ -108,7 +114,11 @@ impl<S: Storage, I: IdIndex> Log<S, I> {
             _ => is_confirmed && is_expired,
         };
         if !may_go || (is_active && is_empty) {
-            return Ok(Err(if is_confirmed { Fullness::Kept } else { Fullness::Unconfirmed }));
+            return Ok(Err(if is_confirmed {
+                Fullness::Kept
+            } else {
+                Fullness::Unconfirmed
+            }));
         }
         if !self.is_settled(last, context)? {
             return Ok(Err(Fullness::Unsettled));
@@ -123,7 +133,11 @@ impl<S: Storage, I: IdIndex> Log<S, I> {
 
     /// Whether no source can send any fact up to `last` again, short of a restore. Trimming such
     /// a fact would let its second copy pass for a new one.
-    fn is_settled(&mut self, last: Offset, context: &mut Context<'_>) -> Result<bool, StorageError> {
+    fn is_settled(
+        &mut self,
+        last: Offset,
+        context: &mut Context<'_>,
+    ) -> Result<bool, StorageError> {
         let holds = context.holds;
         let holds_back = |via: Option<Via>| via.filter(|&via| !holds.has_passed(via));
         self.unsettled = holds_back(self.unsettled);

@@ -42,8 +42,17 @@ pub enum Request {
 pub enum Reply {
     /// The same verdicts, now durable here.
     Noted { serial: u32 },
-    Opened { start: Position, head: Offset, is_mismatch: bool, gap: Option<Gap> },
-    Page { log: LogId, after: Offset, head: Offset },
+    Opened {
+        start: Position,
+        head: Offset,
+        is_mismatch: bool,
+        gap: Option<Gap>,
+    },
+    Page {
+        log: LogId,
+        after: Offset,
+        head: Offset,
+    },
     /// Where the cursor is, which falls short of the confirmation if that could not be stored.
     Confirmed { cursor: Offset },
     /// The source cannot do that now. The receiver starts over after a pause.
@@ -79,18 +88,33 @@ impl Message {
             Body::Request(Request::Verdicts { .. })
                 | Body::Reply(Reply::Noted { .. } | Reply::Page { .. })
         );
-        if has_entries || entries.is_empty() { Ok((message, entries)) } else { Err(Malformed) }
+        if has_entries || entries.is_empty() {
+            Ok((message, entries))
+        } else {
+            Err(Malformed)
+        }
     }
 
     /// Writes the message to `out`, which holds at least [`HEADER_BYTES_MAX`], and gives its length.
     pub fn encode(&self, out: &mut [u8]) -> usize {
-        let Ok(written) = postcard::to_slice(self, out) else { panic!("no room for a header") };
+        let Ok(written) = postcard::to_slice(self, out) else {
+            panic!("no room for a header")
+        };
         written.len()
     }
 
     /// Whether `bytes` are for a [`Server`](super::Server), where both directions share a line.
     pub fn is_request(bytes: &[u8]) -> bool {
-        matches!(Self::decode(bytes), Ok((Self { body: Body::Request(_), .. }, _)))
+        matches!(
+            Self::decode(bytes),
+            Ok((
+                Self {
+                    body: Body::Request(_),
+                    ..
+                },
+                _
+            ))
+        )
     }
 }
 
@@ -100,5 +124,9 @@ pub(super) fn take<'a, T: Serialize + Deserialize<'a>>(
 ) -> Result<(T, &'a [u8]), Malformed> {
     let (value, rest) = postcard::take_from_bytes(bytes).map_err(|_| Malformed)?;
     let size = postcard::serialize_with_flavor(&value, postcard::ser_flavors::Size::default());
-    if size == Ok(bytes.len() - rest.len()) { Ok((value, rest)) } else { Err(Malformed) }
+    if size == Ok(bytes.len() - rest.len()) {
+        Ok((value, rest))
+    } else {
+        Err(Malformed)
+    }
 }

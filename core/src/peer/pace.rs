@@ -16,7 +16,11 @@ pub(super) struct Pace {
 
 impl Pace {
     pub fn new(bytes_max: u32) -> Self {
-        Self { bytes: BYTES_MIN.min(bytes_max), bytes_max, backlog_since_ms: None }
+        Self {
+            bytes: BYTES_MIN.min(bytes_max),
+            bytes_max,
+            backlog_since_ms: None,
+        }
     }
 
     pub fn page_bytes(&self) -> u32 {

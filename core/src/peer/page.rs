@@ -24,7 +24,11 @@ pub enum Entry<'a> {
         #[serde(serialize_with = "as_bytes")]
         fact: &'a [u8],
     },
-    Gap { last: Offset, tag: Tag, reason: GapReason },
+    Gap {
+        last: Offset,
+        tag: Tag,
+        reason: GapReason,
+    },
     /// Facts that took another route. Nothing is missing.
     Moved { last: Offset, tag: Tag },
 }
@@ -81,7 +85,12 @@ pub struct PageWriter<'a> {
 
 impl<'a> PageWriter<'a> {
     pub fn new(out: &'a mut [u8], bytes_max: usize) -> Self {
-        Self { out, bytes_max: bytes_max.min(PAGE_BYTES_MAX), bytes: 0, entries: 0 }
+        Self {
+            out,
+            bytes_max: bytes_max.min(PAGE_BYTES_MAX),
+            bytes: 0,
+            entries: 0,
+        }
     }
 
     pub(crate) fn len(&self) -> usize {
@@ -90,8 +99,15 @@ impl<'a> PageWriter<'a> {
 
     /// Adds an entry, if there is room for it.
     pub fn push(&mut self, entry: &impl Serialize) -> bool {
-        let end = if self.entries == 0 { self.out.len() } else { self.bytes_max.min(self.out.len()) };
-        let room = self.out.get_mut(self.bytes..end).filter(|_| self.entries < PAGE_FACTS_MAX);
+        let end = if self.entries == 0 {
+            self.out.len()
+        } else {
+            self.bytes_max.min(self.out.len())
+        };
+        let room = self
+            .out
+            .get_mut(self.bytes..end)
+            .filter(|_| self.entries < PAGE_FACTS_MAX);
         let Some(Ok(written)) = room.map(|room| postcard::to_slice(entry, room)) else {
             return false;
         };
@@ -115,8 +131,21 @@ impl<'a> PageWriter<'a> {
         {
             let Position { offset, tag, .. } = item.end();
             let (entry, missing) = match item {
-                Item::Record(record) => (Entry::Fact { tag, fact: record.payload }, None),
-                Item::Gap(gap, _) => (Entry::Gap { last: offset, tag, reason: gap.reason }, Some(gap)),
+                Item::Record(record) => (
+                    Entry::Fact {
+                        tag,
+                        fact: record.payload,
+                    },
+                    None,
+                ),
+                Item::Gap(gap, _) => (
+                    Entry::Gap {
+                        last: offset,
+                        tag,
+                        reason: gap.reason,
+                    },
+                    Some(gap),
+                ),
             };
             if !self.push(&entry) {
                 break;

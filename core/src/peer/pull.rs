@@ -32,8 +32,12 @@ pub struct PullOptions {
 }
 
 impl PullOptions {
-    pub const GATEWAY: Self =
-        Self { page_bytes_max: PAGE_BYTES_MAX as u32, fetches: 4, wait_ms: 20_000, patience_ms: 10_000 };
+    pub const GATEWAY: Self = Self {
+        page_bytes_max: PAGE_BYTES_MAX as u32,
+        fetches: 4,
+        wait_ms: 20_000,
+        patience_ms: 10_000,
+    };
 }
 
 /// Why this zone is not pulling. It tries again by itself.
@@ -48,7 +52,9 @@ pub enum Pause {
 pub enum PullState {
     Starting,
     /// The source had this many more facts when it last spoke.
-    Flowing { backlog: u64 },
+    Flowing {
+        backlog: u64,
+    },
     Paused(Pause),
     /// The source does not answer, or refuses. Its backlog is unknown.
     Stalled,
@@ -93,7 +99,10 @@ pub struct Puller {
 impl Puller {
     pub fn new(options: PullOptions) -> Self {
         Self {
-            options: PullOptions { fetches: options.fetches.clamp(1, FETCHES_MAX as u8), ..options },
+            options: PullOptions {
+                fetches: options.fetches.clamp(1, FETCHES_MAX as u8),
+                ..options
+            },
             session: 0,
             phase: Phase::Closed,
             state: PullState::Starting,
@@ -160,8 +169,16 @@ impl Puller {
         }
         let may_repeat = now_ms >= self.repeat_ms;
         let repeat_ms = now_ms + u64::from(self.options.patience_ms);
-        if let Some(told) = self.told.filter(|_| may_repeat && self.phase != Phase::Opening) {
-            let header = self.encode(Request::Verdicts { serial: self.serial }, out);
+        if let Some(told) = self
+            .told
+            .filter(|_| may_repeat && self.phase != Phase::Opening)
+        {
+            let header = self.encode(
+                Request::Verdicts {
+                    serial: self.serial,
+                },
+                out,
+            );
             let mut page = PageWriter::new(&mut out[header..], VERDICT_BYTES_MAX);
             verdicts::tell(host, Quarantine { stream, peer }, told, &mut page);
             if page.len() > 0 {
@@ -173,18 +190,27 @@ impl Puller {
         let position = self.pulled.position;
         let request = match self.phase {
             Phase::Closed if self.told.is_none() => {
-                self.pulled = Pulled::key(stream, peer).get(host.rows()).unwrap_or_default();
+                self.pulled = Pulled::key(stream, peer)
+                    .get(host.rows())
+                    .unwrap_or_default();
                 self.phase = Phase::Opening;
                 self.heard(now_ms);
-                Request::Open { position: self.pulled.position }
+                Request::Open {
+                    position: self.pulled.position,
+                }
             }
-            Phase::Open if self.told.is_none() && may_repeat && position.offset > self.confirmed => {
+            Phase::Open
+                if self.told.is_none() && may_repeat && position.offset > self.confirmed =>
+            {
                 self.repeat_ms = repeat_ms;
                 Request::Confirm { position }
             }
             Phase::Open if self.fetches < self.fetches_max() => {
                 self.fetches += 1;
-                Request::Fetch { bytes_max: self.pace.page_bytes(), wait_ms: self.options.wait_ms }
+                Request::Fetch {
+                    bytes_max: self.pace.page_bytes(),
+                    wait_ms: self.options.wait_ms,
+                }
             }
             _ => return None,
         };
@@ -199,7 +225,14 @@ impl Puller {
         now_ms: u64,
         reply: &[u8],
     ) -> Result<Handled, Malformed> {
-        let (Message { session, body: Body::Reply(body) }, entries) = Message::decode(reply)? else {
+        let (
+            Message {
+                session,
+                body: Body::Reply(body),
+            },
+            entries,
+        ) = Message::decode(reply)?
+        else {
             return Err(Malformed);
         };
         self.heard(now_ms);
@@ -208,9 +241,23 @@ impl Puller {
         }
         let before = self.offset();
         let pulled = &mut self.pulled;
-        let mut receiver = Receiver { host, routes, peer, pulled, has_quarantined: false };
+        let mut receiver = Receiver {
+            host,
+            routes,
+            peer,
+            pulled,
+            has_quarantined: false,
+        };
         let (taken, head) = match (body, self.phase) {
-            (Reply::Opened { start, head, is_mismatch, gap }, Phase::Opening) => {
+            (
+                Reply::Opened {
+                    start,
+                    head,
+                    is_mismatch,
+                    gap,
+                },
+                Phase::Opening,
+            ) => {
                 (self.phase, self.repeat_ms) = (Phase::Open, 0);
                 // The source's cursor may trail, so what is stored here is confirmed once more.
                 self.confirmed = Offset(0);
@@ -220,7 +267,16 @@ impl Puller {
                 (receiver.commit_page(log, after, entries), head)
             }
             _ => {
-                self.take_answer(host, Quarantine { stream: routes.stream, peer }, now_ms, body, entries);
+                self.take_answer(
+                    host,
+                    Quarantine {
+                        stream: routes.stream,
+                        peer,
+                    },
+                    now_ms,
+                    body,
+                    entries,
+                );
                 return Ok(Handled::Done);
             }
         };
@@ -228,7 +284,10 @@ impl Puller {
             self.retell();
         }
         self.heard(now_ms);
-        let (backlog, is_page) = (head.since(self.offset()), matches!(body, Reply::Page { .. }));
+        let (backlog, is_page) = (
+            head.since(self.offset()),
+            matches!(body, Reply::Page { .. }),
+        );
         match taken {
             Ok(()) if is_page => {
                 self.fetches = self.fetches.saturating_sub(1);
@@ -266,11 +325,17 @@ impl Puller {
                 (self.serial, self.repeat_ms) = (serial.wrapping_add(1), 0);
                 match verdicts::forget(host, quarantine, entries) {
                     Ok(kept) => self.told = self.told.map(|told| told + kept),
-                    Err(_) => self.close(PullState::Paused(Pause::StorageFailed), now_ms + RETRY_MS),
+                    Err(_) => {
+                        self.close(PullState::Paused(Pause::StorageFailed), now_ms + RETRY_MS)
+                    }
                 }
             }
             Reply::Confirmed { cursor } if self.told.is_none() => {
-                self.repeat_ms = if cursor > self.confirmed { 0 } else { now_ms + RETRY_MS };
+                self.repeat_ms = if cursor > self.confirmed {
+                    0
+                } else {
+                    now_ms + RETRY_MS
+                };
                 self.confirmed = self.confirmed.max(cursor);
             }
             Reply::Noted { .. } | Reply::Confirmed { .. } | Reply::Opened { .. } => {}
@@ -282,7 +347,11 @@ impl Puller {
 
     /// A paused link tries one small page at a time, since it will probably be thrown away.
     fn fetches_max(&self) -> u8 {
-        if matches!(self.state, PullState::Paused(_)) { 1 } else { self.options.fetches }
+        if matches!(self.state, PullState::Paused(_)) {
+            1
+        } else {
+            self.options.fetches
+        }
     }
 
     fn close(&mut self, state: PullState, reopen_ms: u64) {
@@ -293,6 +362,10 @@ impl Puller {
     }
 
     fn encode(&self, request: Request, out: &mut [u8]) -> usize {
-        Message { session: self.session, body: Body::Request(request) }.encode(out)
+        Message {
+            session: self.session,
+            body: Body::Request(request),
+        }
+        .encode(out)
     }
 }

@@ -51,19 +51,32 @@ pub(super) struct Receiver<'a, H, P> {
 
 impl<H: Host, P: Peer> Receiver<'_, H, P> {
     /// Takes the source's word for where the link goes on from.
-    pub fn start_at(&mut self, start: Position, is_mismatch: bool, gap: Option<Gap>) -> Result<(), Stop> {
+    pub fn start_at(
+        &mut self,
+        start: Position,
+        is_mismatch: bool,
+        gap: Option<Gap>,
+    ) -> Result<(), Stop> {
         let before = *self.pulled;
         let mismatch = is_mismatch.then_some(Event::HistoryMismatch(before.position));
         for event in mismatch.into_iter().chain(gap.map(Event::Gap)) {
             self.raise(event)?;
         }
         let starts_over = is_mismatch || start.offset < before.position.offset;
-        let pulled = Pulled { position: start, era: before.era.saturating_add(starts_over.into()) };
+        let pulled = Pulled {
+            position: start,
+            era: before.era.saturating_add(starts_over.into()),
+        };
         Ok(self.store(pulled)?)
     }
 
     /// Commits as much of a page as can be, passing over what is committed already.
-    pub fn commit_page(&mut self, log: LogId, mut after: Offset, entries: &[u8]) -> Result<(), Stop> {
+    pub fn commit_page(
+        &mut self,
+        log: LogId,
+        mut after: Offset,
+        entries: &[u8],
+    ) -> Result<(), Stop> {
         let mut reached = self.pulled.position;
         let taken = Entries::<Entry<'_>>::new(entries).try_for_each(|entry| {
             let entry = entry?;
@@ -96,7 +109,11 @@ impl<H: Host, P: Peer> Receiver<'_, H, P> {
         let fact = match entry {
             Entry::Fact { fact, .. } => fact,
             Entry::Gap { last, reason, .. } => {
-                return Ok(self.raise(Event::Gap(Gap { first: after.next(), last, reason }))?);
+                return Ok(self.raise(Event::Gap(Gap {
+                    first: after.next(),
+                    last,
+                    reason,
+                }))?);
             }
             Entry::Moved { .. } => return Ok(()),
         };
@@ -111,9 +128,18 @@ impl<H: Host, P: Peer> Receiver<'_, H, P> {
             _ => Pause::StorageFailed,
         }))?;
         self.has_quarantined = true;
-        let held = Held { reason, outcome: Outcome::Kept, is_outbound: false };
-        let quarantine = Quarantine { stream: self.routes.stream, peer: self.peer };
-        quarantine.hold(self.host, end, held, fact)?.map_err(|_| Stop::Paused(Pause::QuarantineFull))
+        let held = Held {
+            reason,
+            outcome: Outcome::Kept,
+            is_outbound: false,
+        };
+        let quarantine = Quarantine {
+            stream: self.routes.stream,
+            peer: self.peer,
+        };
+        quarantine
+            .hold(self.host, end, held, fact)?
+            .map_err(|_| Stop::Paused(Pause::QuarantineFull))
     }
 
     /// Stages a fact, if its artifacts are present.
@@ -122,18 +148,29 @@ impl<H: Host, P: Peer> Receiver<'_, H, P> {
         let log = self.routes.route(&fact, Some(self.peer))?;
         let artifacts = self.host.artifacts(&fact);
         if artifacts == Artifacts::Present {
-            let via = Via { link: Pulled::link(self.peer), era: self.pulled.era, offset };
+            let via = Via {
+                link: Pulled::link(self.peer),
+                era: self.pulled.era,
+                offset,
+            };
             self.host.append(log, &fact, Arrival::Pulled(via))?;
         }
         Ok(artifacts)
     }
 
     fn raise(&mut self, event: Event) -> Result<(), StorageError> {
-        self.host.raise(Alert { peer: self.peer, role: Role::Receiver, event })
+        self.host.raise(Alert {
+            peer: self.peer,
+            role: Role::Receiver,
+            event,
+        })
     }
 
     fn advance(&mut self, position: Position) -> Result<(), StorageError> {
-        self.store(Pulled { position, ..*self.pulled })
+        self.store(Pulled {
+            position,
+            ..*self.pulled
+        })
     }
 
     fn store(&mut self, pulled: Pulled) -> Result<(), StorageError> {

@@ -55,7 +55,11 @@ impl Server {
     /// When [`poll`](Self::poll) will have a page, given the last offset of the outbox.
     pub fn due_ms(&self, head: Offset) -> Option<u64> {
         let fetch = self.fetches.front()?;
-        Some(if head > self.served { 0 } else { self.waiting_since_ms + u64::from(fetch.wait_ms) })
+        Some(if head > self.served {
+            0
+        } else {
+            self.waiting_since_ms + u64::from(fetch.wait_ms)
+        })
     }
 
     /// Takes a request. If it has an immediate reply, that is written to `out`, with this length.
@@ -67,7 +71,13 @@ impl Server {
         request: &[u8],
         out: &mut [u8],
     ) -> Result<Option<usize>, Malformed> {
-        let (Message { session, body: Body::Request(body) }, entries) = Message::decode(request)?
+        let (
+            Message {
+                session,
+                body: Body::Request(body),
+            },
+            entries,
+        ) = Message::decode(request)?
         else {
             return Err(Malformed);
         };
@@ -77,31 +87,55 @@ impl Server {
                 if HEADER_BYTES_MAX + entries.len() > out.len() {
                     return Err(Malformed);
                 }
-                let quarantine = Quarantine { stream, peer: peer.zone() };
-                verdicts::note(host, quarantine, peer.kind(), entries, out).map(|()| Reply::Noted { serial })
+                let quarantine = Quarantine {
+                    stream,
+                    peer: peer.zone(),
+                };
+                verdicts::note(host, quarantine, peer.kind(), entries, out)
+                    .map(|()| Reply::Noted { serial })
             }
             Request::Open { position } => {
                 *self = Self::default();
-                self.open(host, stream, peer, position).inspect(|_| self.session = Some(session))
+                self.open(host, stream, peer, position)
+                    .inspect(|_| self.session = Some(session))
             }
             _ if self.session != Some(session) => Ok(Reply::Refused),
             Request::Fetch { bytes_max, wait_ms } => {
                 if self.fetches.is_empty() {
                     self.waiting_since_ms = now_ms;
                 }
-                let fetch = Fetch { bytes_max, wait_ms: wait_ms.min(WAIT_MS_MAX) };
-                return self.fetches.push_back(fetch).map(|()| None).map_err(|_| Malformed);
+                let fetch = Fetch {
+                    bytes_max,
+                    wait_ms: wait_ms.min(WAIT_MS_MAX),
+                };
+                return self
+                    .fetches
+                    .push_back(fetch)
+                    .map(|()| None)
+                    .map_err(|_| Malformed);
             }
-            Request::Confirm { position } if position.offset > self.served => return Err(Malformed),
+            Request::Confirm { position } if position.offset > self.served => {
+                return Err(Malformed);
+            }
             Request::Confirm { position } => {
                 // Pages go on flowing from a zone that cannot store its cursors.
                 let _ = self.confirm(host, stream, peer, position);
-                Ok(Reply::Confirmed { cursor: self.confirmed })
+                Ok(Reply::Confirmed {
+                    cursor: self.confirmed,
+                })
             }
         };
         let reply = reply.unwrap_or(Reply::Refused);
-        let header = Message { session, body: Body::Reply(reply) }.encode(out);
-        let echo = if reply == Reply::Refused { &[] } else { entries };
+        let header = Message {
+            session,
+            body: Body::Reply(reply),
+        }
+        .encode(out);
+        let echo = if reply == Reply::Refused {
+            &[]
+        } else {
+            entries
+        };
         out[header..header + echo.len()].copy_from_slice(echo);
         Ok(Some(header + echo.len()))
     }
@@ -118,19 +152,37 @@ impl Server {
         let (after, moved) = (self.served, Moved::of(host.rows(), stream, peer));
         let page = host.read(LogName::Outbox(peer), |reader| {
             let head = reader.view().head();
-            if self.due_ms(head.offset).is_some_and(|due_ms| due_ms > now_ms) {
+            if self
+                .due_ms(head.offset)
+                .is_some_and(|due_ms| due_ms > now_ms)
+            {
                 return Ok(None);
             }
-            let reply = Reply::Page { log: head.log, after, head: head.offset };
-            let header = Message { session, body: Body::Reply(reply) }.encode(out);
+            let reply = Reply::Page {
+                log: head.log,
+                after,
+                head: head.offset,
+            };
+            let header = Message {
+                session,
+                body: Body::Reply(reply),
+            }
+            .encode(out);
             let mut page = PageWriter::new(&mut out[header..], fetch.bytes_max as usize);
             let mut gap = None;
             let reached = if let Some(end) = moved.skips(after) {
-                page.push(&Entry::Moved { last: end.offset, tag: end.tag });
+                page.push(&Entry::Moved {
+                    last: end.offset,
+                    tag: end.tag,
+                });
                 end.offset
             } else {
                 reader.seek(after);
-                let last = if after < moved.after { moved.after } else { head.offset };
+                let last = if after < moved.after {
+                    moved.after
+                } else {
+                    head.offset
+                };
                 page.fill(reader, after, last, &mut gap)?
             };
             if reached == after && after < head.offset {
@@ -139,8 +191,17 @@ impl Server {
             Ok(Some((header + page.len(), reached, gap)))
         });
         let Ok(page) = page else {
-            *self = Self { confirmed: self.confirmed, ..Self::default() };
-            return Some(Message { session, body: Body::Reply(Reply::Refused) }.encode(out));
+            *self = Self {
+                confirmed: self.confirmed,
+                ..Self::default()
+            };
+            return Some(
+                Message {
+                    session,
+                    body: Body::Reply(Reply::Refused),
+                }
+                .encode(out),
+            );
         };
         let (bytes, reached, gap) = page?;
         alert(host, peer, gap.map(Event::Gap));
@@ -160,14 +221,27 @@ impl Server {
         let cursor = Cursor::of_peer(host.rows(), stream, name);
         let moved = Moved::of(host.rows(), stream, name);
         let (start, head) = host.read(log, |reader| {
-            Ok((start(reader, presented, cursor, moved, peer.kind())?, reader.view().head().offset))
+            Ok((
+                start(reader, presented, cursor, moved, peer.kind())?,
+                reader.view().head().offset,
+            ))
         })?;
-        alert(host, name, start.is_mismatch.then_some(Event::HistoryMismatch(presented)));
+        alert(
+            host,
+            name,
+            start
+                .is_mismatch
+                .then_some(Event::HistoryMismatch(presented)),
+        );
         alert(host, name, start.gap.map(Event::Gap));
         // Moved facts are not confirmed until the receiver has stored that it passed them, or a
         // lost reply would leave it behind the cursor, like a receiver that was restored.
         let is_skipping = start.gap.is_none() && start.position.offset > presented.offset;
-        let at = if is_skipping { cursor.position } else { start.position };
+        let at = if is_skipping {
+            cursor.position
+        } else {
+            start.position
+        };
         self.served = start.position.offset;
         self.confirmed = cursor.position.offset.min(at.offset);
         if at.offset < cursor.position.offset {
@@ -178,7 +252,12 @@ impl Server {
             let _ = self.confirm(host, stream, peer, at);
         }
         let (is_mismatch, gap) = (start.is_mismatch, start.gap);
-        Ok(Reply::Opened { start: start.position, head, is_mismatch, gap })
+        Ok(Reply::Opened {
+            start: start.position,
+            head,
+            is_mismatch,
+            gap,
+        })
     }
 
     fn confirm(
@@ -196,8 +275,9 @@ impl Server {
         if position.offset <= self.confirmed || is_overtaken {
             return Ok(());
         }
-        let (found, closed) = host
-            .read(log, |reader| Ok((standing(reader, position)?, reader.view().closed_through())))?;
+        let (found, closed) = host.read(log, |reader| {
+            Ok((standing(reader, position)?, reader.view().closed_through()))
+        })?;
         if found == Standing::Foreign {
             return Ok(());
         }
@@ -216,6 +296,12 @@ impl Server {
 /// The receiver raises the same alert durably, so failing to store this one holds nothing up.
 fn alert(host: &mut impl Host, peer: &str, event: Option<Event>) {
     if let Some(event) = event {
-        let _ = host.raise(Alert { peer, role: Role::Source, event }).and_then(|()| host.commit());
+        let _ = host
+            .raise(Alert {
+                peer,
+                role: Role::Source,
+                event,
+            })
+            .and_then(|()| host.commit());
     }
 }

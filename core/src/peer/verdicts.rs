@@ -20,17 +20,30 @@ use crate::{
 
 impl Verdict {
     fn held(&self) -> Held {
-        Held { reason: self.reason, outcome: self.outcome, is_outbound: false }
+        Held {
+            reason: self.reason,
+            outcome: self.outcome,
+            is_outbound: false,
+        }
     }
 }
 
 /// At the receiver: writes as many verdicts as fit, after the first `told`.
-pub(super) fn tell(host: &impl Host, quarantine: Quarantine<'_>, told: usize, out: &mut PageWriter<'_>) {
+pub(super) fn tell(
+    host: &impl Host,
+    quarantine: Quarantine<'_>,
+    told: usize,
+    out: &mut PageWriter<'_>,
+) {
     let mut seen = 0;
     quarantine.each(host.rows(), Kind::Quarantine, |position, held, _| {
         seen += usize::from(!held.is_outbound);
         if !held.is_outbound && seen > told {
-            out.push(&Verdict { position, reason: held.reason, outcome: held.outcome });
+            out.push(&Verdict {
+                position,
+                reason: held.reason,
+                outcome: held.outcome,
+            });
         }
     });
 }
@@ -84,7 +97,11 @@ pub(super) fn note(
             }
             forget_oldest_if_full(host, quarantine)?;
             let event = Event::Quarantined(verdict.position, verdict.reason);
-            host.raise(Alert { peer: quarantine.peer, role: Role::Source, event })?;
+            host.raise(Alert {
+                peer: quarantine.peer,
+                role: Role::Source,
+                event,
+            })?;
         }
         key.put(host, &verdict.held())?;
         host.commit()?;
@@ -101,21 +118,34 @@ fn take_back(
 ) -> Result<(), StorageError> {
     let fact_bytes = host.read(LogName::Outbox(quarantine.peer), |reader| {
         reader.seek(verdict.position.offset.previous());
-        let Some(Item::Record(record)) = reader.next_item()? else { return Ok(0) };
-        let copy = spare.get_mut(..record.payload.len()).ok_or(StorageError::Failed)?;
+        let Some(Item::Record(record)) = reader.next_item()? else {
+            return Ok(0);
+        };
+        let copy = spare
+            .get_mut(..record.payload.len())
+            .ok_or(StorageError::Failed)?;
         copy.copy_from_slice(record.payload);
         Ok(copy.len())
     })?;
-    let held = Held { outcome: Outcome::Kept, is_outbound: true, ..verdict.held() };
+    let held = Held {
+        outcome: Outcome::Kept,
+        is_outbound: true,
+        ..verdict.held()
+    };
     let outcome = quarantine.hold(host, verdict.position, held, &spare[..fact_bytes])?;
     outcome.map_err(|_| StorageError::Failed)
 }
 
-fn forget_oldest_if_full(host: &mut impl Host, quarantine: Quarantine<'_>) -> Result<(), StorageError> {
+fn forget_oldest_if_full(
+    host: &mut impl Host,
+    quarantine: Quarantine<'_>,
+) -> Result<(), StorageError> {
     let (mut count, mut oldest) = (0, None::<Position>);
     quarantine.each(host.rows(), Kind::Verdict, |position, _, _| {
         count += 1;
-        oldest = oldest.filter(|oldest| oldest.offset < position.offset).or(Some(position));
+        oldest = oldest
+            .filter(|oldest| oldest.offset < position.offset)
+            .or(Some(position));
     });
     match oldest {
         Some(oldest) if count >= host.limits().verdicts_max => {

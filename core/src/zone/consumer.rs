@@ -33,12 +33,18 @@ impl<'a> Consumer<'a> {
     /// The empty name is an outbox's peer, whose cursor no application can move.
     pub fn new(stream: &'a str, log: LogName<'a>, name: &'a str) -> Result<Self, Refusal> {
         let is_valid = (1..=CONSUMER_BYTES_MAX).contains(&name.len());
-        is_valid.then_some(Self { stream, log, name }).ok_or(Refusal::InvalidConsumer)
+        is_valid
+            .then_some(Self { stream, log, name })
+            .ok_or(Refusal::InvalidConsumer)
     }
 
     /// The peer of an outbox, for an operator to rewind.
     pub fn peer(stream: &'a str, peer: &'a str) -> Self {
-        Self { stream, log: LogName::Outbox(peer), name: "" }
+        Self {
+            stream,
+            log: LogName::Outbox(peer),
+            name: "",
+        }
     }
 
     pub fn key(&self) -> Key {
@@ -47,7 +53,9 @@ impl<'a> Consumer<'a> {
 
     /// The last offset confirmed. A consumer without one starts at the oldest retained fact.
     pub fn cursor(&self, host: &impl Host) -> Option<Offset> {
-        self.key().get(host.rows()).map(|cursor: Cursor| cursor.position.offset)
+        self.key()
+            .get(host.rows())
+            .map(|cursor: Cursor| cursor.position.offset)
     }
 
     /// Durably confirms everything through `receipt`, and returns the cursor. A consumer exists
@@ -71,17 +79,31 @@ impl<'a> Consumer<'a> {
     pub fn rewind(&self, host: &mut impl Host, to: Offset) -> Result<Offset, Refusal> {
         let cursor = self.cursor(host).unwrap_or_default();
         let (position, base) = self.resolve(host, Receipt::Offset(to.min(cursor)))?;
-        let position = if position.offset < base.offset { base } else { position };
+        let position = if position.offset < base.offset {
+            base
+        } else {
+            position
+        };
         if position.offset >= cursor {
             return Ok(cursor);
         }
-        self.key().put(host, &Cursor { position, is_rewound: true })?;
+        self.key().put(
+            host,
+            &Cursor {
+                position,
+                is_rewound: true,
+            },
+        )?;
         host.commit()?;
         Ok(position.offset)
     }
 
     /// The position that `receipt` means, and the log's base.
-    fn resolve(&self, host: &mut impl Host, receipt: Receipt) -> Result<(Position, Position), Refusal> {
+    fn resolve(
+        &self,
+        host: &mut impl Host,
+        receipt: Receipt,
+    ) -> Result<(Position, Position), Refusal> {
         host.read(self.log, |reader| {
             let (base, head) = (reader.view().base(), reader.view().head().offset);
             Ok(match receipt {
@@ -97,7 +119,9 @@ impl<'a> Consumer<'a> {
 
     fn count(&self, host: &impl Host) -> usize {
         let mut count = 0;
-        Cursor::each(host.rows(), self.stream, self.log, |name, _| count += usize::from(!name.is_empty()));
+        Cursor::each(host.rows(), self.stream, self.log, |name, _| {
+            count += usize::from(!name.is_empty())
+        });
         count
     }
 }
@@ -106,7 +130,11 @@ impl<'a> Consumer<'a> {
 ///
 /// A zone does this before it trims or serves a log. Such a cursor is left when the log alone is
 /// lost or replaced; in time it would pass for a confirmation of facts that nobody has read.
-pub fn reconcile(host: &mut impl Host, stream: &str, log: LogName<'_>) -> Result<usize, StorageError> {
+pub fn reconcile(
+    host: &mut impl Host,
+    stream: &str,
+    log: LogName<'_>,
+) -> Result<usize, StorageError> {
     let mut reset = 0;
     for index in 0.. {
         let (mut seen, mut found) = (0, None);

@@ -85,10 +85,16 @@ pub struct Limits {
 }
 
 impl Limits {
-    pub const GATEWAY: Self =
-        Self { quarantine_facts_max: 1000, quarantine_bytes_max: 4 << 20, verdicts_max: 10_000 };
-    pub const DEVICE: Self =
-        Self { quarantine_facts_max: 2, quarantine_bytes_max: 0, verdicts_max: 2 };
+    pub const GATEWAY: Self = Self {
+        quarantine_facts_max: 1000,
+        quarantine_bytes_max: 4 << 20,
+        verdicts_max: 10_000,
+    };
+    pub const DEVICE: Self = Self {
+        quarantine_facts_max: 2,
+        quarantine_bytes_max: 0,
+        verdicts_max: 2,
+    };
 }
 
 /// Something that happened on the link with `peer`, and that an operator must know.

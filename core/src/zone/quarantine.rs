@@ -100,11 +100,13 @@ impl Quarantine<'_> {
 
     /// Visits the rows of `kind`, each with its fact if that is kept.
     pub fn each(&self, rows: &dyn Rows, kind: Kind, mut visit: impl FnMut(Position, Held, &[u8])) {
-        Key::new(kind, self.stream).and(self.peer).each(rows, |position, held, fact| {
-            if let Ok(position) = postcard::from_bytes(position) {
-                visit(position, held, fact);
-            }
-        });
+        Key::new(kind, self.stream)
+            .and(self.peer)
+            .each(rows, |position, held, fact| {
+                if let Ok(position) = postcard::from_bytes(position) {
+                    visit(position, held, fact);
+                }
+            });
     }
 
     /// Durably quarantines the fact at `position` of the source, unless it is already.
@@ -134,9 +136,14 @@ impl Quarantine<'_> {
         }
         if !held.is_outbound {
             let event = Event::Quarantined(position, held.reason);
-            host.raise(Alert { peer: self.peer, role: Role::Receiver, event })?;
+            host.raise(Alert {
+                peer: self.peer,
+                role: Role::Receiver,
+                event,
+            })?;
         }
-        self.key(Kind::Quarantine, position).put_with(host, &Held { outcome, ..held }, fact)?;
+        self.key(Kind::Quarantine, position)
+            .put_with(host, &Held { outcome, ..held }, fact)?;
         host.commit().map(Ok)
     }
 
@@ -159,18 +166,45 @@ impl Quarantine<'_> {
         }
         let appended = host.append(log, &fact, arrival)?;
         host.commit()?;
-        self.close(host, position, Held { outcome: Outcome::Released, ..held })?;
+        self.close(
+            host,
+            position,
+            Held {
+                outcome: Outcome::Released,
+                ..held
+            },
+        )?;
         host.commit()?;
         Ok(appended)
     }
 
     /// Stages the discarding of a kept fact.
-    pub fn discard(&self, host: &mut impl Host, (position, held): (Position, Held)) -> Result<(), StorageError> {
-        self.close(host, position, Held { outcome: Outcome::Dropped, ..held })
+    pub fn discard(
+        &self,
+        host: &mut impl Host,
+        (position, held): (Position, Held),
+    ) -> Result<(), StorageError> {
+        self.close(
+            host,
+            position,
+            Held {
+                outcome: Outcome::Dropped,
+                ..held
+            },
+        )
     }
 
-    fn close(&self, host: &mut impl Host, position: Position, held: Held) -> Result<(), StorageError> {
+    fn close(
+        &self,
+        host: &mut impl Host,
+        position: Position,
+        held: Held,
+    ) -> Result<(), StorageError> {
         let key = self.key(Kind::Quarantine, position);
-        if held.is_outbound { key.remove(host) } else { key.put(host, &held) }
+        if held.is_outbound {
+            key.remove(host)
+        } else {
+            key.put(host, &held)
+        }
     }
 }

@@ -33,7 +33,10 @@ pub fn survey(
     routes: &Routes<'_, impl Peer>,
     peer: &str,
 ) -> Result<Survey, StorageError> {
-    let (log, after) = (LogName::Outbox(peer), waiting_after(host.rows(), routes.stream, peer));
+    let (log, after) = (
+        LogName::Outbox(peer),
+        waiting_after(host.rows(), routes.stream, peer),
+    );
     host.read(log, |reader| {
         let mut survey = Survey::default();
         reader.seek(after);
@@ -79,18 +82,32 @@ pub fn reroute(
             match entry {
                 Entry::Fact { fact, .. } => {
                     let fact = Fact::decode_stored(fact)?;
-                    host.append(routes.destination(&fact).unwrap_or(log), &fact, Arrival::Moved)?;
+                    host.append(
+                        routes.destination(&fact).unwrap_or(log),
+                        &fact,
+                        Arrival::Moved,
+                    )?;
                 }
                 Entry::Gap { reason, .. } => {
-                    let event = Event::Gap(Gap { first: after.next(), last: reached, reason });
-                    host.raise(Alert { peer, role: Role::Source, event })?;
+                    let event = Event::Gap(Gap {
+                        first: after.next(),
+                        last: reached,
+                        reason,
+                    });
+                    host.raise(Alert {
+                        peer,
+                        role: Role::Source,
+                        event,
+                    })?;
                 }
                 Entry::Moved { .. } => {}
             }
         }
         host.commit()?;
     }
-    let after = Cursor::of_peer(host.rows(), routes.stream, peer).position.offset;
+    let after = Cursor::of_peer(host.rows(), routes.stream, peer)
+        .position
+        .offset;
     Moved::key(routes.stream, peer).put(host, &Moved { after, through })?;
     host.commit()?;
     Ok(survey)

@@ -15,7 +15,8 @@ use crate::{
 
 pub const STREAM_BYTES_MAX: usize = 64;
 pub const CONSUMER_BYTES_MAX: usize = 128;
-const KEY_BYTES_MAX: usize = 8 + STREAM_BYTES_MAX + crate::fact::ZONE_BYTES_MAX + CONSUMER_BYTES_MAX;
+const KEY_BYTES_MAX: usize =
+    8 + STREAM_BYTES_MAX + crate::fact::ZONE_BYTES_MAX + CONSUMER_BYTES_MAX;
 const VALUE_BYTES_MAX: usize = 48;
 
 /// The first byte of a key. Hosts number their own rows from 128.
@@ -52,7 +53,9 @@ impl Key {
         let used = self.0.len();
         let _ = self.0.resize(KEY_BYTES_MAX, 0);
         let added = postcard::to_slice(&part, &mut self.0[used..]).map(|added| added.len());
-        let Ok(added) = added else { panic!("a name was let past its limit") };
+        let Ok(added) = added else {
+            panic!("a name was let past its limit")
+        };
         self.0.truncate(used + added);
         self
     }
@@ -63,12 +66,18 @@ impl Key {
 
     pub fn get<V: DeserializeOwned>(&self, rows: &dyn Rows) -> Option<V> {
         let mut found = None;
-        rows.scan(&self.0, &mut |_, value| found = postcard::from_bytes(value).ok());
+        rows.scan(&self.0, &mut |_, value| {
+            found = postcard::from_bytes(value).ok()
+        });
         found
     }
 
     /// Visits the rows under this prefix: the rest of each key, its value, and any bytes after that.
-    pub fn each<V: DeserializeOwned>(&self, rows: &dyn Rows, mut visit: impl FnMut(&[u8], V, &[u8])) {
+    pub fn each<V: DeserializeOwned>(
+        &self,
+        rows: &dyn Rows,
+        mut visit: impl FnMut(&[u8], V, &[u8]),
+    ) {
         rows.scan(&self.0, &mut |key, value| {
             if let Ok((value, rest)) = postcard::take_from_bytes(value) {
                 visit(&key[self.0.len()..], value, rest);
@@ -106,7 +115,10 @@ pub struct Cursor {
 
 impl Cursor {
     pub fn at(position: Position) -> Self {
-        Self { position, is_rewound: false }
+        Self {
+            position,
+            is_rewound: false,
+        }
     }
 
     pub fn key(stream: &str, log: LogName<'_>, consumer: &str) -> Key {
@@ -115,11 +127,18 @@ impl Cursor {
 
     /// The cursor of an outbox's own peer, which is a consumer from the start.
     pub fn of_peer(rows: &dyn Rows, stream: &str, peer: &str) -> Self {
-        Self::key(stream, LogName::Outbox(peer), "").get(rows).unwrap_or_default()
+        Self::key(stream, LogName::Outbox(peer), "")
+            .get(rows)
+            .unwrap_or_default()
     }
 
     /// Visits a log's stored cursors, with their consumers' names.
-    pub fn each(rows: &dyn Rows, stream: &str, log: LogName<'_>, mut visit: impl FnMut(&str, Self)) {
+    pub fn each(
+        rows: &dyn Rows,
+        stream: &str,
+        log: LogName<'_>,
+        mut visit: impl FnMut(&str, Self),
+    ) {
         Key::of_log(Kind::Cursor, stream, log).each(rows, |name, cursor, _| {
             if let Ok(name) = postcard::from_bytes(name) {
                 visit(name, cursor);
@@ -171,7 +190,10 @@ impl Moved {
 /// The offset after which facts are waiting in the outbox to `peer`.
 pub fn waiting_after(rows: &dyn Rows, stream: &str, peer: &str) -> Offset {
     let cursor = Cursor::of_peer(rows, stream, peer).position;
-    Moved::of(rows, stream, peer).skips(cursor.offset).unwrap_or(cursor).offset
+    Moved::of(rows, stream, peer)
+        .skips(cursor.offset)
+        .unwrap_or(cursor)
+        .offset
 }
 
 /// What the table says of who needs one log.
@@ -183,7 +205,10 @@ pub struct LogHolds<'a> {
 
 impl Holds for LogHolds<'_> {
     fn confirmed(&self) -> Offset {
-        let mut least = self.log.peer().map(|peer| waiting_after(self.rows, self.stream, peer));
+        let mut least = self
+            .log
+            .peer()
+            .map(|peer| waiting_after(self.rows, self.stream, peer));
         Cursor::each(self.rows, self.stream, self.log, |name, cursor| {
             if !name.is_empty() && least.is_none_or(|least| cursor.position.offset < least) {
                 least = Some(cursor.position.offset);
