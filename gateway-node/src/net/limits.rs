@@ -10,6 +10,8 @@ pub const NOTE_BYTES_MAX: usize = 1024;
 pub const CHANNELS_MAX: u32 = 96;
 /// Callers that have not yet proved who they are, on each listening socket.
 pub const HANDSHAKES_MAX: usize = 128;
+/// Connections to the API that one client may have.
+pub const CLIENT_CONNECTIONS_MAX: usize = 32;
 /// Long enough for a certificate chain at 9.6 kbit/s.
 pub const HANDSHAKE_TIME_MAX: Duration = Duration::from_secs(30);
 /// How long either end stays quiet before it shows that it is there.

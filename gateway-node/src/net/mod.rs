@@ -1,6 +1,7 @@
 //! Authenticated connections between zones, over QUIC or TLS on TCP. Nothing here knows of facts.
 
 mod channel;
+mod clients;
 mod connection;
 mod dial;
 mod ending;
@@ -30,6 +31,8 @@ use tokio::sync::{Mutex, mpsc};
 use tokio_util::task::AbortOnDropHandle;
 
 pub use self::channel::{Channel, Receiver, Sender};
+use self::clients::Clients;
+pub use self::clients::{ClientStream, dial_api};
 pub use self::connection::{Connection, Purpose};
 pub use self::limits::FRAME_BYTES_MAX;
 use self::links::Links;
@@ -40,8 +43,6 @@ use crate::config::Config;
 
 /// How often connected peers are checked again, since a certificate can expire with no reload.
 const REVIEW_INTERVAL: Duration = Duration::from_secs(60);
-/// How long closed connections may keep hold of a port that is to be bound again.
-const REBIND_TIME_MAX: Duration = Duration::from_secs(5);
 
 #[derive(Debug)]
 pub enum Event {
@@ -67,13 +68,15 @@ pub struct LinkStatus {
 pub struct Network {
     dir: PathBuf,
     links: Arc<Links>,
+    clients: Arc<Clients>,
     running: Mutex<Running>,
     _review: AbortOnDropHandle<()>,
 }
 
 #[derive(Default)]
 struct Running {
-    listener: Option<Listener>,
+    peers: Option<Listener>,
+    api: Option<Listener>,
     diallers: HashMap<String, (Route, AbortOnDropHandle<()>)>,
 }
 
@@ -88,6 +91,7 @@ impl Network {
         let review = AbortOnDropHandle::new(tokio::spawn(keep_reviewing(links.clone())));
         let network = Self {
             dir: dir.into(),
+            clients: Clients::new(links.clone()),
             links,
             running: Mutex::default(),
             _review: review,
@@ -107,9 +111,24 @@ impl Network {
         let mut running = self.running.lock().await;
         running.diallers.clear();
         self.links.close().await;
-        if let Some(listener) = running.listener.take() {
+        for listener in [running.peers.take(), running.api.take()]
+            .into_iter()
+            .flatten()
+        {
             listener.stop().await;
         }
+    }
+
+    /// Gives `serve` each connection to `api.listen`, with its client's name. The future is dropped if
+    /// that client stops being trusted. Connections wait for the first call, and later calls are ignored.
+    pub fn serve_clients<F: Future<Output = ()> + Send + 'static>(
+        &self,
+        serve: impl Fn(ClientStream, String) -> F + Send + Sync + 'static,
+    ) {
+        self.clients
+            .handler
+            .set(Box::new(move |stream, name| Box::pin(serve(stream, name))))
+            .ok();
     }
 
     pub fn link(&self, peer: &str) -> LinkStatus {
@@ -118,8 +137,18 @@ impl Network {
 
     async fn apply(&self, settings: Arc<Settings>) -> anyhow::Result<()> {
         let mut running = self.running.lock().await;
-        self.listen(&mut running.listener, settings.listen).await?;
+        // The API's listener goes first, because moving it back breaks no connection.
+        let for_clients = |address| Listener::for_clients(address, &self.clients);
+        let previous = running.api.as_ref().map(|listener| listener.address);
+        listen::relocate(&mut running.api, settings.api, for_clients).await?;
+        let for_peers = |address| Listener::for_peers(address, &self.links);
+        if let Err(error) = listen::relocate(&mut running.peers, settings.listen, for_peers).await {
+            listen::relocate(&mut running.api, previous, for_clients).await?;
+            return Err(error);
+        }
         self.links.apply(settings.clone());
+        self.clients.review();
+
         let route = |peer: &str| settings.peers.get(peer)?.route.as_ref();
         running
             .diallers
@@ -139,52 +168,6 @@ impl Network {
             }
         }
         Ok(())
-    }
-
-    async fn listen(
-        &self,
-        listener: &mut Option<Listener>,
-        wanted: Option<SocketAddr>,
-    ) -> anyhow::Result<()> {
-        let current = listener.as_ref().map(|listener| listener.address);
-        if current == wanted {
-            return Ok(());
-        }
-        let start = |address| Listener::start(address, &self.links);
-        // Two addresses with one port number may overlap, so the old one has to go first.
-        if let Some(wanted) = wanted
-            && let Some(old) = listener.take_if(|old| old.address.port() == wanted.port())
-        {
-            let previous = old.address;
-            old.stop().await;
-            match once_free(|| start(wanted)).await {
-                Ok(new) => *listener = Some(new),
-                Err(error) => {
-                    *listener = Some(once_free(|| start(previous)).await?);
-                    return Err(error);
-                }
-            }
-        } else if let Some(old) = std::mem::replace(listener, wanted.map(start).transpose()?) {
-            old.stop().await;
-        }
-        Ok(())
-    }
-}
-
-/// Binds a port that we have just given up.
-async fn once_free<T>(bind: impl Fn() -> anyhow::Result<T>) -> anyhow::Result<T> {
-    let began = std::time::Instant::now();
-    let in_use = |error: &std::io::Error| error.kind() == std::io::ErrorKind::AddrInUse;
-    loop {
-        match bind() {
-            Err(error)
-                if error.downcast_ref().is_some_and(in_use)
-                    && began.elapsed() < REBIND_TIME_MAX =>
-            {
-                tokio::time::sleep(Duration::from_millis(20)).await;
-            }
-            outcome => return outcome,
-        }
     }
 }
 

@@ -10,7 +10,7 @@ use rustls::pki_types::ServerName;
 
 use super::ending::Ending;
 use super::identity::{Fingerprint, Identity};
-use super::trust::{Authority, Presented, Trust};
+use super::trust::{Authority, Distrust, Presented, Trust, identify};
 use super::wire::Transport;
 use crate::config::{self, Config};
 
@@ -18,8 +18,10 @@ pub struct Settings {
     pub zone: String,
     pub identity: Identity,
     pub listen: Option<SocketAddr>,
+    pub api: Option<SocketAddr>,
     pub streams: usize,
     pub peers: BTreeMap<String, Peer>,
+    clients: BTreeMap<String, Trust>,
 }
 
 pub struct Peer {
@@ -60,13 +62,34 @@ impl Settings {
             });
             Ok((peer.name.clone(), Peer { trust, route }))
         });
+        let clients = config.clients.iter().map(|client| {
+            let pin = Fingerprint::read(&client.cert)
+                .with_context(|| format!("client {:?}", client.name))?;
+            Ok((
+                client.name.clone(),
+                Trust {
+                    pins: vec![pin],
+                    name: None,
+                },
+            ))
+        });
         Ok(Self {
             zone: config.zone.clone(),
             identity: Identity::read(&dir.join("zone.crt"), &dir.join("zone.key"))?,
             listen: config.listen,
+            api: config.api.listen,
+            clients: clients.collect::<anyhow::Result<_>>()?,
             streams: config.streams.len(),
             peers: peers.collect::<anyhow::Result<_>>()?,
         })
+    }
+
+    /// The client that the certificates stand for. With the API switched off there is none.
+    pub fn client(&self, presented: &Presented) -> Result<&String, Distrust> {
+        identify(
+            self.clients.iter().filter(|_| self.api.is_some()),
+            presented,
+        )
     }
 
     /// Whether the certificates stand for the peer called `zone`.

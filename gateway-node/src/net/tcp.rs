@@ -37,14 +37,35 @@ pub fn listen(address: SocketAddr) -> io::Result<TcpListener> {
 /// The next caller. Failures are the caller's or pass with time, such as a lack of descriptors.
 pub async fn next_caller(listener: &TcpListener) -> (TcpStream, SocketAddr) {
     loop {
+        // Lets a displaced caller give up its descriptor before the next one takes another.
+        tokio::task::yield_now().await;
         match listener.accept().await {
-            Ok(caller) => return caller,
+            Ok((stream, address)) => return (stream, canonical(address)),
             Err(error) => {
                 tracing::debug!(%error, "cannot accept a connection");
                 tokio::time::sleep(Duration::from_millis(100)).await;
             }
         }
     }
+}
+
+/// An IPv4 caller's own address, not the one that an IPv6 socket shows for it.
+pub fn canonical(address: SocketAddr) -> SocketAddr {
+    SocketAddr::new(address.ip().to_canonical(), address.port())
+}
+
+/// For connections with no keep-alives of their own: fails within a minute if the other end has
+/// vanished, or has stopped taking what we send.
+pub fn notice_absence(stream: &TcpStream) -> io::Result<()> {
+    stream.set_nodelay(true)?;
+    let (socket, interval) = (SockRef::from(stream), Duration::from_secs(15));
+    #[cfg(target_os = "linux")]
+    socket.set_tcp_user_timeout(Some(4 * interval))?;
+    socket.set_tcp_keepalive(
+        &socket2::TcpKeepalive::new()
+            .with_time(interval)
+            .with_interval(interval),
+    )
 }
 
 pub fn host_name() -> ServerName<'static> {
