@@ -5,6 +5,7 @@ use std::process::ExitCode;
 
 use bsfg_gateway::cli::Cli;
 use bsfg_gateway::cli::output::printable;
+use bsfg_gateway::client::explain;
 use clap::Parser;
 
 fn main() -> ExitCode {
@@ -30,7 +31,7 @@ fn report(error: &anyhow::Error) {
     if only_cause && kind == Some(io::ErrorKind::BrokenPipe) {
         return;
     }
-    let text = format!("{error:#}");
+    let text = explain(error);
     let lines: Vec<_> = text.lines().map(printable).collect();
     let _ = writeln!(io::stderr(), "error: {}", lines.join("\n  "));
 }

@@ -4,6 +4,8 @@ pub mod operator;
 pub mod rights;
 pub mod socket;
 
+/// The most facts in a batch or a page.
+pub const PAGE_FACTS_MAX: u32 = 10_000;
 /// The largest message on the wire. It leaves a batch of 4 MiB room for JSON's escapes.
 pub const MESSAGE_BYTES_MAX: usize = 16 << 20;
 /// HTTP/2's flow-control window: a whole batch or page fits.

@@ -1,12 +1,71 @@
-//! `bsfg init`.
+//! `bsfg init`: a new zone's folder.
 
+use std::fs::{self, DirBuilder};
+use std::net::SocketAddr;
+use std::os::unix::fs::DirBuilderExt;
+use std::path::PathBuf;
 use std::process::ExitCode;
 
+use anyhow::{Context as _, Result, anyhow, ensure};
+
 use super::Context;
+use super::output::printable;
+use crate::config::edit::write_durably;
+use crate::config::{CONFIG_FILE, Config, template};
 
 #[derive(clap::Args)]
-pub struct Args {}
+pub struct Args {
+    /// The folder to make
+    #[arg(value_name = "DIR")]
+    folder: PathBuf,
+    /// The name that facts for this zone are addressed to
+    #[arg(long, value_name = "NAME")]
+    zone: String,
+    /// Let peers dial this zone at IP:PORT; without it, the zone opens no port
+    #[arg(long, value_name = "ADDR")]
+    listen: Option<SocketAddr>,
+    /// Serve /metrics, /healthz and /readyz at IP:PORT
+    #[arg(long, value_name = "ADDR")]
+    metrics: Option<SocketAddr>,
+    /// Keep the zone in this PostgreSQL database, and not in files
+    #[arg(long, value_name = "URL")]
+    postgres: Option<String>,
+}
 
-pub async fn run(_args: Args, _context: &Context) -> anyhow::Result<ExitCode> {
-    anyhow::bail!("`bsfg init` is not built yet")
+pub async fn run(args: Args, _: &Context) -> Result<ExitCode> {
+    let dir = &args.folder;
+    let text = template::render(
+        &args.zone,
+        args.listen,
+        args.metrics,
+        args.postgres.as_deref(),
+    );
+    let config = Config::parse(dir, &text).map_err(|mistake| anyhow!(mistake.reason))?;
+    let path = dir.join(CONFIG_FILE);
+    ensure!(
+        !path.exists(),
+        "{} already holds a zone; nothing was changed",
+        dir.display()
+    );
+
+    fs::create_dir_all(dir)
+        .and_then(|()| {
+            DirBuilder::new()
+                .recursive(true)
+                .mode(0o700)
+                .create(config.data_dir())
+        })
+        .with_context(|| format!("cannot make {}", dir.display()))?;
+    crate::net::identity::generate(dir, &args.zone)?;
+    // Last, since it is what makes the folder a zone.
+    write_durably(&path, text.as_bytes(), 0o644)
+        .and_then(|()| fs::File::open(dir.join(".."))?.sync_all())
+        .with_context(|| format!("cannot write {}", path.display()))?;
+
+    eprintln!(
+        "Made the zone {} in {dir}. Give {dir}/zone.crt to its peers, and start it with `bsfg run --dir {dir}`.",
+        printable(&args.zone),
+        dir = dir.display(),
+    );
+    Ok(ExitCode::SUCCESS)
 }

@@ -3,6 +3,7 @@
 mod alert;
 mod append;
 mod backup;
+mod change;
 mod client;
 mod completions;
 mod confirm;
@@ -15,6 +16,7 @@ mod init;
 mod key;
 mod mqtt;
 mod object;
+mod pages;
 mod peer;
 mod quarantine;
 mod restore;

@@ -5,17 +5,37 @@ use std::io::{self, Write};
 
 use indicatif::{ProgressBar, ProgressFinish, ProgressStyle};
 
-/// `text` with its control characters spelt out, so that it cannot drive a terminal.
+/// Whether `c` can drive a terminal, or reorder the text around it.
+fn is_hidden(c: char) -> bool {
+    c.is_control() || matches!(c, '\u{202a}'..='\u{202e}' | '\u{2066}'..='\u{2069}')
+}
+
+/// `text` with its control characters spelt out.
 pub fn printable(text: &str) -> Cow<'_, str> {
-    let reorders = |c| matches!(c, '\u{202a}'..='\u{202e}' | '\u{2066}'..='\u{2069}');
-    let hidden = |c: char| c.is_control() || reorders(c);
-    if !text.contains(hidden) {
+    replace_where(text, is_hidden, |c| c.escape_default().to_string())
+}
+
+/// JSON lines with the same meaning, and with the control characters that JSON allows spelt out too.
+pub fn printable_json(lines: &str) -> Cow<'_, str> {
+    replace_where(
+        lines,
+        |c| c != '\n' && is_hidden(c),
+        |c| format!("\\u{:04x}", u32::from(c)),
+    )
+}
+
+fn replace_where(
+    text: &str,
+    unsafe_char: fn(char) -> bool,
+    spell: fn(char) -> String,
+) -> Cow<'_, str> {
+    if !text.contains(unsafe_char) {
         return text.into();
     }
     let mut safe = String::new();
     for c in text.chars() {
-        if hidden(c) {
-            safe.extend(c.escape_default())
+        if unsafe_char(c) {
+            safe += &spell(c)
         } else {
             safe.push(c)
         }

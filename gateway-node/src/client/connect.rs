@@ -40,7 +40,10 @@ pub async fn connect(dir: &Path, remote: &Remote) -> Result<Client> {
     if remote.addresses.is_empty() {
         return connect_local(dir).await;
     }
-    anyhow::bail!("--remote is not built yet")
+    let credentials = remote.credentials.as_deref();
+    let credentials =
+        credentials.context("--remote needs --credentials, from `bsfg client add`")?;
+    handshake(crate::net::dial_api(&remote.addresses, credentials).await?).await
 }
 
 pub async fn connect_local(dir: &Path) -> Result<Client> {
@@ -88,9 +91,10 @@ impl ClientTransport for Transport {
         request: http::Request<ClientBody>,
     ) -> BoxFuture<'static, Result<http::Response<Incoming>, ConnectError>> {
         let response = self.0.clone().send_request(request);
-        Box::pin(async move {
-            let lost = |_| ConnectError::unavailable("the connection to the gateway was lost");
-            response.await.map_err(lost)
-        })
+        Box::pin(async move { response.await.map_err(|_| lost()) })
     }
+}
+
+pub(super) fn lost() -> ConnectError {
+    ConnectError::unavailable("the connection to the gateway was lost")
 }

@@ -1,8 +1,25 @@
-//! Turning users' files into facts.
+//! Turning users' files into facts, in constant memory.
+
+pub mod csv;
+pub mod lines;
+pub mod template;
 
 use std::io::Read;
 
+use bsfg_core::fact::{Draft, FACT_BYTES_MAX};
 use encoding_rs_io::DecodeReaderBytesBuilder;
+
+use crate::proto::Refusal;
+
+/// The longest line or row: room for the largest fact with every byte escaped.
+const LINE_BYTES_MAX: usize = 8 * FACT_BYTES_MAX;
+
+/// Where an input's facts go, in order, each with the number of the line on which it starts.
+pub trait Sink {
+    fn fact(&mut self, line: u64, draft: Draft<'_>) -> anyhow::Result<()>;
+    /// Takes note of a line that cannot be a fact.
+    fn refuse(&mut self, line: u64, refusal: Refusal) -> anyhow::Result<()>;
+}
 
 /// A user's file without its byte-order mark, and as UTF-8 if the mark says UTF-16.
 pub fn text(bytes: impl Read) -> impl Read {
@@ -10,4 +27,11 @@ pub fn text(bytes: impl Read) -> impl Read {
         .utf8_passthru(true)
         .strip_bom(true)
         .build(bytes)
+}
+
+fn too_long() -> Refusal {
+    Refusal::new(
+        "too_large",
+        format!("fact: exceeds the limit of {FACT_BYTES_MAX} bytes"),
+    )
 }

@@ -1,0 +1,95 @@
+//! `AppendFacts`, with the request encoded as the facts arrive.
+
+use bsfg_core::fact::Draft;
+use buffa::Message;
+use buffa::types::put_string_field;
+use connectrpc::ConnectError;
+use connectrpc::client::{ClientTransport, full_body};
+use http::header::CONTENT_TYPE;
+use http_body_util::{BodyExt, Limited};
+
+use super::Client;
+use crate::api::MESSAGE_BYTES_MAX;
+use crate::proto::{self, AppendFactsResponse, Refusal};
+
+/// Far enough below the gateway's limits that one more fact, however it is spelt, still fits.
+const FULL_FACTS: usize = 5_000;
+const FULL_BYTES: usize = 1 << 20;
+
+#[derive(Clone, Default)]
+pub struct Batch {
+    request: Vec<u8>,
+    len: usize,
+}
+
+#[derive(Clone, Copy, Debug)]
+pub struct Appended {
+    pub offset: u64,
+    pub duplicate: bool,
+}
+
+impl Batch {
+    pub fn push(&mut self, draft: &Draft<'_>) {
+        proto::facts::put_new(&mut self.request, draft);
+        self.len += 1;
+    }
+
+    pub fn is_full(&self) -> bool {
+        self.len >= FULL_FACTS || self.request.len() >= FULL_BYTES
+    }
+}
+
+impl Client {
+    /// Gives a result for each fact, in order. A refusal of them all that may pass counts as one of each.
+    pub async fn append(
+        &self,
+        stream: &str,
+        mut batch: Batch,
+    ) -> Result<Vec<Result<Appended, Refusal>>, ConnectError> {
+        if batch.len == 0 {
+            return Ok(Vec::new());
+        }
+        put_string_field(1, stream, &mut batch.request);
+        let results = match self.post_append_facts(batch.request).await {
+            Ok(response) => response.results,
+            Err(error) => {
+                let refusal = Refusal::of(&error)
+                    .filter(Refusal::is_temporary)
+                    .ok_or(error)?;
+                return Ok(vec![Err(refusal); batch.len]);
+            }
+        };
+        if results.len() != batch.len {
+            return Err(ConnectError::internal(
+                "the gateway did not answer for every fact",
+            ));
+        }
+        let results = results
+            .into_iter()
+            .map(|mut result| match result.refusal.take() {
+                Some(refusal) => Err(refusal),
+                None => Ok(Appended {
+                    offset: result.offset,
+                    duplicate: result.duplicate,
+                }),
+            });
+        Ok(results.collect())
+    }
+
+    /// The generated client takes only an owned message, at several allocations a fact.
+    async fn post_append_facts(&self, body: Vec<u8>) -> Result<AppendFactsResponse, ConnectError> {
+        let request = http::Request::post("http://localhost/bsfg.v1.BoundaryService/AppendFacts")
+            .header(CONTENT_TYPE, "application/proto")
+            .body(full_body(body.into()))
+            .expect("a valid request");
+        let (head, body) = self.transport.send(request).await?.into_parts();
+        let body = Limited::new(body, MESSAGE_BYTES_MAX).collect().await;
+        let body = body.map_err(|_| super::connect::lost())?.to_bytes();
+        let garbled = || ConnectError::internal(format!("unreadable reply ({})", head.status));
+        if head.status.is_success() {
+            AppendFactsResponse::decode_from_slice(&body).map_err(|_| garbled())
+        } else {
+            Err(serde_json::from_slice(&body).unwrap_or_else(|_| garbled()))
+        }
+    }
+}

@@ -1,0 +1,154 @@
+//! Reaching the broker: its address, TLS and password.
+
+use std::path::{Path, PathBuf};
+use std::sync::Arc;
+use std::time::Duration;
+use std::{env, fs, io};
+
+use anyhow::{Context, Result, bail, ensure};
+use rumqttc::{
+    AsyncClient, ConnectReturnCode, ConnectionError, EventLoop, MqttOptions, TlsConfiguration,
+    TlsError, Transport,
+};
+use rustls::pki_types::pem::PemObject;
+use rustls::pki_types::{CertificateDer, PrivateKeyDer};
+use rustls::{ClientConfig, RootCertStore};
+
+/// MQTT's own limit. With a lower one, a large message would break the connection for ever.
+const PACKET_BYTES_MAX: usize = 268_435_455;
+const PASSWORD_VARIABLE: &str = "BSFG_MQTT_PASSWORD";
+/// Room to acknowledge every packet id at once, and to subscribe.
+const REQUESTS_MAX: usize = 1 << 16;
+
+#[derive(clap::Args)]
+#[command(next_help_heading = "Broker")]
+#[group(id = "connection")]
+pub struct Options {
+    /// mqtt://HOST[:PORT], or mqtts://HOST[:PORT] for TLS
+    #[arg(long, value_name = "URL")]
+    broker: String,
+    /// The user; the password comes from --password-file or BSFG_MQTT_PASSWORD
+    #[arg(long, value_name = "NAME")]
+    username: Option<String>,
+    /// A file whose first line is the password
+    #[arg(long, value_name = "FILE", requires = "username")]
+    password_file: Option<PathBuf>,
+    /// The CA that signed the broker's certificate (PEM); needed for mqtts://
+    #[arg(long, value_name = "FILE")]
+    ca_file: Option<PathBuf>,
+    /// A client certificate (PEM)
+    #[arg(long, value_name = "FILE", requires_all = ["key_file", "ca_file"])]
+    cert_file: Option<PathBuf>,
+    /// That certificate's key (PEM)
+    #[arg(long, value_name = "FILE", requires = "cert_file")]
+    key_file: Option<PathBuf>,
+}
+
+impl Options {
+    pub fn resolve(&self, client_id: &str) -> Result<MqttOptions> {
+        ensure!(
+            !self.broker.contains('@'),
+            "keep credentials out of --broker; use --username and --password-file"
+        );
+        let (scheme, address) = self
+            .broker
+            .split_once("://")
+            .unwrap_or(("mqtt", &self.broker));
+        let (transport, usual_port) = match (scheme, &self.ca_file) {
+            ("mqtt", None) => (Transport::tcp(), 1883),
+            ("mqtts", Some(ca_file)) => (Transport::tls_with_config(self.tls(ca_file)?), 8883),
+            ("mqtt", Some(_)) => bail!("--ca-file needs a --broker that starts with mqtts://"),
+            ("mqtts", None) => {
+                bail!("mqtts:// needs --ca-file; for a public CA, give the system's bundle")
+            }
+            _ => bail!("--broker must start with mqtt:// or mqtts://"),
+        };
+        let address: http::uri::Authority =
+            address.trim_end_matches('/').parse().context("--broker")?;
+        ensure!(
+            address.port().is_some() || address.host() == address.as_str(),
+            "--broker has an invalid port"
+        );
+        let mut options = MqttOptions::new(
+            client_id,
+            address.host(),
+            address.port_u16().unwrap_or(usual_port),
+        );
+        options
+            .set_transport(transport)
+            .set_keep_alive(Duration::from_secs(30));
+        options.set_max_packet_size(PACKET_BYTES_MAX, PACKET_BYTES_MAX);
+        if let Some(username) = &self.username {
+            options.set_credentials(username, self.password()?);
+        }
+        Ok(options)
+    }
+
+    fn password(&self) -> Result<String> {
+        let Some(path) = &self.password_file else {
+            return Ok(env::var(PASSWORD_VARIABLE).unwrap_or_default());
+        };
+        let text =
+            fs::File::open(path).and_then(|file| io::read_to_string(crate::import::text(file)));
+        let text = text.with_context(|| format!("cannot read {}", path.display()))?;
+        Ok(text.lines().next().unwrap_or_default().to_owned())
+    }
+
+    fn tls(&self, ca_file: &Path) -> Result<TlsConfiguration> {
+        let mut roots = RootCertStore::empty();
+        roots.add_parsable_certificates(certificates(ca_file)?);
+        #[expect(
+            deprecated,
+            reason = "ring lacks post-quantum key exchange, but builds without cmake"
+        )]
+        let provider = rustls::crypto::ring::default_provider();
+        let config = ClientConfig::builder_with_provider(Arc::new(provider))
+            .with_safe_default_protocol_versions()?
+            .with_root_certificates(roots);
+        let config = match self.cert_file.as_ref().zip(self.key_file.as_ref()) {
+            Some((cert, key)) => {
+                let key = PrivateKeyDer::from_pem_file(key)
+                    .with_context(|| format!("cannot read a PEM key from {}", key.display()))?;
+                config.with_client_auth_cert(certificates(cert)?, key)?
+            }
+            None => config.with_no_client_auth(),
+        };
+        Ok(TlsConfiguration::Rustls(Arc::new(config)))
+    }
+}
+
+fn certificates(path: &Path) -> Result<Vec<CertificateDer<'static>>> {
+    let found: Vec<_> = CertificateDer::pem_file_iter(path)
+        .and_then(Iterator::collect)
+        .with_context(|| format!("cannot read {}", path.display()))?;
+    ensure!(
+        !found.is_empty(),
+        "{} holds no PEM certificate",
+        path.display()
+    );
+    Ok(found)
+}
+
+/// A client for one connection. A packet id means nothing on the next, so nothing is carried over.
+pub fn connection(options: &MqttOptions) -> (AsyncClient, EventLoop) {
+    let (client, mut events) = AsyncClient::new(options.clone(), REQUESTS_MAX);
+    events.network_options.set_tcp_nodelay(true);
+    (client, events)
+}
+
+/// What to say before trying again, or an error if only the user can mend it.
+pub fn trouble(error: ConnectionError) -> Result<String> {
+    use ConnectReturnCode::{BadUserNamePassword, NotAuthorized, ServiceUnavailable};
+    match &error {
+        ConnectionError::ConnectionRefused(BadUserNamePassword | NotAuthorized) => {
+            bail!("the broker refused the login; check --username and the password")
+        }
+        ConnectionError::ConnectionRefused(code) if *code != ServiceUnavailable => {
+            bail!("the broker refused the connection: {code:?}")
+        }
+        ConnectionError::Tls(TlsError::Io(cause)) if cause.kind() == io::ErrorKind::InvalidData => {
+            bail!("TLS with the broker failed: {cause}; check --ca-file and the host's name")
+        }
+        _ => Ok(format!("no connection to the broker: {error}")),
+    }
+}
