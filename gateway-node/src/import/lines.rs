@@ -49,6 +49,10 @@ fn check_layout(first_line: &[u8], cut: bool) -> Result<()> {
         "the input is a JSON array, and must be one fact a line: pipe it through `jq -c '.[]'`"
     );
     ensure!(
+        !first_line.windows(3).any(|bytes| bytes == b"}\r{"),
+        "the input's lines end in CR alone; save it with LF or CRLF"
+    );
+    ensure!(
         first_line != b"{",
         "the input is pretty-printed, and must be one fact a line: pipe it through `jq -c .`"
     );

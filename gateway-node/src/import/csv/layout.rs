@@ -126,6 +126,11 @@ fn likeliest_delimiter(start: &[u8]) -> u8 {
         .map_or(b',', |(_, delimiter)| delimiter)
 }
 
+/// Whether a flag's `name` can mean this column: exports differ in their letter case.
+pub fn same_name(column: &str, name: &str) -> bool {
+    column.to_lowercase() == name.to_lowercase()
+}
+
 fn holds_data(row: &Record) -> bool {
     row.cells()
         .flatten()
@@ -146,9 +151,10 @@ fn find_header(rows: &[Record], options: &Options) -> Result<usize> {
         .collect();
     let (width, _) = commonest(rows.iter().map(Record::extent));
     let names_all = |row: &Record| {
-        named
-            .iter()
-            .all(|name| row.cells().any(|cell| cell == Some(name)))
+        named.iter().all(|name| {
+            row.cells()
+                .any(|cell| cell.is_some_and(|cell| same_name(cell, name)))
+        })
     };
     if let Some(index) = rows
         .iter()

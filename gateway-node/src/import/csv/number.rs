@@ -1,5 +1,7 @@
 //! Numbers as spreadsheets write them, turned into JSON numbers with the same digits.
 
+use std::borrow::Cow;
+
 use super::Fault;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, clap::ValueEnum)]
@@ -29,7 +31,17 @@ impl<'a> Number<'a> {
         };
         let digits =
             |text: &str| !text.is_empty() && text.bytes().all(|byte| byte.is_ascii_digit());
-        let unsigned = cell.strip_prefix(['-', '−', '+']).unwrap_or(cell);
+        // Ledgers write the sign last, or as brackets; but `(1)` is more likely a footnote.
+        let bracketed = || {
+            cell.strip_prefix('(')?
+                .strip_suffix(')')
+                .filter(|n| n.contains(decimal))
+        };
+        let negated = cell
+            .strip_prefix(['-', '−'])
+            .or(cell.strip_suffix('-'))
+            .or_else(bracketed);
+        let unsigned = negated.or(cell.strip_prefix('+')).unwrap_or(cell);
         let (mantissa, exponent) =
             unsigned.split_at(unsigned.find(['e', 'E']).unwrap_or(unsigned.len()));
         let (whole, fraction) = match mantissa.split_once(decimal) {
@@ -44,7 +56,7 @@ impl<'a> Number<'a> {
         let whole_valid = if first.len() < whole.len() {
             // Dots alone in an address, or spaces alone in a telephone number, group nothing.
             let marked =
-                fraction.is_some() || whole.contains(',') || whole.matches('.').count() == 1;
+                fraction.is_some() || (!whole.contains(' ') && whole.matches('.').count() < 2);
             let rest_valid = groups.all(|group| group.len() == 3 && digits(group));
             marked && rest_valid && digits(first) && first.len() <= 3 && !first.starts_with('0')
         } else if whole.is_empty() {
@@ -56,7 +68,7 @@ impl<'a> Number<'a> {
         };
         let valid = whole_valid && fraction.is_none_or(digits) && exponent_valid;
         valid.then_some(Self {
-            negative: cell.starts_with(['-', '−']),
+            negative: negated.is_some(),
             whole,
             fraction,
             exponent,
@@ -79,7 +91,21 @@ impl<'a> Number<'a> {
     }
 }
 
+/// The cell with full-width digits and signs as ASCII.
+fn narrow(cell: &str) -> Cow<'_, str> {
+    let narrow = |c: char| match c {
+        '！'..='～' => char::from((u32::from(c) - 0xfee0) as u8),
+        _ => c,
+    };
+    if cell.is_ascii() {
+        cell.into()
+    } else {
+        cell.chars().map(narrow).collect()
+    }
+}
+
 pub fn is_number(cell: &str) -> bool {
+    let cell = &narrow(cell);
     [Mark::Point, Mark::Comma]
         .into_iter()
         .any(|mark| Number::parse(cell, mark).is_some())
@@ -114,7 +140,8 @@ pub enum Style {
 
 /// Adds the cell to `out` as a JSON number, or gives false if it is text.
 pub fn write(cell: &str, style: Style, out: &mut String) -> Result<bool, Fault> {
-    let read = |mark| Number::parse(cell, mark);
+    let narrowed = narrow(cell);
+    let read = |mark| Number::parse(&narrowed, mark);
     let number = match style {
         Style::Given(mark) => read(mark),
         Style::Shown(Mark::Point) => read(Mark::Point).or_else(|| read(Mark::Comma)),

@@ -7,7 +7,7 @@ use anyhow::{Context, Result, ensure};
 use bsfg_core::fact::Draft;
 use bsfg_core::fact::line::Quoted;
 
-use super::layout::Layout;
+use super::layout::{Layout, same_name};
 use super::number::{self, Style};
 use super::records::Record;
 use super::time::Clock;
@@ -27,7 +27,11 @@ struct Column {
 
 enum Kind {
     Text,
-    NumberOrText(Style),
+    /// `mostly_numbers` lasts until the user has been told of an exception.
+    NumberOrText {
+        style: Style,
+        mostly_numbers: bool,
+    },
     Time(Clock),
 }
 
@@ -43,24 +47,28 @@ pub struct Rows<'a> {
     templates: Vec<(Template<Field>, String)>,
     object: String,
     row: u64,
-    /// Taken when it is used, since there is only one thing to say.
-    note: Option<&'a dyn Fn(&str)>,
+    note: &'a dyn Fn(&str),
+    noted_utc: bool,
 }
 
 impl<'a> Rows<'a> {
     pub fn new(layout: &Layout, options: &Options, note: &'a dyn Fn(&str)) -> Result<Self> {
         let columns = columns(layout, options)?;
         let find = |name: &String| {
-            columns
-                .iter()
-                .position(|column| &column.name == name)
-                .with_context(|| {
-                    let names: Vec<_> = columns.iter().map(|column| &column.name).collect();
-                    format!(
-                        "there is no column {name:?}; the header on line {} has {names:?}",
-                        layout.header.line
-                    )
-                })
+            find_column(
+                &columns
+                    .iter()
+                    .map(|column| column.name.as_str())
+                    .collect::<Vec<_>>(),
+                name,
+            )
+            .with_context(|| {
+                let names: Vec<_> = columns.iter().map(|column| &column.name).collect();
+                format!(
+                    "there is no column {name:?}; the header on line {} has {names:?}",
+                    layout.header.line
+                )
+            })
         };
         for name in options.time.iter().chain(&options.text) {
             find(name)?;
@@ -79,7 +87,8 @@ impl<'a> Rows<'a> {
             columns,
             object: String::new(),
             row: 0,
-            note: Some(note),
+            note,
+            noted_utc: false,
         })
     }
 
@@ -136,11 +145,25 @@ impl<'a> Rows<'a> {
             value.clear();
             let is_number = match kind {
                 Kind::Text => false,
-                Kind::NumberOrText(style) => number::write(cell, *style, value).map_err(blame)?,
+                Kind::NumberOrText {
+                    style,
+                    mostly_numbers,
+                } => {
+                    let is_number = number::write(cell, *style, value).map_err(blame)?;
+                    if !is_number && !cell.is_empty() && std::mem::take(mostly_numbers) {
+                        let line = record.line;
+                        (self.note)(&format!(
+                            "line {line}: {name}: {cell:?} and any like it are kept as text"
+                        ));
+                    }
+                    is_number
+                }
                 Kind::Time(clock) => {
                     time = Some(clock.read(cell, value).map_err(blame)?);
-                    if let Some(note) = self.note.take_if(|_| clock.assumed_utc) {
-                        note("times without an offset are read as UTC; --time-zone changes that");
+                    if clock.assumed_utc && !std::mem::replace(&mut self.noted_utc, true) {
+                        (self.note)(
+                            "times without an offset are read as UTC; --time-zone changes that",
+                        );
                     }
                     false
                 }
@@ -164,35 +187,43 @@ impl<'a> Rows<'a> {
     }
 }
 
+fn find_column(names: &[&str], name: &str) -> Option<usize> {
+    let exact = names.iter().position(|&column| column == name);
+    exact.or_else(|| names.iter().position(|column| same_name(column, name)))
+}
+
 fn columns(layout: &Layout, options: &Options) -> Result<Vec<Column>> {
     let line = layout.header.line;
     let names: Option<Vec<_>> = layout.header.cells().collect();
-    let names = names.with_context(|| format!("line {line} {NOT_UTF8}"))?;
+    let written = names.with_context(|| format!("line {line} {NOT_UTF8}"))?;
+    let numbered: Vec<_> = (1..=written.len())
+        .map(|number| format!("column_{number}"))
+        .collect();
+    let names = written.iter().zip(&numbered);
+    let names: Vec<&str> = names
+        .map(|(&name, number)| if name.is_empty() { number } else { name })
+        .collect();
     let sample: Vec<Vec<_>> = layout
         .sample
         .iter()
         .map(|row| row.cells().collect())
         .collect();
     let cells = |index: usize| sample.iter().filter_map(move |row| *row.get(index)?);
-    let is_time = |name: &str| options.time.as_deref() == Some(name);
-    let is_text = |name: &str| options.text.iter().any(|text| text == name);
-    let numeric =
-        (0..names.len()).filter(|&index| !is_time(names[index]) && !is_text(names[index]));
+    let means = |flag: &String, index| find_column(&names, flag) == Some(index);
+    let is_time = |index| options.time.iter().any(|flag| means(flag, index));
+    let is_text = |index| options.text.iter().any(|flag| means(flag, index));
+    let numeric = (0..names.len()).filter(|&index| !is_time(index) && !is_text(index));
     let file_mark = number::shown_mark(numeric.flat_map(cells));
 
     let (mut columns, mut seen) = (Vec::new(), HashSet::new());
-    for (index, &written) in names.iter().enumerate() {
-        let name = match written {
-            "" => format!("column_{}", index + 1),
-            name => name.to_owned(),
-        };
+    for (index, &name) in names.iter().enumerate() {
         ensure!(
-            seen.insert(name.clone()),
+            seen.insert(name),
             "line {line}: two columns are called {name:?}; rename one"
         );
-        let kind = if is_time(&name) {
+        let kind = if is_time(index) {
             Kind::Time(Clock::new(options, cells(index)))
-        } else if is_text(&name) {
+        } else if is_text(index) {
             Kind::Text
         } else {
             let shown = number::shown_mark(cells(index))
@@ -201,17 +232,19 @@ fn columns(layout: &Layout, options: &Options) -> Result<Vec<Column>> {
             let unknown = Style::Unknown {
                 points_are_decimal: layout.delimiter != b';',
             };
-            Kind::NumberOrText(
-                options
+            let numbers = cells(index).filter(|cell| number::is_number(cell)).count();
+            Kind::NumberOrText {
+                style: options
                     .decimal
                     .map(Style::Given)
                     .or(shown)
                     .unwrap_or(unknown),
-            )
+                mostly_numbers: numbers * 2 > sample.len(),
+            }
         };
         columns.push(Column {
-            name,
-            unnamed: written.is_empty(),
+            name: name.to_owned(),
+            unnamed: written[index].is_empty(),
             kind,
             value: String::new(),
         });

@@ -86,6 +86,9 @@ fn files_as_people_save_them_give_the_same_facts() {
     let variants = [
         format!("\u{feff}{}", CLEAN.replace('\n', "\r\n")),
         CLEAN.replace('\n', "\r"),
+        CLEAN.replace("-1234.5", "1234.5-"),
+        CLEAN.replace("-1234.5", "(1\u{a0}234.5)"),
+        CLEAN.replace("1.10", "１．１０"),
         CLEAN.trim_end().to_owned(),
         CLEAN.replace(',', "\t"),
         CLEAN.replace(',', ", "),
@@ -100,7 +103,7 @@ fn files_as_people_save_them_give_the_same_facts() {
         format!("Line 3, hourly\nExported,2024-02-02,\n\n{CLEAN}"),
         CLEAN.replace("1.10\n", "1.10\nat,tag,value\n"),
     ];
-    for flags in ["", "--time at"] {
+    for flags in ["", "--time at", "--time AT"] {
         let clean = import(CLEAN, flags);
         for variant in variants
             .iter()
