@@ -2,12 +2,10 @@
 
 use std::ops::RangeInclusive;
 
+use bsfg_core::peer::VERSIONS;
 use serde::{Deserialize, Serialize};
 
 use super::ending::Ending;
-
-/// The versions of the peer protocol that this build speaks.
-const VERSIONS: RangeInclusive<u16> = 1..=1;
 
 /// Its layout is fixed for good. A later version may add fields at the end.
 #[derive(Serialize, Deserialize)]

@@ -4,10 +4,11 @@ use std::fmt;
 use std::fs::OpenOptions;
 use std::io::Write;
 use std::os::unix::fs::OpenOptionsExt;
-use std::path::Path;
+use std::path::{Path, PathBuf};
 use std::sync::Arc;
 
 use anyhow::{Context, bail, ensure};
+use base64::prelude::{BASE64_STANDARD, Engine};
 use rcgen::{CertificateParams, DistinguishedName, DnType, KeyPair};
 use rustls::pki_types::pem::PemObject;
 use rustls::pki_types::{CertificateDer, PrivateKeyDer};
@@ -17,15 +18,62 @@ use sha2::{Digest, Sha256};
 /// The host name in every certificate made here, for stock TLS clients that insist on one.
 pub const HOST_NAME: &str = "bsfg.internal";
 
+/// The names of a certificate and its key in a zone's folder.
+#[derive(Clone, Copy)]
+pub struct Files {
+    pub certificate: &'static str,
+    pub key: &'static str,
+}
+
+pub const CURRENT: Files = Files {
+    certificate: "zone.crt",
+    key: "zone.key",
+};
+/// Present only while a key is being rotated.
+pub const NEXT: Files = Files {
+    certificate: "zone.next.crt",
+    key: "zone.next.key",
+};
+
+impl Files {
+    pub fn generate(self, dir: &Path, zone: &str) -> anyhow::Result<()> {
+        let (certificate, key) = self_signed(zone)?;
+        write_new(&dir.join(self.key), &key, 0o600)?;
+        write_new(&dir.join(self.certificate), &certificate, 0o644)
+    }
+}
+
 /// Writes a new `zone.crt` and `zone.key` into `dir`. An existing key is never overwritten.
 pub fn generate(dir: &Path, zone: &str) -> anyhow::Result<()> {
-    let (certificate, key) = self_signed(zone)?;
-    write_new(&dir.join("zone.key"), &key, 0o600)?;
-    write_new(&dir.join("zone.crt"), &certificate, 0o644)
+    CURRENT.generate(dir, zone)
+}
+
+/// The zone's certificate, then its next one if there is one.
+pub fn certificates(dir: &Path) -> impl Iterator<Item = PathBuf> {
+    let next = Some(dir.join(NEXT.certificate)).filter(|path| path.exists());
+    [dir.join(CURRENT.certificate)].into_iter().chain(next)
+}
+
+/// A new client's certificate, and its credentials: its key and certificate, then the zone's.
+pub fn issue_credentials(dir: &Path, client: &str) -> anyhow::Result<(String, String)> {
+    let (certificate, key) = self_signed(client)?;
+    let mut credentials = key + &certificate;
+    for path in certificates(dir) {
+        // Encoded anew, so that nothing else in that file is handed out.
+        let rows: Vec<_> = read_certificates(&path)?[0]
+            .chunks(48)
+            .map(|row| BASE64_STANDARD.encode(row))
+            .collect();
+        credentials += &format!(
+            "-----BEGIN CERTIFICATE-----\n{}\n-----END CERTIFICATE-----\n",
+            rows.join("\n")
+        );
+    }
+    Ok((certificate, credentials))
 }
 
 /// A new certificate and its key, as PEM. It is trusted by pinning, so it does not expire.
-pub fn self_signed(name: &str) -> anyhow::Result<(String, String)> {
+fn self_signed(name: &str) -> anyhow::Result<(String, String)> {
     let key = KeyPair::generate()?;
     let mut params = CertificateParams::new([HOST_NAME.to_owned()])?;
     params.distinguished_name = DistinguishedName::new();
@@ -78,7 +126,8 @@ pub struct Identity {
 }
 
 impl Identity {
-    pub fn read(certificate: &Path, key: &Path) -> anyhow::Result<Self> {
+    pub fn read(dir: &Path, files: Files) -> anyhow::Result<Self> {
+        let (certificate, key) = (&dir.join(files.certificate), &dir.join(files.key));
         Self::new(read_certificates(certificate)?, read_key(key)?).with_context(|| {
             format!(
                 "cannot use {} with {}",
@@ -137,12 +186,12 @@ mod tests {
     #[test]
     fn new_key_is_private_and_never_overwritten() {
         let dir = tempfile::tempdir().unwrap();
-        let (certificate, key) = (dir.path().join("zone.crt"), dir.path().join("zone.key"));
+        let key = dir.path().join("zone.key");
         generate(dir.path(), "Werk Süd/Linie 1").unwrap();
         assert_eq!(key.metadata().unwrap().permissions().mode() & 0o777, 0o600);
-        let before = Identity::read(&certificate, &key).unwrap().secret;
+        let before = Identity::read(dir.path(), CURRENT).unwrap().secret;
         generate(dir.path(), "Other").unwrap_err();
-        assert_eq!(Identity::read(&certificate, &key).unwrap().secret, before);
+        assert_eq!(Identity::read(dir.path(), CURRENT).unwrap().secret, before);
     }
 
     #[test]
@@ -163,7 +212,8 @@ mod tests {
         let (a, b) = (tempfile::tempdir().unwrap(), tempfile::tempdir().unwrap());
         generate(a.path(), "A").unwrap();
         generate(b.path(), "B").unwrap();
-        let mixed = Identity::read(&a.path().join("zone.crt"), &b.path().join("zone.key"));
+        std::fs::copy(b.path().join("zone.key"), a.path().join("zone.key")).unwrap();
+        let mixed = Identity::read(a.path(), CURRENT);
         assert!(format!("{:#}", mixed.err().unwrap()).contains("for another key"));
     }
 }

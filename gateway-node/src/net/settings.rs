@@ -9,7 +9,7 @@ use anyhow::Context;
 use rustls::pki_types::ServerName;
 
 use super::ending::Ending;
-use super::identity::{Fingerprint, Identity};
+use super::identity::{CURRENT, Fingerprint, Identity};
 use super::trust::{Authority, Distrust, Presented, Trust, identify};
 use super::wire::Transport;
 use crate::config::{self, Config};
@@ -75,7 +75,7 @@ impl Settings {
         });
         Ok(Self {
             zone: config.zone.clone(),
-            identity: Identity::read(&dir.join("zone.crt"), &dir.join("zone.key"))?,
+            identity: Identity::read(dir, CURRENT)?,
             listen: config.listen,
             api: config.api.listen,
             clients: clients.collect::<anyhow::Result<_>>()?,

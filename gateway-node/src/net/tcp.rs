@@ -21,6 +21,8 @@ use super::mux::{CHUNK_BYTES, Mux};
 use super::tls::{Handshake, PEER_PROTOCOL};
 
 const BACKLOG: i32 = 1024;
+/// For each queue beneath the streams, where one channel would wait behind another.
+const UNSENT_BYTES_MAX: usize = 4 * CHUNK_BYTES;
 
 pub fn listen(address: SocketAddr) -> io::Result<TcpListener> {
     let socket = Socket::new(Domain::for_address(address), Type::STREAM, None)?;
@@ -76,7 +78,8 @@ pub async fn accept(stream: TcpStream, handshake: &Arc<Handshake>) -> Result<Mux
     let (stream, heard) = prepare(stream)?;
     let mut config = handshake.server(&[PEER_PROTOCOL]);
     config.max_fragment_size = Some(CHUNK_BYTES);
-    let stream = TlsAcceptor::from(Arc::new(config)).accept(stream).await?;
+    let mut stream = TlsAcceptor::from(Arc::new(config)).accept(stream).await?;
+    stream.get_mut().1.set_buffer_limit(Some(UNSENT_BYTES_MAX));
     Ok(Mux::start(stream, yamux::Mode::Server, heard))
 }
 
@@ -95,11 +98,12 @@ pub async fn dial(
     config.max_fragment_size = Some(CHUNK_BYTES);
     let mut connecting = TlsConnector::from(Arc::new(config)).connect(host_name(), stream);
     // A middlebox may accept the connection and pass nothing on.
-    let stream = match tokio::time::timeout(patience, &mut connecting).await {
+    let mut stream = match tokio::time::timeout(patience, &mut connecting).await {
         Ok(stream) => stream?,
         Err(elapsed) if heard.load(Ordering::Relaxed) == 0 => return Err(silent(elapsed)),
         Err(_) => connecting.await?,
     };
+    stream.get_mut().1.set_buffer_limit(Some(UNSENT_BYTES_MAX));
     Ok(Mux::start(stream, yamux::Mode::Client, heard))
 }
 
@@ -109,10 +113,9 @@ fn prepare(stream: TcpStream) -> io::Result<(Prepared, Arc<AtomicU64>)> {
     stream.set_nodelay(true)?;
     #[cfg(target_os = "linux")]
     {
-        // Both only help, and some kernels lack them. The first keeps a backlog out of the kernel's queue,
-        // where other channels would wait behind it; the second keeps a long, lossy path full.
+        // Both only help, and some kernels lack them. BBR keeps a long, lossy path full.
         let socket = SockRef::from(&stream);
-        socket.set_tcp_notsent_lowat(16 << 10).ok();
+        socket.set_tcp_notsent_lowat(UNSENT_BYTES_MAX as u32).ok();
         socket.set_tcp_congestion(b"bbr").ok();
     }
     let (read, write) = stream.into_split();
