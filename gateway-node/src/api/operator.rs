@@ -1,1 +1,284 @@
 //! `OperatorService`: status, look-ups and repairs.
+
+use bsfg_core::Offset;
+use bsfg_core::fact::{Fact, line};
+use connectrpc::{ConnectError, RequestContext, Response, ServiceRequest, ServiceResult};
+
+use super::{Caller, rights};
+use crate::config::DEFAULT_STREAM;
+use crate::proto::{self, *};
+use crate::zone::{Change, LogRef, Quarantined, Refusal, Zone};
+use crate::{artifact, trace};
+
+pub struct Operator {
+    zone: Zone,
+}
+
+fn refuse(refusal: Refusal) -> ConnectError {
+    proto::Refusal::new(refusal.code(), refusal.message()).into()
+}
+
+impl Operator {
+    pub fn new(zone: Zone) -> Self {
+        Self { zone }
+    }
+
+    /// The caller's name, if it may operate.
+    fn operator(&self, context: &RequestContext) -> Result<String, ConnectError> {
+        let caller: &Caller = context
+            .extensions()
+            .get()
+            .expect("every connection has a caller");
+        let allowed = rights::operate(&self.zone.layout().config, caller);
+        allowed.map_err(|why| refuse(Refusal::new("forbidden", why)))?;
+        Ok(caller.name().into())
+    }
+
+    /// Checks the caller's right, and does `work` in its name on a thread that may block.
+    async fn operate<R: Send + 'static>(
+        &self,
+        context: RequestContext,
+        work: impl FnOnce(&Zone, &str) -> Result<R, Refusal> + Send + 'static,
+    ) -> ServiceResult<R> {
+        let by = self.operator(&context)?;
+        Response::ok(
+            self.zone
+                .blocking(move |zone| work(zone, &by))
+                .await
+                .map_err(refuse)?,
+        )
+    }
+}
+
+#[allow(
+    refining_impl_trait,
+    reason = "the generated trait returns `impl Encodable`"
+)]
+impl OperatorService for Operator {
+    async fn status(
+        &self,
+        context: RequestContext,
+        _: ServiceRequest<'_, StatusRequest>,
+    ) -> ServiceResult<StatusResponse> {
+        let status_json = |zone: &Zone| serde_json::to_string(&zone.status()).expect("plain data");
+        self.operate(context, move |zone, _| {
+            Ok(StatusResponse {
+                status_json: status_json(zone),
+            })
+        })
+        .await
+    }
+
+    async fn trace(
+        &self,
+        context: RequestContext,
+        request: ServiceRequest<'_, TraceRequest>,
+    ) -> ServiceResult<TraceResponse> {
+        let request = request.to_owned_message();
+        self.operate(context, move |zone, _| {
+            Ok(TraceResponse {
+                trace_json: trace::query(zone, &request)?,
+            })
+        })
+        .await
+    }
+
+    async fn list_objects(
+        &self,
+        context: RequestContext,
+        request: ServiceRequest<'_, ListObjectsRequest>,
+    ) -> ServiceResult<ListObjectsResponse> {
+        let request = request.to_owned_message();
+        self.operate(context, move |zone, _| artifact::list(zone, &request))
+            .await
+    }
+
+    async fn reload(
+        &self,
+        context: RequestContext,
+        request: ServiceRequest<'_, ReloadRequest>,
+    ) -> ServiceResult<ReloadResponse> {
+        let ReloadRequest { force, note } = request.to_owned_message();
+        let change = Change {
+            force,
+            note,
+            by: self.operator(&context)?,
+        };
+        self.zone.reloads.request(change).await.map_err(|error| {
+            refuse(
+                error
+                    .downcast()
+                    .unwrap_or_else(|error| Refusal::new("invalid_config", format!("{error:#}"))),
+            )
+        })?;
+        Response::ok(ReloadResponse {})
+    }
+
+    async fn add_consumer(
+        &self,
+        context: RequestContext,
+        request: ServiceRequest<'_, AddConsumerRequest>,
+    ) -> ServiceResult<CursorResponse> {
+        let (log, name) = consumer(&request.to_owned_message().consumer);
+        self.operate(context, move |zone, by| {
+            Ok(CursorResponse {
+                cursor: zone.add_consumer(&log, &name, by)?.0,
+            })
+        })
+        .await
+    }
+
+    async fn rewind_consumer(
+        &self,
+        context: RequestContext,
+        request: ServiceRequest<'_, RewindConsumerRequest>,
+    ) -> ServiceResult<CursorResponse> {
+        let request = request.to_owned_message();
+        let ((log, name), to) = (consumer(&request.consumer), Offset(request.cursor));
+        self.operate(context, move |zone, by| {
+            Ok(CursorResponse {
+                cursor: zone.rewind_consumer(&log, &name, to, by)?.0,
+            })
+        })
+        .await
+    }
+
+    async fn remove_consumer(
+        &self,
+        context: RequestContext,
+        request: ServiceRequest<'_, RemoveConsumerRequest>,
+    ) -> ServiceResult<RemoveConsumerResponse> {
+        let request = request.to_owned_message();
+        let ((log, name), force) = (consumer(&request.consumer), request.force);
+        self.operate(context, move |zone, by| {
+            Ok(RemoveConsumerResponse {
+                unconfirmed: zone.remove_consumer(&log, &name, force, by)?,
+            })
+        })
+        .await
+    }
+
+    async fn list_quarantine(
+        &self,
+        context: RequestContext,
+        request: ServiceRequest<'_, QuarantineRequest>,
+    ) -> ServiceResult<QuarantineResponse> {
+        let ids = request.to_owned_message().ids;
+        self.operate(context, move |zone, _| {
+            let shown = |fact: &Quarantined| QuarantinedFact {
+                content: if ids.is_empty() {
+                    String::new()
+                } else {
+                    content(fact)
+                },
+                ..describe(fact)
+            };
+            Ok(QuarantineResponse {
+                facts: zone.select_quarantined(&ids)?.iter().map(shown).collect(),
+            })
+        })
+        .await
+    }
+
+    async fn retry_quarantine(
+        &self,
+        context: RequestContext,
+        request: ServiceRequest<'_, QuarantineRequest>,
+    ) -> ServiceResult<QuarantineResponse> {
+        let ids = request.to_owned_message().ids;
+        self.operate(context, move |zone, by| {
+            let retried = |fact: &Quarantined| {
+                let refusal = zone
+                    .retry_quarantined(fact, by)
+                    .err()
+                    .map(|refusal| format!("{}: {refusal}", refusal.code()));
+                QuarantinedFact {
+                    refusal: refusal.unwrap_or_default(),
+                    ..describe(fact)
+                }
+            };
+            Ok(QuarantineResponse {
+                facts: zone.select_quarantined(&ids)?.iter().map(retried).collect(),
+            })
+        })
+        .await
+    }
+
+    async fn drop_quarantine(
+        &self,
+        context: RequestContext,
+        request: ServiceRequest<'_, QuarantineRequest>,
+    ) -> ServiceResult<QuarantineResponse> {
+        let QuarantineRequest { ids, force } = request.to_owned_message();
+        self.operate(context, move |zone, by| {
+            let facts = zone.select_quarantined(&ids)?;
+            if !force && !facts.is_empty() {
+                return Err(Refusal::new(
+                    "needs_force",
+                    format!(
+                        "this discards {} undelivered facts for good; use --force",
+                        facts.len()
+                    ),
+                ));
+            }
+            facts
+                .iter()
+                .try_for_each(|fact| zone.drop_quarantined(fact, by))?;
+            Ok(QuarantineResponse {
+                facts: facts.iter().map(describe).collect(),
+            })
+        })
+        .await
+    }
+
+    async fn acknowledge_alerts(
+        &self,
+        context: RequestContext,
+        request: ServiceRequest<'_, AcknowledgeAlertsRequest>,
+    ) -> ServiceResult<AcknowledgeAlertsResponse> {
+        let which = request.to_owned_message().alerts;
+        self.operate(context, move |zone, by| {
+            let ids = zone
+                .acknowledge(&which, by)?
+                .into_iter()
+                .map(|alert| alert.id)
+                .collect();
+            Ok(AcknowledgeAlertsResponse { ids })
+        })
+        .await
+    }
+}
+
+fn consumer(named: &ConsumerName) -> (LogRef, String) {
+    let given = |text: &String| Some(text.clone()).filter(|text| !text.is_empty());
+    let stream = given(&named.stream).unwrap_or(DEFAULT_STREAM.into());
+    (
+        LogRef {
+            stream,
+            outbox: given(&named.outbox),
+        },
+        named.name.clone(),
+    )
+}
+
+fn describe(fact: &Quarantined) -> QuarantinedFact {
+    QuarantinedFact {
+        id: fact.id.clone(),
+        stream: fact.stream.clone(),
+        peer: fact.peer.clone(),
+        offset: fact.position.offset.0,
+        reason: fact.held.reason.name().into(),
+        message_id: Fact::decode(&fact.bytes)
+            .map_or("", |fact| fact.message_id())
+            .into(),
+        ..QuarantinedFact::default()
+    }
+}
+
+fn content(fact: &Quarantined) -> String {
+    let mut text = String::new();
+    match Fact::decode(&fact.bytes).map(|fact| line::write(&mut text, &fact, None, None)) {
+        Ok(_) => text,
+        Err(_) => hex::encode(&fact.bytes),
+    }
+}

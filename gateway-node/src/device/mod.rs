@@ -1,1 +1,6 @@
-//! device
+//! Links to devices.
+
+use crate::zone::Zone;
+
+/// Runs until it is dropped.
+pub async fn run(_zone: Zone) {}

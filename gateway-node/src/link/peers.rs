@@ -1,0 +1,108 @@
+//! Works the connections to neighbouring gateways: both ends pull every stream, whichever dialled.
+
+use std::collections::HashMap;
+use std::sync::Arc;
+use std::time::Duration;
+
+use bsfg_core::peer::PullOptions;
+use tokio::sync::mpsc;
+use tokio::task::JoinSet;
+use tokio_util::task::AbortOnDropHandle;
+
+use super::{Route, pull, serve};
+use crate::artifact;
+use crate::net::{Channel, Connection, Event, Network, Purpose};
+use crate::zone::Zone;
+
+/// How soon a channel that ended is opened again. Each that fails at once doubles it.
+const REOPEN_PAUSE: std::ops::Range<Duration> = Duration::from_millis(250)..Duration::from_secs(8);
+/// How often the reasons why links are down are passed on to the zone's status.
+const REVIEW_INTERVAL: Duration = Duration::from_secs(1);
+
+/// Runs until it is dropped.
+pub async fn run(zone: Zone, network: Arc<Network>, mut events: mpsc::Receiver<Event>) {
+    let (mut connections, mut reviews) = (JoinSet::new(), tokio::time::interval(REVIEW_INTERVAL));
+    loop {
+        tokio::select! {
+            Some(event) = events.recv() => match event {
+                Event::Connected(connection) => _ = connections.spawn(work(zone.clone(), connection)),
+                Event::Cloned { peer } => {
+                    let what = format!("two gateways are running as {peer:?}; stop one, or give it a zone of its own");
+                    zone.blocking(move |zone| zone.report("cloned_zone", "", Some(&peer), what)).await;
+                }
+                Event::Refused { address, reason } => tracing::warn!(%address, ?reason, "refused a connection"),
+            },
+            Some(_) = connections.join_next() => {}
+            _ = reviews.tick() => {}
+        }
+        for peer in &zone.layout().config.peers {
+            let link = network.link(&peer.name);
+            zone.links.set(
+                &peer.name,
+                link.transport.map(|transport| transport.to_string()),
+                link.last_error,
+            );
+        }
+    }
+}
+
+async fn work(zone: Zone, connection: Connection) {
+    let route = |stream: String| Route {
+        zone: zone.clone(),
+        stream,
+        peer: connection.peer().into(),
+    };
+    let (mut layouts, mut pulls, mut served) = (zone.layouts(), HashMap::new(), JoinSet::new());
+    layouts.mark_changed();
+    loop {
+        tokio::select! {
+            Ok(()) = layouts.changed() => {
+                let layout = zone.layout();
+                let peer = layout.neighbours.iter().find(|peer| peer.name == connection.peer());
+                let streams = peer.map_or(&[][..], |peer| &peer.streams);
+                pulls.retain(|stream, _| streams.contains(stream));
+                for stream in streams {
+                    pulls.entry(stream.clone()).or_insert_with(|| {
+                        AbortOnDropHandle::new(tokio::spawn(keep_pulling(route(stream.clone()), connection.clone())))
+                    });
+                }
+            }
+            accepted = connection.accept() => match accepted {
+                Ok((Purpose::Facts { stream }, Channel { tx, rx })) => _ = served.spawn(serve(route(stream), usize::MAX, tx, rx)),
+                Ok((Purpose::Artifact, channel)) => _ = served.spawn(artifact::serve(zone.clone(), connection.peer().into(), channel)),
+                Err(_) => return,
+            },
+            Some(Ok(Err(error))) = served.join_next() => tracing::debug!(peer = ?connection.peer(), "stopped serving: {error:#}"),
+        }
+    }
+}
+
+async fn keep_pulling(route: Route, connection: Connection) {
+    let mut pause = REOPEN_PAUSE.start;
+    while let Ok(Channel { tx, rx }) = connection
+        .open(Purpose::Facts {
+            stream: route.stream.clone(),
+        })
+        .await
+    {
+        let heard = rx.progress();
+        if let Err(error) = pull(
+            route.clone(),
+            PullOptions::GATEWAY,
+            Some(&connection),
+            tx,
+            rx,
+        )
+        .await
+        {
+            tracing::debug!(peer = ?route.peer, stream = route.stream, "stopped pulling: {error:#}");
+        }
+        let was_answered = heard.load(std::sync::atomic::Ordering::Relaxed) > 0;
+        pause = if was_answered {
+            REOPEN_PAUSE.start
+        } else {
+            (2 * pause).min(REOPEN_PAUSE.end)
+        };
+        tokio::time::sleep(pause).await;
+    }
+}

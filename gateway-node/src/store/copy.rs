@@ -1,0 +1,94 @@
+//! Copies a zone's media from one backend to another, even while a gateway writes them.
+
+use std::sync::Arc;
+
+use anyhow::{Context, Result, anyhow, bail};
+use bsfg_core::journal::{Identity, Recovered, recover};
+use bsfg_core::storage::{Storage, StorageError};
+
+use super::scratch::RECORDS;
+use super::{ARTIFACTS, Backend, CATALOG, LOGS, Medium, STATE, random};
+
+/// How often to start again on a journal whose segments are all erased while it is being read.
+pub const ATTEMPTS_MAX: usize = 10;
+
+/// Copies every medium to `to`, which is empty, and reports bytes as they go.
+///
+/// Nothing is copied before what refers to it. So the copy never has a position or cursor that is
+/// ahead of its logs, nor a fact without its artifacts.
+pub fn copy_all(from: &dyn Backend, to: &dyn Backend, progress: &dyn Fn(u64)) -> Result<()> {
+    for prefix in [STATE, LOGS, CATALOG, ARTIFACTS] {
+        for name in from.names()?.iter().filter(|name| name.starts_with(prefix)) {
+            copy_medium(from, to, name, progress).with_context(|| format!("cannot copy {name}"))?;
+        }
+    }
+    Ok(())
+}
+
+/// Where a journal ends just now, found without writing to it.
+pub fn examine(medium: &Arc<dyn Medium>) -> Result<Recovered> {
+    let (mut reader, fresh) = (medium.clone().reader(), Identity::from(random()));
+    recover(&mut *reader, medium.segments()?, fresh, &mut RECORDS.take()).map_err(explain(medium))
+}
+
+/// Puts a medium's own account of a failure in place of the core's.
+pub fn explain(medium: &Arc<dyn Medium>) -> impl Fn(StorageError) -> anyhow::Error {
+    move |error| match error {
+        StorageError::Failed => anyhow!("{error}: {}", medium.last_error()),
+        _ => error.into(),
+    }
+}
+
+fn copy_medium(
+    from: &dyn Backend,
+    to: &dyn Backend,
+    name: &str,
+    progress: &dyn Fn(u64),
+) -> Result<()> {
+    let source = from.medium(name);
+    for _ in 0..ATTEMPTS_MAX {
+        // Bytes past a journal's end may be written while they are read, and so seem damaged.
+        let (segments, end) = if name.starts_with(ARTIFACTS) {
+            (source.segments()?, u32::MAX)
+        } else {
+            let view = examine(&source)?.view;
+            (view.segments(), view.active_bytes())
+        };
+        let target = to.medium(name);
+        let (mut reader, mut writer) = (source.clone().reader(), target.clone().writer());
+        let mut buffer = RECORDS.take();
+        writer.mount().map_err(explain(&target))?;
+        for segment in segments.clone() {
+            let extent = reader.extent(segment).map_err(explain(&source))?;
+            let extent = if segment + 1 == segments.end {
+                extent.min(end)
+            } else {
+                extent
+            };
+            writer.create(segment).map_err(explain(&target))?;
+            for at in (0..extent).step_by(buffer.len()) {
+                let bytes = buffer.len().min((extent - at) as usize);
+                reader
+                    .read(segment, at, &mut buffer[..bytes])
+                    .map_err(explain(&source))?;
+                writer
+                    .write(segment, at, &buffer[..bytes])
+                    .map_err(explain(&target))?;
+                progress(bytes as u64);
+            }
+            writer.sync().map_err(explain(&target))?;
+        }
+        // A segment that was trimmed meanwhile may have been copied only in part.
+        let left = source.segments()?;
+        if left.start < segments.end && !left.is_empty() {
+            return (segments.start..left.start)
+                .try_for_each(|gone| writer.erase(gone))
+                .map_err(explain(&target));
+        }
+        to.remove(name)?;
+        if left.is_empty() || segments.is_empty() {
+            return Ok(());
+        }
+    }
+    bail!("it is trimmed faster than it can be read")
+}

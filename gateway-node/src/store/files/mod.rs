@@ -1,0 +1,95 @@
+//! A zone in files: a folder for each medium, and a file for each segment.
+
+mod disk;
+mod medium;
+#[cfg(test)]
+mod tests;
+mod writer;
+
+use std::fs::{self, File, TryLockError};
+use std::io::ErrorKind;
+use std::path::{Path, PathBuf};
+use std::sync::Arc;
+
+use anyhow::{Context, Result};
+
+use self::disk::{Disk, Os};
+use self::medium::{Files, segment_number};
+use super::{Access, Backend, InUse, Medium, STATE};
+
+/// Written ahead in each segment of the zone's table, so that cursors can move on a full disk.
+const STATE_RESERVE_BYTES: u32 = 512 << 10;
+
+pub struct Folder {
+    root: PathBuf,
+    _lock: Option<File>,
+}
+
+impl Folder {
+    pub fn open(root: &Path, access: Access) -> Result<Self> {
+        let lock = (access == Access::Write).then(|| lock(root)).transpose()?;
+        Ok(Self {
+            root: root.into(),
+            _lock: lock,
+        })
+    }
+
+    fn find(&self, name: &str, names: &mut Vec<String>) -> std::io::Result<()> {
+        let entries = match Os.list(&self.root.join(name)) {
+            Err(error)
+                if matches!(error.kind(), ErrorKind::NotFound | ErrorKind::NotADirectory) =>
+            {
+                return Ok(());
+            }
+            entries => entries?,
+        };
+        if entries.iter().any(|entry| segment_number(entry).is_some()) {
+            names.push(name.trim_end_matches('/').into());
+            return Ok(());
+        }
+        entries
+            .iter()
+            .try_for_each(|entry| self.find(&format!("{name}{entry}/"), names))
+    }
+}
+
+/// Locks the folder itself, which works even where it can only be read.
+fn lock(root: &Path) -> Result<File> {
+    let about = || format!("cannot open {}", root.display());
+    Os.make_folder(root).with_context(about)?;
+    Os.sync_folder(&root.join("..")).with_context(about)?;
+    let folder = File::open(root).with_context(about)?;
+    match folder.try_lock() {
+        Ok(()) => Ok(folder),
+        Err(TryLockError::WouldBlock) => Err(InUse(root.display().to_string()).into()),
+        Err(TryLockError::Error(error)) => Err(error).with_context(about),
+    }
+}
+
+impl Backend for Folder {
+    fn names(&self) -> Result<Vec<String>> {
+        let mut names = Vec::new();
+        self.find("", &mut names)
+            .with_context(|| format!("cannot list {}", self.root.display()))?;
+        names.sort();
+        Ok(names)
+    }
+
+    fn medium(&self, name: &str) -> Arc<dyn Medium> {
+        let reserve_bytes = if name == STATE {
+            STATE_RESERVE_BYTES
+        } else {
+            0
+        };
+        Arc::new(Files::new(Os, &self.root, name, reserve_bytes))
+    }
+
+    fn remove(&self, name: &str) -> Result<()> {
+        let path = self.root.join(name);
+        let removed = match fs::remove_dir_all(&path) {
+            Err(error) if error.kind() == ErrorKind::NotFound => Ok(()),
+            removed => removed.and_then(|()| Os.sync_folder(path.parent().unwrap_or(&self.root))),
+        };
+        removed.with_context(|| format!("cannot remove {}", path.display()))
+    }
+}

@@ -1,0 +1,208 @@
+//! Writes a medium's files, in the order that keeps them whole through a power cut.
+
+use std::io;
+use std::ops::Range;
+use std::sync::Arc;
+
+use bsfg_core::storage::{Geometry, Segments, Storage, StorageError};
+
+use super::disk::{Disk, DiskFile};
+use super::medium::{Files, absent_is_none};
+
+const BUFFER_BYTES_MAX: usize = 256 << 10;
+/// A sync that grows a file must sync its size too, which doubles the cost of a small one. So
+/// zeros are written ahead of small commits; for large ones that would cost more than it saves.
+const SMALL_COMMIT_BYTES_MAX: u64 = 32 << 10;
+const ZEROS_AHEAD_BYTES_MAX: u64 = 1 << 20;
+static ZEROS: [u8; 4096] = [0; 4096];
+
+pub(super) struct FileWriter<D: Disk> {
+    files: Arc<Files<D>>,
+    active: Option<Active<D::File>>,
+    /// Bytes not yet written, which end at the active segment's `end`.
+    buffer: Vec<u8>,
+    /// Whether a file was made since the folder was last synced.
+    is_folder_dirty: bool,
+}
+
+struct Active<F> {
+    segment: u64,
+    file: F,
+    size: u64,
+    end: u64,
+    unsynced_bytes: u64,
+}
+
+impl<D: Disk> FileWriter<D> {
+    pub fn new(files: Arc<Files<D>>) -> Self {
+        Self {
+            files,
+            active: None,
+            buffer: Vec::new(),
+            is_folder_dirty: false,
+        }
+    }
+
+    fn attempt<T>(
+        &mut self,
+        act: impl FnOnce(&mut Self) -> io::Result<T>,
+    ) -> Result<T, StorageError> {
+        let outcome = act(self);
+        self.files.check(outcome)
+    }
+
+    fn activate(&mut self, segment: u64, is_new: bool) -> io::Result<&mut Active<D::File>> {
+        self.write_out()?;
+        let file = self
+            .files
+            .disk
+            .open_to_write(&self.files.path(segment), is_new)?;
+        let size = file.size()?;
+        Ok(self.active.insert(Active {
+            segment,
+            file,
+            size,
+            end: 0,
+            unsynced_bytes: 0,
+        }))
+    }
+
+    fn write_out(&mut self) -> io::Result<()> {
+        if let Some(active) = self.active.as_mut().filter(|_| !self.buffer.is_empty()) {
+            active
+                .file
+                .write(active.end - self.buffer.len() as u64, &self.buffer)?;
+            active.size = active.size.max(active.end);
+            self.buffer.clear();
+        }
+        Ok(())
+    }
+
+    /// Makes the medium's folder, and makes each step of its path durable.
+    fn make_folder(&self) -> io::Result<()> {
+        let Files {
+            disk, root, folder, ..
+        } = &*self.files;
+        let steps: Vec<_> = folder.ancestors().take_while(|step| step != root).collect();
+        for step in steps.into_iter().rev() {
+            disk.make_folder(step)?;
+            disk.sync_folder(step.parent().unwrap_or(root))?;
+        }
+        Ok(())
+    }
+}
+
+impl<F: DiskFile> Active<F> {
+    /// A page at a time, so that the cache does not keep them as one unit to be synced whole.
+    fn write_zeros_until(&mut self, size: u64) -> io::Result<()> {
+        while self.size < size {
+            let bytes = ZEROS.len() - self.size as usize % ZEROS.len();
+            self.file.write(self.size, &ZEROS[..bytes])?;
+            self.size += bytes as u64;
+        }
+        Ok(())
+    }
+}
+
+impl<D: Disk> Segments for FileWriter<D> {
+    fn geometry(&self) -> Geometry {
+        Geometry::DISK
+    }
+
+    fn read(&mut self, segment: u64, at: u32, buffer: &mut [u8]) -> Result<(), StorageError> {
+        self.flush()?;
+        self.files.read(segment, at, buffer)
+    }
+
+    fn extent(&mut self, segment: u64) -> Result<u32, StorageError> {
+        self.flush()?;
+        self.files.extent(segment)
+    }
+}
+
+impl<D: Disk> Storage for FileWriter<D> {
+    fn mount(&mut self) -> Result<Range<u64>, StorageError> {
+        self.attempt(|this| {
+            (this.active, this.buffer, this.is_folder_dirty) = (None, Vec::new(), false);
+            let segments = this.files.list()?;
+            this.files.close_from(segments.start);
+            if let Some(newest) = segments.clone().next_back()
+                && let Some(file) = this.files.file(newest)?
+            {
+                file.sync()?;
+                file.forget_cache()?;
+                this.files.disk.sync_folder(&this.files.folder)?;
+            }
+            Ok(segments)
+        })
+    }
+
+    fn create(&mut self, segment: u64) -> Result<(), StorageError> {
+        self.attempt(|this| {
+            if this.active.is_none() {
+                this.make_folder()?;
+            }
+            this.is_folder_dirty = true;
+            let reserve_bytes = this.files.reserve_bytes.into();
+            // Without room for the reserve there may still be room for the rows.
+            let _ = this
+                .activate(segment, true)?
+                .write_zeros_until(reserve_bytes);
+            Ok(())
+        })
+    }
+
+    fn write(&mut self, segment: u64, at: u32, bytes: &[u8]) -> Result<(), StorageError> {
+        self.attempt(|this| {
+            match &this.active {
+                Some(active) if active.segment != segment => _ = this.activate(segment, false)?,
+                None => _ = this.activate(segment, false)?,
+                Some(active)
+                    if active.end != u64::from(at) || this.buffer.len() >= BUFFER_BYTES_MAX =>
+                {
+                    this.write_out()?
+                }
+                Some(_) => {}
+            }
+            let active = this
+                .active
+                .as_mut()
+                .expect("a segment was just made active");
+            active.end = u64::from(at) + bytes.len() as u64;
+            active.unsynced_bytes += bytes.len() as u64;
+            this.buffer.extend_from_slice(bytes);
+            Ok(())
+        })
+    }
+
+    fn sync(&mut self) -> Result<(), StorageError> {
+        self.attempt(|this| {
+            this.write_out()?;
+            if let Some(active) = &mut this.active {
+                if active.unsynced_bytes < SMALL_COMMIT_BYTES_MAX && active.end >= active.size {
+                    // The commit is written, so a full disk is no reason to fail it.
+                    let _ = active
+                        .write_zeros_until(active.end + active.end.min(ZEROS_AHEAD_BYTES_MAX));
+                }
+                active.unsynced_bytes = 0;
+                active.file.sync()?;
+            }
+            if std::mem::take(&mut this.is_folder_dirty) {
+                this.files.disk.sync_folder(&this.files.folder)?;
+            }
+            Ok(())
+        })
+    }
+
+    fn flush(&mut self) -> Result<(), StorageError> {
+        self.attempt(Self::write_out)
+    }
+
+    fn erase(&mut self, segment: u64) -> Result<(), StorageError> {
+        self.attempt(|this| {
+            this.files.close_from(segment + 1);
+            absent_is_none(this.files.disk.remove(&this.files.path(segment)))?;
+            this.files.disk.sync_folder(&this.files.folder)
+        })
+    }
+}

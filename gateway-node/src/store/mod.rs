@@ -1,0 +1,137 @@
+//! Where a zone's bytes live: named media, each a run of segments, in files or in a database.
+
+pub mod copy;
+pub mod files;
+pub mod group;
+pub mod index;
+pub mod scratch;
+
+use std::ops::Range;
+use std::sync::Arc;
+
+use anyhow::Result;
+use bsfg_core::route::LogName;
+use bsfg_core::storage::{Geometry, Segments, Storage, StorageError};
+use sha2::{Digest, Sha256};
+
+use crate::config::Config;
+
+/// The medium of the zone's table.
+pub const STATE: &str = "state";
+/// The prefix of every log's medium.
+pub const LOGS: &str = "logs/";
+/// The medium of the table that says which artifact is in which medium.
+pub const CATALOG: &str = "catalog";
+/// The prefix of the media that hold artifacts: plain bytes, not journals.
+pub const ARTIFACTS: &str = "artifacts/";
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Access {
+    /// Alongside a running gateway, if there is one.
+    Read,
+    /// As the only writer, or not at all: see [`InUse`].
+    Write,
+}
+
+#[derive(Debug, thiserror::Error)]
+#[error("another gateway is running on {0}")]
+pub struct InUse(pub String);
+
+/// All the media of one zone. Every method may block.
+pub trait Backend: Send + Sync {
+    /// The media that have segments.
+    fn names(&self) -> Result<Vec<String>>;
+
+    /// A handle on a medium, which costs nothing until it is written. Names are `/`-separated and
+    /// safe as paths.
+    fn medium(&self, name: &str) -> Arc<dyn Medium>;
+
+    /// Durably erases a whole medium.
+    fn remove(&self, name: &str) -> Result<()>;
+}
+
+pub trait Medium: Send + Sync {
+    /// The one writer.
+    fn writer(self: Arc<Self>) -> Writer;
+
+    /// A reader of whatever the writer has flushed. It fails, rather than reading blank, in a
+    /// segment that this process has erased.
+    fn reader(self: Arc<Self>) -> Box<dyn Segments + Send>;
+
+    /// The segments that exist now.
+    fn segments(&self) -> Result<Range<u64>>;
+
+    /// The cause of the last [`StorageError`].
+    fn last_error(&self) -> String;
+}
+
+/// Opens the store that the configuration names.
+pub fn open(config: &Config, access: Access) -> Result<Arc<dyn Backend>> {
+    anyhow::ensure!(
+        config.postgres.is_none(),
+        "this release keeps zones in files only"
+    );
+    Ok(Arc::new(files::Folder::open(&config.data_dir(), access)?))
+}
+
+/// The name of a log's medium. A peer's name is free text, so it is only hinted at.
+pub fn log_medium(stream: &str, log: LogName<'_>) -> String {
+    let Some(peer) = log.peer() else {
+        return format!("{LOGS}{stream}/inbox");
+    };
+    let safe = |c: char| if c.is_ascii_alphanumeric() { c } else { '_' };
+    let hint: String = peer.chars().map(safe).take(40).collect();
+    format!(
+        "{LOGS}{stream}/to-{hint}-{}",
+        hex::encode(&Sha256::digest(peer)[..8])
+    )
+}
+
+pub fn random<const N: usize>() -> [u8; N] {
+    let mut bytes = [0; N];
+    getrandom::fill(&mut bytes).expect("the system has a source of randomness");
+    bytes
+}
+
+/// Any medium's writer, as the one type that the core is instantiated with.
+pub struct Writer(pub Box<dyn Storage + Send>);
+
+impl Segments for Writer {
+    fn geometry(&self) -> Geometry {
+        self.0.geometry()
+    }
+
+    fn read(&mut self, segment: u64, at: u32, buffer: &mut [u8]) -> Result<(), StorageError> {
+        self.0.read(segment, at, buffer)
+    }
+
+    fn extent(&mut self, segment: u64) -> Result<u32, StorageError> {
+        self.0.extent(segment)
+    }
+}
+
+impl Storage for Writer {
+    fn mount(&mut self) -> Result<Range<u64>, StorageError> {
+        self.0.mount()
+    }
+
+    fn create(&mut self, segment: u64) -> Result<(), StorageError> {
+        self.0.create(segment)
+    }
+
+    fn write(&mut self, segment: u64, at: u32, bytes: &[u8]) -> Result<(), StorageError> {
+        self.0.write(segment, at, bytes)
+    }
+
+    fn sync(&mut self) -> Result<(), StorageError> {
+        self.0.sync()
+    }
+
+    fn flush(&mut self) -> Result<(), StorageError> {
+        self.0.flush()
+    }
+
+    fn erase(&mut self, segment: u64) -> Result<(), StorageError> {
+        self.0.erase(segment)
+    }
+}

@@ -1,0 +1,173 @@
+//! Appends from this zone's applications.
+
+use std::time::Instant;
+
+use bsfg_core::fact::Fact;
+pub use bsfg_core::log::Appended;
+use bsfg_core::zone::state::{Cursor, waiting_after};
+use bsfg_core::zone::{self, Host};
+use bsfg_core::{Fullness, Refusal as Cause};
+
+use super::{Refusal, SharedLog, StreamHost, Zone};
+
+/// Encoded facts, back to back.
+#[derive(Clone, Debug, Default)]
+pub struct Batch {
+    bytes: Vec<u8>,
+    ends: Vec<usize>,
+}
+
+impl Batch {
+    pub fn with_capacity(facts: usize, bytes: usize) -> Self {
+        Self {
+            bytes: Vec::with_capacity(bytes),
+            ends: Vec::with_capacity(facts),
+        }
+    }
+
+    pub fn push(&mut self, fact: &Fact<'_>) {
+        self.push_stored(fact.as_bytes());
+    }
+
+    pub(super) fn push_stored(&mut self, fact: &[u8]) {
+        self.bytes.extend_from_slice(fact);
+        self.ends.push(self.bytes.len());
+    }
+
+    pub fn len(&self) -> usize {
+        self.ends.len()
+    }
+
+    pub fn is_empty(&self) -> bool {
+        self.ends.is_empty()
+    }
+
+    pub fn bytes(&self) -> usize {
+        self.bytes.len()
+    }
+
+    /// An error can only be a record that was forged, checksums and all, in the zone's storage.
+    pub fn facts(&self) -> impl Iterator<Item = Result<Fact<'_>, bsfg_core::fact::FactError>> {
+        let starts = [0].into_iter().chain(self.ends.iter().copied());
+        starts
+            .zip(&self.ends)
+            .map(|(start, &end)| Fact::decode_stored(&self.bytes[start..end]))
+    }
+}
+
+/// What became of each fact of a batch, in order.
+pub type Outcomes = Vec<Result<Appended, Refusal>>;
+
+impl Zone {
+    /// Appends facts in order, and returns once they are durable. An outer refusal acknowledges
+    /// nothing, though some facts may be there; appending them again is safe.
+    pub async fn append(&self, stream: &str, batch: Batch) -> Result<Outcomes, Refusal> {
+        let (began, name) = (Instant::now(), stream.to_owned());
+        let outcomes = self
+            .blocking(move |zone| zone.on_stream(&name, |host| host.append_all(&batch)))
+            .await;
+        self.counters.appended(stream, began.elapsed(), &outcomes);
+        outcomes
+    }
+}
+
+impl StreamHost<'_> {
+    fn append_all(&mut self, batch: &Batch) -> Result<Outcomes, Refusal> {
+        let routes = self.routes();
+        let mut outcomes = Vec::with_capacity(batch.len());
+        // A small fact must not overtake a larger one that its log has just had no room for.
+        let mut full = Vec::<(_, Refusal)>::new();
+        for fact in batch.facts() {
+            let fact = fact?;
+            let turned_away = full
+                .iter()
+                .find(|(log, _)| routes.route(&fact, None).ok() == Some(*log));
+            outcomes.push(match turned_away.map(|(_, refusal)| refusal.clone()) {
+                Some(refusal) => Err(refusal),
+                None => zone::append(self, &routes, &fact).map_err(|cause| {
+                    let refusal = self.explain(&cause, &fact);
+                    if let (Cause::StreamFull(_), Ok(log)) = (cause, routes.route(&fact, None)) {
+                        full.push((log, refusal.clone()));
+                    }
+                    refusal
+                }),
+            });
+        }
+        self.commit()
+            .map_err(|error| self.explain_failure(error.into()))?;
+        Ok(outcomes)
+    }
+
+    /// Adds what the core has no words for: which zone, which log, which consumer.
+    pub(super) fn explain(&self, cause: &Cause, fact: &Fact<'_>) -> Refusal {
+        let refusal = Refusal::from(cause.clone());
+        let log = self
+            .routes()
+            .destination(fact)
+            .ok()
+            .and_then(|name| self.stream.log(name));
+        match (cause, log) {
+            (Cause::StreamFull(fullness), Some(log)) => {
+                refusal.and(self.zone.what_holds(log, *fullness))
+            }
+            (Cause::StorageFailed, Some(log)) => refusal.and(log.medium.last_error()),
+            (Cause::NoRoute | Cause::StreamNotCarried, _) => {
+                refusal.and(format!("to_zone is {:?}", fact.to_zone()))
+            }
+            (Cause::ForeignOrigin, _) => {
+                refusal.and(format!("this zone is {:?}", self.layout.config.zone))
+            }
+            _ => refusal,
+        }
+    }
+
+    pub(super) fn explain_failure(&self, refusal: Refusal) -> Refusal {
+        let failed = self.stream.logs().find(|log| log.health().is_failed);
+        match failed
+            .map(|log| log.medium.last_error())
+            .or_else(|| self.zone.table.failure())
+        {
+            Some(cause) if refusal.code() == "storage_failed" => refusal.and(cause),
+            _ => refusal,
+        }
+    }
+}
+
+impl Zone {
+    /// What holds the space of a full log, and what would free it.
+    pub(super) fn what_holds(&self, log: &SharedLog, fullness: Fullness) -> String {
+        let rows = self.table.rows();
+        let mut slowest = log.peer.as_ref().map(|peer| {
+            (
+                waiting_after(rows, &log.stream, peer),
+                format!("peer {peer:?}"),
+            )
+        });
+        Cursor::each(
+            rows,
+            &log.stream,
+            log.name(),
+            |name, Cursor { position, .. }| {
+                if !name.is_empty()
+                    && slowest
+                        .as_ref()
+                        .is_none_or(|(least, _)| position.offset < *least)
+                {
+                    slowest = Some((position.offset, format!("consumer {name:?}")));
+                }
+            },
+        );
+        match (fullness, slowest) {
+            (Fullness::Kept, _) => format!("{log}: raise max_bytes, or shorten keep"),
+            (Fullness::Unconfirmed, None) => {
+                format!("{log} has no consumer: fetch and confirm, or raise max_bytes")
+            }
+            (Fullness::Unconfirmed, Some((offset, who))) => {
+                format!(
+                    "{log} is held by {who}, confirmed through {offset}: let it catch up, or raise max_bytes"
+                )
+            }
+            _ => format!("{log}: bring the link back, or raise max_bytes"),
+        }
+    }
+}

@@ -1,0 +1,290 @@
+//! Fetching and confirming by this zone's applications, and an operator's changes to their cursors.
+
+use std::sync::Arc;
+use std::time::Duration;
+
+use bsfg_core::Offset;
+use bsfg_core::fact::Fact;
+use bsfg_core::journal::{Item, Reader};
+use bsfg_core::peer::page::{PAGE_BYTES_MAX, PAGE_FACTS_MAX};
+use bsfg_core::position::{Gap, Position};
+use bsfg_core::route::LogName;
+use bsfg_core::storage::StorageError;
+use bsfg_core::zone::consumer::Consumer;
+pub use bsfg_core::zone::consumer::Receipt;
+use bsfg_core::zone::state::Cursor;
+use bsfg_core::zone::{Host, Role};
+use serde_json::json;
+
+use super::{Batch, Refusal, SharedLog, StreamHost, Zone};
+
+/// A log, as a request names it.
+#[derive(Clone, Debug)]
+pub struct LogRef {
+    pub stream: String,
+    /// The peer whose outbox is meant; `None` for the inbox.
+    pub outbox: Option<String>,
+}
+
+impl LogRef {
+    pub fn name(&self) -> LogName<'_> {
+        self.outbox.as_deref().into()
+    }
+}
+
+#[derive(Clone, Debug)]
+pub struct Fetch {
+    pub log: LogRef,
+    pub consumer: Option<String>,
+    /// Where to start instead of at the consumer's cursor, or at the oldest fact.
+    pub after: Option<Offset>,
+    pub limit: usize,
+    /// How long to wait if there is nothing yet.
+    pub wait: Duration,
+}
+
+#[derive(Debug, Default)]
+pub struct Page {
+    facts: Batch,
+    stamps: Vec<(Offset, u64)>,
+    pub gaps: Vec<Gap>,
+    /// Where the page ends, even if it is empty.
+    pub position: Position,
+    pub head: Offset,
+}
+
+#[derive(Clone, Copy, Debug)]
+pub struct StoredFact<'a> {
+    pub fact: Fact<'a>,
+    pub offset: Offset,
+    pub committed_at_unix_ms: u64,
+}
+
+impl Page {
+    pub fn len(&self) -> usize {
+        self.facts.len()
+    }
+
+    pub fn is_empty(&self) -> bool {
+        self.facts.is_empty()
+    }
+
+    pub fn bytes(&self) -> usize {
+        self.facts.bytes()
+    }
+
+    pub fn facts(&self) -> impl Iterator<Item = Result<StoredFact<'_>, Refusal>> {
+        self.facts
+            .facts()
+            .zip(&self.stamps)
+            .map(|(fact, &(offset, committed_at_unix_ms))| {
+                Ok(StoredFact {
+                    fact: fact?,
+                    offset,
+                    committed_at_unix_ms,
+                })
+            })
+    }
+
+    fn read(
+        reader: &mut Reader<'_>,
+        after: Option<Offset>,
+        limit: usize,
+    ) -> Result<Self, StorageError> {
+        let view = reader.view();
+        let after = after.unwrap_or(view.base().offset);
+        let mut page = Self {
+            head: view.head().offset,
+            ..Self::default()
+        };
+        let count = (page.head.since(after) as usize)
+            .min(limit)
+            .min(PAGE_FACTS_MAX);
+        let usual_bytes = view.bytes() / page.head.since(view.base().offset).max(1);
+        page.facts =
+            Batch::with_capacity(count, (count * usual_bytes as usize).min(PAGE_BYTES_MAX));
+        reader.seek(after);
+        let mut end = None;
+        while page.len() < count
+            && let Some(item) = reader.next_item()?
+        {
+            match item {
+                Item::Record(record) if page.bytes() + record.payload.len() > PAGE_BYTES_MAX => {
+                    break;
+                }
+                Item::Record(record) => {
+                    page.facts.push_stored(record.payload);
+                    page.stamps.push((
+                        record.position.offset,
+                        record.stamp.committed_at_unix_ms.unwrap_or(0),
+                    ));
+                }
+                Item::Gap(gap, _) => page.gaps.push(gap),
+            }
+            end = Some(item.end());
+        }
+        page.position = end.map_or_else(|| reader.position_at(after), Ok)?;
+        Ok(page)
+    }
+}
+
+impl Zone {
+    /// Reads a page. It moves no cursor.
+    pub async fn fetch(&self, fetch: Fetch) -> Result<Page, Refusal> {
+        let log = self
+            .layout()
+            .log(&fetch.log.stream, fetch.log.name())?
+            .clone();
+        self.counters.fetched(&log.stream);
+        let consumer = fetch
+            .consumer
+            .as_deref()
+            .map(|name| Consumer::new(&log.stream, log.name(), name));
+        let cursor = consumer
+            .transpose()?
+            .and_then(|consumer| consumer.key().get(self.table.rows()));
+        let after = fetch
+            .after
+            .or(cursor.map(|cursor: Cursor| cursor.position.offset));
+        let view = log.view();
+        if after > Some(view.head().offset) {
+            return Err(bsfg_core::Refusal::InvalidOffset {
+                head: view.head().offset,
+            }
+            .into());
+        }
+        let (mut views, seen) = (log.watch(), after.unwrap_or(view.base().offset));
+        if seen == view.head().offset && !fetch.wait.is_zero() {
+            let _ =
+                tokio::time::timeout(fetch.wait, views.wait_for(|view| view.head().offset > seen))
+                    .await;
+        }
+        self.blocking(move |zone| {
+            let page = log.read(|reader| Page::read(reader, after, fetch.limit));
+            let page = page.map_err(|error| Refusal::from(error).and(log.medium.last_error()))?;
+            page.gaps
+                .iter()
+                .for_each(|gap| zone.report_gap(&log, fetch.consumer.as_deref(), *gap));
+            Ok(page)
+        })
+        .await
+    }
+
+    /// Durably moves a consumer's cursor forward, and returns where it is.
+    pub async fn confirm(
+        &self,
+        log: LogRef,
+        consumer: String,
+        receipt: Receipt,
+    ) -> Result<Offset, Refusal> {
+        self.counters.confirmed(&log.stream);
+        self.blocking(move |zone| {
+            zone.on_cursors(&log, |host, _| {
+                Ok(Consumer::new(&log.stream, log.name(), &consumer)?.confirm(host, receipt)?)
+            })
+        })
+        .await
+    }
+
+    /// Adds a consumer at the oldest retained fact, so that nothing is trimmed before it has read.
+    pub fn add_consumer(&self, log: &LogRef, name: &str, by: &str) -> Result<Offset, Refusal> {
+        let cursor = self.on_cursors(log, |host, _| {
+            Ok(Consumer::new(&log.stream, log.name(), name)?
+                .confirm(host, Receipt::Offset(Offset(0)))?)
+        })?;
+        self.audit_cursor("consumer_added", log, name, by, json!({ "cursor": cursor }));
+        Ok(cursor)
+    }
+
+    /// Moves a cursor back to `to`. The name of an outbox's peer means the peer's own cursor.
+    pub fn rewind_consumer(
+        &self,
+        log: &LogRef,
+        name: &str,
+        to: Offset,
+        by: &str,
+    ) -> Result<Offset, Refusal> {
+        let cursor = self.on_cursors(log, |host, shared| {
+            if log.outbox.as_deref() == Some(name) {
+                let cursor = Consumer::peer(&log.stream, name).rewind(host, to)?;
+                self.links.interrupt(&log.stream, name, Role::Source);
+                return Ok(cursor);
+            }
+            Ok(existing(host, shared, name)?.0.rewind(host, to)?)
+        })?;
+        self.audit_cursor(
+            "consumer_rewound",
+            log,
+            name,
+            by,
+            json!({ "cursor": cursor }),
+        );
+        Ok(cursor)
+    }
+
+    /// Removes a consumer, and returns how many facts it had not confirmed.
+    pub fn remove_consumer(
+        &self,
+        log: &LogRef,
+        name: &str,
+        force: bool,
+        by: &str,
+    ) -> Result<u64, Refusal> {
+        let unconfirmed = self.on_cursors(log, |host, shared| {
+            let ((consumer, cursor), view) = (existing(host, shared, name)?, shared.view());
+            let unconfirmed = view.head().offset.since(cursor.max(view.base().offset));
+            if unconfirmed > 0 && !force {
+                let message = format!(
+                    "{name:?} has {unconfirmed} unconfirmed facts; use --force to remove it anyway"
+                );
+                return Err(Refusal::new("needs_force", message));
+            }
+            consumer.key().remove(host)?;
+            host.commit()?;
+            Ok(unconfirmed)
+        })?;
+        self.audit_cursor(
+            "consumer_removed",
+            log,
+            name,
+            by,
+            json!({ "unconfirmed": unconfirmed }),
+        );
+        Ok(unconfirmed)
+    }
+
+    fn on_cursors<R>(
+        &self,
+        log: &LogRef,
+        work: impl FnOnce(&mut StreamHost<'_>, &Arc<SharedLog>) -> Result<R, Refusal>,
+    ) -> Result<R, Refusal> {
+        self.on_stream(&log.stream, |host| {
+            let shared = host.layout.log(&log.stream, log.name())?;
+            let _cursors = shared.cursors.lock();
+            work(host, shared).map_err(|refusal| host.explain_failure(refusal))
+        })
+    }
+
+    fn audit_cursor(
+        &self,
+        predicate: &str,
+        log: &LogRef,
+        name: &str,
+        by: &str,
+        mut object: serde_json::Value,
+    ) {
+        (object["stream"], object["outbox"], object["consumer"]) =
+            (json!(log.stream), json!(log.outbox), json!(name));
+        self.audit_change(predicate, by, &object);
+    }
+}
+
+fn existing<'a>(
+    host: &StreamHost<'_>,
+    log: &'a SharedLog,
+    name: &'a str,
+) -> Result<(Consumer<'a>, Offset), Refusal> {
+    let consumer = Consumer::new(&log.stream, log.name(), name)?;
+    let absent = || Refusal::new("not_found", format!("{log} has no consumer {name:?}"));
+    Ok((consumer, consumer.cursor(host).ok_or_else(absent)?))
+}

@@ -1,0 +1,103 @@
+//! What is known of each link just now, and who is working it.
+
+use std::collections::{BTreeMap, HashMap};
+use std::sync::Arc;
+use std::time::Instant;
+
+use bsfg_core::Offset;
+use bsfg_core::peer::PullState;
+use bsfg_core::zone::Role;
+use parking_lot::Mutex;
+use tokio::sync::{OwnedMutexGuard, watch};
+use tokio_util::sync::CancellationToken;
+
+use super::unix_ms;
+
+#[derive(Clone, Debug, Default)]
+pub struct Link {
+    /// Absent while the link is down.
+    pub transport: Option<String>,
+    /// When it last came up or went down.
+    pub changed_at: Option<Instant>,
+    pub last_error: Option<String>,
+    /// By stream, while this zone is pulling it.
+    pub pulls: BTreeMap<String, Pull>,
+    /// When a fact was last committed from it, or confirmed by it.
+    pub progress_unix_ms: Option<u64>,
+}
+
+#[derive(Clone, Copy, Debug)]
+pub struct Pull {
+    pub state: PullState,
+    pub offset: Offset,
+}
+
+/// A stream, a peer, and whether this zone is the source.
+type LaneName = (String, String, bool);
+/// What a lane's holder holds, and what interrupts it.
+type LaneLock = (Arc<tokio::sync::Mutex<()>>, CancellationToken);
+
+#[derive(Default)]
+pub struct Links {
+    links: Mutex<HashMap<String, Link>>,
+    lanes: Mutex<HashMap<LaneName, LaneLock>>,
+    /// Ticks when an operator changes the quarantine, so that sources are told.
+    pub verdicts: watch::Sender<()>,
+}
+
+/// The right to work one direction of one stream with one peer. Its rows have no other writer.
+pub struct Lane {
+    _held: OwnedMutexGuard<()>,
+    /// Asks the holder to let go.
+    pub interrupted: CancellationToken,
+}
+
+impl Links {
+    pub fn get(&self, peer: &str) -> Link {
+        self.links.lock().get(peer).cloned().unwrap_or_default()
+    }
+
+    /// Notes that a link is up over `transport`, or down.
+    pub fn set(&self, peer: &str, transport: Option<String>, last_error: Option<String>) {
+        self.change(peer, |link| {
+            if link.transport.is_some() != transport.is_some() {
+                link.changed_at = Some(Instant::now());
+            }
+            (link.transport, link.last_error) = (transport, last_error);
+        });
+    }
+
+    pub fn set_pull(&self, peer: &str, stream: &str, pull: Option<(PullState, Offset)>) {
+        self.change(peer, |link| match pull {
+            Some((state, offset)) => _ = link.pulls.insert(stream.into(), Pull { state, offset }),
+            None => _ = link.pulls.remove(stream),
+        });
+    }
+
+    pub fn note_progress(&self, peer: &str) {
+        self.change(peer, |link| link.progress_unix_ms = Some(unix_ms()));
+    }
+
+    /// Takes a lane, as soon as its last holder has finished the step that it is in.
+    pub async fn take(&self, stream: &str, peer: &str, role: Role) -> Lane {
+        let (lock, interrupted) = self.interrupt(stream, peer, role);
+        Lane {
+            _held: lock.lock_owned().await,
+            interrupted,
+        }
+    }
+
+    /// Makes whoever has a lane start over.
+    pub(super) fn interrupt(&self, stream: &str, peer: &str, role: Role) -> LaneLock {
+        let mut lanes = self.lanes.lock();
+        let lane = lanes
+            .entry((stream.into(), peer.into(), role == Role::Source))
+            .or_default();
+        std::mem::take(&mut lane.1).cancel();
+        lane.clone()
+    }
+
+    fn change(&self, peer: &str, change: impl FnOnce(&mut Link)) {
+        change(self.links.lock().entry(peer.into()).or_default());
+    }
+}

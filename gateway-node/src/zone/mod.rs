@@ -1,0 +1,151 @@
+//! A running zone: its logs and its table, and everything that applications, links and operators
+//! do to them. The rules are the core's; this module adds threads, locks and words.
+
+mod alerts;
+mod append;
+mod audit;
+mod consume;
+mod host;
+mod incident;
+mod layout;
+mod links;
+mod log;
+mod quarantine;
+mod reconfigure;
+mod refusal;
+pub mod status;
+pub mod table;
+mod upkeep;
+
+use std::ops::Deref;
+use std::sync::Arc;
+use std::time::{Duration, Instant, SystemTime};
+
+use anyhow::Result;
+use parking_lot::{Mutex, RwLock};
+use tokio::sync::watch;
+
+pub use self::alerts::Alert;
+pub use self::append::{Appended, Batch};
+pub use self::consume::{Fetch, LogRef, Page, Receipt, StoredFact};
+pub use self::host::StreamHost;
+pub use self::layout::{Layout, Neighbour, Stream, index_dir};
+pub use self::links::{Lane, Link, Links};
+pub use self::log::SharedLog;
+pub use self::quarantine::Quarantined;
+pub use self::reconfigure::{Change, reconfigure_stopped};
+pub use self::refusal::Refusal;
+use self::table::SharedTable;
+use crate::config::Config;
+use crate::store::{self, Backend};
+use crate::{artifact, metrics, trace};
+
+/// Cheap to clone. Its async methods keep blocking work off the runtime; the others may block.
+#[derive(Clone)]
+pub struct Zone(Arc<Shared>);
+
+pub struct Shared {
+    pub backend: Arc<dyn Backend>,
+    pub table: SharedTable,
+    pub links: Links,
+    pub artifacts: artifact::Store,
+    pub counters: metrics::Counters,
+    pub lineage: trace::Lineage,
+    pub reloads: reconfigure::Reloads,
+    layout: watch::Sender<Arc<Layout>>,
+    /// Read by all work on a stream, and written while routes change and facts move.
+    routing: RwLock<()>,
+    conditions: Mutex<alerts::Conditions>,
+    started: Instant,
+}
+
+impl Deref for Zone {
+    type Target = Shared;
+
+    fn deref(&self) -> &Shared {
+        &self.0
+    }
+}
+
+impl Zone {
+    /// Recovers the zone in `backend`, which is open for writing.
+    pub fn open(config: Config, backend: Arc<dyn Backend>) -> Result<Self> {
+        let table = SharedTable::open(backend.medium(store::STATE))?;
+        let stored = reconfigure::Stored::load(table.rows());
+        let layout = Layout::open(config, &*backend, None, &stored.outboxes)?;
+        let zone = Self(Arc::new(Shared {
+            artifacts: artifact::Store::open(&layout.config, &backend)?,
+            lineage: trace::Lineage::new(&layout.config),
+            backend,
+            table,
+            links: Links::default(),
+            counters: metrics::Counters::default(),
+            reloads: reconfigure::Reloads::default(),
+            layout: watch::Sender::new(Arc::new(layout)),
+            routing: RwLock::new(()),
+            conditions: Mutex::default(),
+            started: Instant::now(),
+        }));
+        zone.resume(&stored)?;
+        Ok(zone)
+    }
+
+    /// Syncs the last seals, so that any later damage is known for what it is.
+    pub fn close(&self) {
+        self.layout().logs().for_each(|(_, log)| log.close());
+        self.table.close();
+    }
+
+    pub fn layout(&self) -> Arc<Layout> {
+        self.layout.borrow().clone()
+    }
+
+    /// Tells of each new configuration.
+    pub fn layouts(&self) -> watch::Receiver<Arc<Layout>> {
+        self.layout.subscribe()
+    }
+
+    pub fn name(&self) -> String {
+        self.layout.borrow().config.zone.clone()
+    }
+
+    pub fn uptime(&self) -> Duration {
+        self.started.elapsed()
+    }
+
+    /// Works on one stream, under routes that stay as they are meanwhile. Calls must not nest.
+    pub fn on_stream<R>(
+        &self,
+        stream: &str,
+        work: impl FnOnce(&mut StreamHost<'_>) -> Result<R, Refusal>,
+    ) -> Result<R, Refusal> {
+        let _routing = self.routing.read();
+        let layout = self.layout();
+        work(&mut StreamHost::new(self, &layout, layout.stream(stream)?))
+    }
+
+    /// Runs `work` on a thread that may block. It runs to its end even if the caller gives up.
+    pub async fn blocking<R: Send + 'static>(
+        &self,
+        work: impl FnOnce(&Self) -> R + Send + 'static,
+    ) -> R {
+        let zone = self.clone();
+        match tokio::task::spawn_blocking(move || work(&zone))
+            .await
+            .map_err(|e| e.try_into_panic())
+        {
+            Ok(outcome) => outcome,
+            Err(Ok(panic)) => std::panic::resume_unwind(panic),
+            // The runtime is shutting down, and takes this task with it.
+            Err(Err(_)) => std::future::pending().await,
+        }
+    }
+}
+
+/// The wall clock, for people to read. No rule depends on it.
+pub fn unix_ms() -> u64 {
+    SystemTime::UNIX_EPOCH
+        .elapsed()
+        .unwrap_or_default()
+        .as_millis() as u64
+}
