@@ -6,7 +6,7 @@
 //! - A power cut may lose, tear or reorder what was written since the last [`Storage::sync`], but
 //!   leaves earlier bytes alone, even in the same page or sector.
 //! - A byte that was never written reads as [`Geometry::blank`].
-//! - After any error from a [`Storage`] method, [`Storage::mount`] comes before the next write.
+//! - After any failure to change the medium, [`Storage::mount`] comes before the next write.
 
 use core::{fmt, ops::Range};
 

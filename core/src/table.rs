@@ -52,7 +52,8 @@ impl<S: Storage> Table<S> {
     }
 
     /// Loads `rows` from what is really stored, and says whether a change was lost to damage.
-    /// The row that it was for then has its earlier value, where one is to be had.
+    /// The row that it was for then has its earlier value, where one is to be had. After an error
+    /// `rows` may lack any row, and must not be used.
     pub fn recover(
         &mut self,
         rows: &mut dyn RowsMut,

@@ -196,7 +196,7 @@ pub struct Stamp {
 pub struct Via {
     /// The checksum of the peer's name.
     pub link: u32,
-    /// How often the source had started over.
+    /// The link's [era](crate::zone::state::Pulled::era).
     pub era: u32,
     /// Its offset at the source.
     pub offset: Offset,

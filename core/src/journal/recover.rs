@@ -75,12 +75,15 @@ pub fn recover(
     };
 
     let geometry = scanner.geometry;
-    let after = tail.first.unwrap_or_default().previous();
-    let active = start.unwrap_or(Start {
-        identity,
-        after,
-        ..Start::default()
-    });
+    let active = match start {
+        Some(start) => start,
+        None => Start {
+            identity,
+            after: tail.first.unwrap_or_default().previous(),
+            bytes_before: bytes_before_newest(&mut scanner, segments.clone())?,
+            ..Start::default()
+        },
+    };
     let is_torn = tail.written_end > tail.good_end;
     let end = if is_torn && geometry.in_order {
         // A blank unit is left, so that nothing seems to follow the torn frame.
@@ -116,9 +119,11 @@ pub fn recover(
             bytes: tail.good_end..tail.written_end,
         }),
         chain,
-        is_sealed: tail.sealed == Some(tail.last),
-        // A disk may have kept any part of a torn tail, so only a new segment can rule it out.
-        is_open: start.is_some() && (geometry.in_order || !is_torn),
+        // On flash a seal closes a torn tail off, so that it is reported once.
+        is_sealed: tail.sealed == Some(tail.last) && !is_torn,
+        // A disk may have kept any part of a torn tail, so only a new segment can rule it out. An
+        // unfinished segment must be made again first, lest it read as finished some other day.
+        is_open: start.is_some() && (geometry.in_order || !is_torn) && segments.end > newest,
     })
 }
 
@@ -171,6 +176,22 @@ fn find_identity(
         }
     }
     Ok(fresh)
+}
+
+/// An estimate for a segment that has lost its start block, which keeps the log within its cap.
+fn bytes_before_newest(
+    scanner: &mut Scanner<'_>,
+    segments: Range<u64>,
+) -> Result<u64, StorageError> {
+    let mut bytes = 0u64;
+    for segment in segments.rev().skip(1) {
+        scanner.enter(segment, None)?;
+        bytes += u64::from(scanner.limit);
+        if let Some(start) = scanner.start(segment)? {
+            return Ok(bytes.saturating_add(start.bytes_before));
+        }
+    }
+    Ok(bytes)
 }
 
 fn find_tail(

@@ -41,6 +41,15 @@ pub enum Arrival {
     Moved,
 }
 
+impl Arrival {
+    fn via(self) -> Option<Via> {
+        match self {
+            Self::Pulled(via) => Some(via),
+            Self::Local | Self::Moved => None,
+        }
+    }
+}
+
 /// Where a fact is. It may be acknowledged once the log has committed.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub struct Appended {
@@ -78,7 +87,8 @@ impl<S: Storage, I: IdIndex> Log<S, I> {
     }
 
     /// Starts afresh from what is really stored. Staged facts may or may not be there afterwards,
-    /// so whoever staged them must have been told of the failure.
+    /// so whoever staged them must have been told of the failure. Until this has succeeded once
+    /// the log looks empty, and must not be read.
     pub fn recover(&mut self, scratch: &mut [u8]) -> Result<Option<TornTail>, StorageError> {
         (self.is_indexed, self.bookmark, self.unsettled) = (false, None, None);
         let torn = self.journal.recover(scratch)?;
@@ -92,8 +102,9 @@ impl<S: Storage, I: IdIndex> Log<S, I> {
         };
         let checkpoint = self.index.resume();
         self.index_from(checkpoint, scratch)?;
-        if torn.is_some() && !self.journal.geometry().in_order {
-            // This closes the torn tail off. Should it fail, the next recovery finds the same.
+        if !view.segments().is_empty() && !self.journal.fits(0) && self.journal.has_free_segment() {
+            // This closes off a torn tail, and vouches for records that could be given no seal.
+            // Should it fail, the next recovery finds the same.
             let _ = self.roll();
         }
         Ok(torn)
@@ -134,9 +145,7 @@ impl<S: Storage, I: IdIndex> Log<S, I> {
             return Err(Refusal::StorageFailed);
         }
         let bytes = fact.as_bytes();
-        if let Arrival::Moved = arrival {
-            self.make_room(bytes.len(), u64::MAX, context)?;
-        } else {
+        if !matches!(arrival, Arrival::Moved) {
             match self.find(fact, context.scratch)? {
                 Some((offset, true)) => {
                     return Ok(Appended {
@@ -145,17 +154,14 @@ impl<S: Storage, I: IdIndex> Log<S, I> {
                     });
                 }
                 Some((first, false)) => return Err(Refusal::ConflictingDuplicate { first }),
-                None => self.make_room(bytes.len(), context.policy.max_bytes, context)?,
+                None => {}
             }
         }
+        self.make_room(bytes.len(), arrival, context)?;
         let stamp = Stamp {
             committed_at_unix_ms: context.unix_ms,
             age_s: self.age_s(context),
-            via: if let Arrival::Pulled(via) = arrival {
-                Some(via)
-            } else {
-                None
-            },
+            via: arrival.via(),
         };
         let offset = self.journal.append(stamp, &[bytes], context.scratch)?;
         let view = self.journal.staged();

@@ -1,6 +1,6 @@
 //! When facts leave a log: after `keep`, or when it needs their room. They go a segment at a time.
 
-use super::{Context, IdIndex, Log};
+use super::{Arrival, Context, IdIndex, Log};
 use crate::{
     Fullness, Refusal,
     journal::{Item, Via},
@@ -49,17 +49,21 @@ pub trait Holds {
 impl<S: Storage, I: IdIndex> Log<S, I> {
     /// Trims the confirmed facts that are older than `keep`.
     pub fn expire(&mut self, context: &mut Context<'_>) -> Result<(), StorageError> {
-        while self.trim_oldest(context, false)?.is_ok() {}
+        while self.trim_oldest(context, None)?.is_ok() {}
         Ok(())
     }
 
-    /// Leaves the active segment able to take a fact of `fact_bytes`, within `max_bytes`.
+    /// Leaves the active segment able to take a fact of `fact_bytes`, within the cap.
     pub(super) fn make_room(
         &mut self,
         fact_bytes: usize,
-        max_bytes: u64,
+        arrival: Arrival,
         context: &mut Context<'_>,
     ) -> Result<(), Refusal> {
+        let max_bytes = match arrival {
+            Arrival::Moved => u64::MAX,
+            Arrival::Local | Arrival::Pulled(_) => context.policy.max_bytes,
+        };
         let cost = u64::from(self.journal.cost(fact_bytes));
         loop {
             let view = self.journal.staged();
@@ -67,7 +71,7 @@ impl<S: Storage, I: IdIndex> Log<S, I> {
             let must_roll = !self.journal.fits(fact_bytes) || self.is_due_to_roll(context);
             let is_over = view.bytes() + cost > max_bytes && !is_empty;
             if is_over || (must_roll && !self.journal.has_free_segment()) {
-                self.trim_oldest(context, true)?
+                self.trim_oldest(context, Some(arrival))?
                     .map_err(Refusal::StreamFull)?;
             } else if must_roll {
                 return Ok(self.roll()?);
@@ -95,11 +99,11 @@ impl<S: Storage, I: IdIndex> Log<S, I> {
         Ok(())
     }
 
-    /// Erases the oldest segment, or says what holds it.
+    /// Erases the oldest segment, for its age or for a `newcomer`'s sake, or says what holds it.
     fn trim_oldest(
         &mut self,
         context: &mut Context<'_>,
-        is_full: bool,
+        newcomer: Option<Arrival>,
     ) -> Result<Result<(), Fullness>, StorageError> {
         let view = *self.journal.staged();
         let is_active = view.segments().count() < 2;
@@ -109,8 +113,8 @@ impl<S: Storage, I: IdIndex> Log<S, I> {
         let kept_s = self.age_s(context).saturating_sub(age_s);
         let is_expired = is_empty || context.policy.keep_s.is_some_and(|keep_s| kept_s > keep_s);
         let may_go = match context.policy.when_full {
-            WhenFull::DropOldest if is_full => true,
-            WhenFull::DropConfirmed if is_full => is_confirmed,
+            WhenFull::DropOldest if newcomer.is_some() => true,
+            WhenFull::DropConfirmed if newcomer.is_some() => is_confirmed,
             _ => is_confirmed && is_expired,
         };
         if !may_go || (is_active && is_empty) {
@@ -120,7 +124,7 @@ impl<S: Storage, I: IdIndex> Log<S, I> {
                 Fullness::Unconfirmed
             }));
         }
-        if !self.is_settled(last, context)? {
+        if !self.is_settled(last, newcomer.and_then(Arrival::via), context)? {
             return Ok(Err(Fullness::Unsettled));
         }
         if is_active {
@@ -136,15 +140,20 @@ impl<S: Storage, I: IdIndex> Log<S, I> {
     fn is_settled(
         &mut self,
         last: Offset,
+        newcomer: Option<Via>,
         context: &mut Context<'_>,
     ) -> Result<bool, StorageError> {
         let holds = context.holds;
-        let holds_back = |via: Option<Via>| via.filter(|&via| !holds.has_passed(via));
+        // A new fact at an offset that its source has used before: the source has lost the others.
+        let is_lost =
+            |via: Via| newcomer.is_some_and(|new| new.link == via.link && new.offset <= via.offset);
+        let holds_back =
+            |via: Option<Via>| via.filter(|&via| !is_lost(via) && !holds.has_passed(via));
         self.unsettled = holds_back(self.unsettled);
         if self.unsettled.is_some() {
             return Ok(false);
         }
-        // Of a run of facts from one link, only the last needs asking about.
+        // Of a rising run of facts from one link, only the last needs asking about.
         let mut run: Option<Via> = None;
         let mut reader = self.journal.read_staged(context.scratch);
         while self.unsettled.is_none()
@@ -153,7 +162,8 @@ impl<S: Storage, I: IdIndex> Log<S, I> {
             if let Item::Record(record) = item
                 && let Some(via) = record.stamp.via
             {
-                self.unsettled = holds_back(run.replace(via).filter(|run| run.link != via.link));
+                let is_over = |run: &Via| run.link != via.link || is_lost(via);
+                self.unsettled = holds_back(run.replace(via).filter(is_over));
             }
         }
         self.unsettled = self.unsettled.or(holds_back(run));

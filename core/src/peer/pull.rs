@@ -82,6 +82,8 @@ pub struct Puller {
     phase: Phase,
     state: PullState,
     pulled: Pulled,
+    /// Whether this session has yet to reach the end of the source's log.
+    is_catching_up: bool,
     pace: Pace,
     fetches: u8,
     /// When a closed puller may open; otherwise, when the source has been silent for too long.
@@ -107,6 +109,7 @@ impl Puller {
             phase: Phase::Closed,
             state: PullState::Starting,
             pulled: Pulled::default(),
+            is_catching_up: true,
             pace: Pace::new(options.page_bytes_max),
             fetches: 0,
             timer_ms: 0,
@@ -182,6 +185,9 @@ impl Puller {
             let mut page = PageWriter::new(&mut out[header..], VERDICT_BYTES_MAX);
             verdicts::tell(host, Quarantine { stream, peer }, told, &mut page);
             if page.len() > 0 {
+                if self.phase == Phase::Closed && self.repeat_ms > 0 {
+                    self.state = PullState::Stalled;
+                }
                 self.repeat_ms = repeat_ms;
                 return Some(header + page.len());
             }
@@ -193,7 +199,7 @@ impl Puller {
                 self.pulled = Pulled::key(stream, peer)
                     .get(host.rows())
                     .unwrap_or_default();
-                self.phase = Phase::Opening;
+                (self.phase, self.is_catching_up) = (Phase::Opening, true);
                 self.heard(now_ms);
                 Request::Open {
                     position: self.pulled.position,
@@ -280,6 +286,13 @@ impl Puller {
                 return Ok(Handled::Done);
             }
         };
+        let taken = taken.and_then(|()| {
+            if self.is_catching_up && receiver.pulled.position.offset >= head {
+                self.is_catching_up = false;
+                receiver.settle()?;
+            }
+            Ok(())
+        });
         if receiver.has_quarantined {
             self.retell();
         }

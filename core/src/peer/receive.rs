@@ -12,7 +12,7 @@ use crate::{
     journal::Via,
     log::Arrival,
     position::{Gap, LogId, Offset, Position},
-    route::{Peer, Routes},
+    route::{Peer, PeerKind, Routes},
     storage::StorageError,
     zone::{
         Alert, Artifacts, Event, Host, Role,
@@ -65,9 +65,23 @@ impl<H: Host, P: Peer> Receiver<'_, H, P> {
         let starts_over = is_mismatch || start.offset < before.position.offset;
         let pulled = Pulled {
             position: start,
-            era: before.era.saturating_add(starts_over.into()),
+            era: before.era.wrapping_add(starts_over.into()),
         };
         Ok(self.store(pulled)?)
+    }
+
+    /// Notes that the source has nothing more, and so can send nothing again. Facts committed just
+    /// before a crash would otherwise wait, untrimmed, for offsets that a restored source has lost.
+    /// A device spares its flash: its inbox has one source, whose next fact says as much.
+    pub fn settle(&mut self) -> Result<(), StorageError> {
+        let mut peers = self.routes.peers.iter();
+        if peers.any(|peer| peer.kind() == PeerKind::Upstream) {
+            return Ok(());
+        }
+        self.store(Pulled {
+            era: self.pulled.era.wrapping_add(1),
+            ..*self.pulled
+        })
     }
 
     /// Commits as much of a page as can be, passing over what is committed already.

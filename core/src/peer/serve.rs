@@ -99,7 +99,9 @@ impl Server {
                 self.open(host, stream, peer, position)
                     .inspect(|_| self.session = Some(session))
             }
-            _ if self.session != Some(session) => Ok(Reply::Refused),
+            _ if self.session != Some(session) || self.is_overtaken(host, stream, peer) => {
+                Ok(Reply::Refused)
+            }
             Request::Fetch { bytes_max, wait_ms } => {
                 if self.fetches.is_empty() {
                     self.waiting_since_ms = now_ms;
@@ -210,6 +212,12 @@ impl Server {
         Some(bytes)
     }
 
+    /// Whether an operator has rewound the cursor, so that the receiver must open again.
+    fn is_overtaken(&self, host: &impl Host, stream: &str, peer: &impl Peer) -> bool {
+        let cursor = Cursor::of_peer(host.rows(), stream, peer.zone());
+        cursor.is_rewound && cursor.position.offset < self.confirmed
+    }
+
     fn open(
         &mut self,
         host: &mut impl Host,
@@ -237,7 +245,7 @@ impl Server {
         // Moved facts are not confirmed until the receiver has stored that it passed them, or a
         // lost reply would leave it behind the cursor, like a receiver that was restored.
         let is_skipping = start.gap.is_none() && start.position.offset > presented.offset;
-        let at = if is_skipping {
+        let at = if is_skipping && cursor.position.offset < start.position.offset {
             cursor.position
         } else {
             start.position
@@ -269,10 +277,8 @@ impl Server {
     ) -> Result<(), StorageError> {
         let log = LogName::Outbox(peer.zone());
         let cursor = Cursor::of_peer(host.rows(), stream, peer.zone());
-        // An operator's rewind must not be undone by a confirmation that was under way.
-        let is_overtaken = cursor.is_rewound && cursor.position.offset < self.confirmed;
         let stored = cursor.position.offset;
-        if position.offset <= self.confirmed || is_overtaken {
+        if position.offset <= self.confirmed {
             return Ok(());
         }
         let (found, closed) = host.read(log, |reader| {

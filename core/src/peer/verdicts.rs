@@ -88,14 +88,19 @@ pub(super) fn note(
             continue;
         }
         if verdict.outcome == Outcome::Released {
-            key.remove(host)?;
+            if before.is_some() {
+                key.remove(host)?;
+                host.commit()?;
+            }
             continue;
         }
         if before.is_none() {
             if verdict.outcome == Outcome::Returned && kind == PeerKind::Device {
                 take_back(host, quarantine, verdict, spare)?;
             }
-            forget_oldest_if_full(host, quarantine)?;
+            if !make_room(host, quarantine, verdict.position)? {
+                continue;
+            }
             let event = Event::Quarantined(verdict.position, verdict.reason);
             host.raise(Alert {
                 peer: quarantine.peer,
@@ -106,7 +111,7 @@ pub(super) fn note(
         key.put(host, &verdict.held())?;
         host.commit()?;
     }
-    host.commit()
+    Ok(())
 }
 
 /// Keeps a fact that a device has returned, in this zone's own quarantine.
@@ -136,22 +141,29 @@ fn take_back(
     outcome.map_err(|_| StorageError::Failed)
 }
 
-fn forget_oldest_if_full(
+/// Forgets the oldest verdict if there are too many, and says whether one for `new` is wanted. An
+/// older one has been noted and forgotten already, and must not cost a write on every connect.
+fn make_room(
     host: &mut impl Host,
     quarantine: Quarantine<'_>,
-) -> Result<(), StorageError> {
+    new: Position,
+) -> Result<bool, StorageError> {
+    let age = |position: Position| (position.log == new.log, position.offset);
     let (mut count, mut oldest) = (0, None::<Position>);
     quarantine.each(host.rows(), Kind::Verdict, |position, _, _| {
         count += 1;
         oldest = oldest
-            .filter(|oldest| oldest.offset < position.offset)
+            .filter(|&oldest| age(oldest) < age(position))
             .or(Some(position));
     });
     match oldest {
         Some(oldest) if count >= host.limits().verdicts_max => {
+            if age(new) < age(oldest) {
+                return Ok(false);
+            }
             quarantine.key(Kind::Verdict, oldest).remove(host)?;
-            host.commit()
+            host.commit().map(|()| true)
         }
-        _ => Ok(()),
+        _ => Ok(true),
     }
 }

@@ -151,7 +151,7 @@ impl Cursor {
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
 pub struct Pulled {
     pub position: Position,
-    /// How often the source has started over.
+    /// Changes whenever no fact pulled so far can come again, short of a restore.
     pub era: u32,
 }
 
@@ -222,7 +222,7 @@ impl Holds for LogHolds<'_> {
         let mut has_passed = true;
         Key::new(Kind::Pulled, self.stream).each(self.rows, |peer, pulled: Pulled, _| {
             if postcard::from_bytes(peer).is_ok_and(|peer| Pulled::link(peer) == via.link) {
-                has_passed = (pulled.era, pulled.position.offset) >= (via.era, via.offset);
+                has_passed = pulled.era != via.era || pulled.position.offset >= via.offset;
             }
         });
         has_passed
