@@ -1,11 +1,22 @@
 //! The API's server side: Connect, gRPC and gRPC-Web on any byte stream.
 
+mod append;
+mod boundary;
+mod guard;
 pub mod operator;
+mod page;
 pub mod rights;
+mod server;
 pub mod socket;
 
+use bsfg_core::peer::page as limits;
+use connectrpc::{ConnectError, RequestContext};
+
+pub use self::server::{Api, user_name};
+use crate::{proto, zone};
+
 /// The most facts in a batch or a page.
-pub const PAGE_FACTS_MAX: u32 = 10_000;
+pub const PAGE_FACTS_MAX: u32 = limits::PAGE_FACTS_MAX as u32;
 /// The largest message on the wire. It leaves a batch of 4 MiB room for JSON's escapes.
 pub const MESSAGE_BYTES_MAX: usize = 16 << 20;
 /// HTTP/2's flow-control window: a whole batch or page fits.
@@ -27,5 +38,29 @@ impl Caller {
             Self::Local { user } => user,
             Self::Client { name } => name,
         }
+    }
+}
+
+pub fn caller(context: &RequestContext) -> &Caller {
+    context
+        .extensions()
+        .get()
+        .expect("every connection has a caller")
+}
+
+/// The refusal for a check in [`rights`] that failed.
+pub fn forbidden(why: String) -> proto::Refusal {
+    proto::Refusal::new("forbidden", why)
+}
+
+impl From<zone::Refusal> for proto::Refusal {
+    fn from(refusal: zone::Refusal) -> Self {
+        Self::new(refusal.code(), refusal.message())
+    }
+}
+
+impl From<zone::Refusal> for ConnectError {
+    fn from(refusal: zone::Refusal) -> Self {
+        proto::Refusal::from(refusal).into()
     }
 }

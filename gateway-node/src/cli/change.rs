@@ -1,9 +1,43 @@
 //! Making a change to `bsfg.toml` take effect, or not happen at all.
 
 use anyhow::Result;
+use tokio::task::block_in_place;
 
+use crate::client::{NotRunning, connect_local};
 use crate::config::edit::Edit;
+use crate::proto::ReloadRequest;
+use crate::zone::{Change, reconfigure_stopped};
 
-pub async fn commit(edit: Edit, _force: bool, _note: &str) -> Result<()> {
-    edit.save()
+/// Saves the edit, and takes it back if the zone refuses it. `note` goes to the audit stream.
+pub async fn commit(edit: Edit, force: bool, note: &str) -> Result<()> {
+    edit.save()?;
+    let outcome = apply(&edit, force, note).await;
+    if outcome.is_err() {
+        edit.undo()?;
+    }
+    outcome
+}
+
+async fn apply(edit: &Edit, force: bool, note: &str) -> Result<()> {
+    let note = note.to_owned();
+    match connect_local(&edit.before.dir).await {
+        Ok(client) => {
+            client
+                .operator()
+                .reload(ReloadRequest { force, note })
+                .await?;
+            Ok(())
+        }
+        Err(error) if error.is::<NotRunning>() => {
+            let by = crate::api::user_name(rustix::process::getuid().as_raw()).await;
+            block_in_place(|| {
+                reconfigure_stopped(
+                    edit.before.clone(),
+                    edit.after()?,
+                    &Change { force, note, by },
+                )
+            })
+        }
+        Err(error) => Err(error),
+    }
 }

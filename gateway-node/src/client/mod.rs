@@ -11,7 +11,7 @@ pub use batch::{Appended, Batch};
 pub use connect::{NotRunning, Remote, Transport, connect, connect_local};
 pub use lines::LineWriter;
 
-use crate::proto::{BoundaryServiceClient, GapView};
+use crate::proto::{BoundaryServiceClient, GapView, OperatorServiceClient};
 
 /// One connection to a gateway. Clones share it; once it breaks, connect again.
 #[derive(Clone)]
@@ -23,6 +23,10 @@ pub struct Client {
 impl Client {
     pub fn boundary(&self) -> BoundaryServiceClient<Transport> {
         BoundaryServiceClient::new(self.transport.clone(), self.config.clone())
+    }
+
+    pub fn operator(&self) -> OperatorServiceClient<Transport> {
+        OperatorServiceClient::new(self.transport.clone(), self.config.clone())
     }
 }
 

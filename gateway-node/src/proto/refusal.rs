@@ -57,7 +57,7 @@ impl From<Refusal> for ConnectError {
             "invalid_fact" | "too_large" => ErrorCode::InvalidArgument,
             "conflicting_duplicate" | "artifact_immutable" => ErrorCode::AlreadyExists,
             "forbidden" => ErrorCode::PermissionDenied,
-            "unknown_stream" => ErrorCode::NotFound,
+            "unknown_stream" | "not_found" => ErrorCode::NotFound,
             "stream_full" => ErrorCode::ResourceExhausted,
             "storage_failed" => ErrorCode::Unavailable,
             "invalid_offset" => ErrorCode::OutOfRange,

@@ -224,6 +224,15 @@ impl Zone {
         self.ok(&["status", "--json"]).json()
     }
 
+    /// The offset up to which `peer` has confirmed its operational outbox.
+    #[track_caller]
+    pub fn confirmed_by(&self, peer: &str) -> u64 {
+        let status = self.status();
+        let mut logs = status["logs"].as_array().expect("status has `logs`").iter();
+        let outbox = logs.find(|log| log["stream"] == "operational" && log["outbox"] == peer);
+        outbox.map_or(0, |log| log["consumers"][0]["cursor"].as_u64().unwrap())
+    }
+
     /// The codes of the alerts that status shows.
     #[track_caller]
     pub fn alerts(&self) -> Vec<String> {

@@ -1,9 +1,14 @@
 //! Drills against the real binaries. They share one test binary, to be linked once.
 
 mod access;
+mod api;
 mod artifacts;
+mod commands;
+mod csv;
+mod delivery;
 mod devices;
 mod history;
+mod mqtt;
 mod network;
 mod network_limits;
 mod network_trust;

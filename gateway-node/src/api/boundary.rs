@@ -1,0 +1,207 @@
+//! `BoundaryService`: the whole contract with applications.
+
+use std::time::Duration;
+
+use bsfg_core::Offset;
+use connectrpc::{
+    ConnectError, Encodable, InboundStream, RequestContext, Response, ServiceRequest,
+    ServiceResult, ServiceStream,
+};
+use tokio_util::sync::CancellationToken;
+
+use super::page::Unread;
+use super::{PAGE_FACTS_MAX, append, caller, forbidden, rights};
+use crate::config::DEFAULT_STREAM;
+use crate::proto::*;
+use crate::zone::{Fetch, LogRef, Receipt, Zone};
+
+const PAGE_FACTS_DEFAULT: u32 = 100;
+const WAIT_MAX: Duration = Duration::from_secs(60);
+
+pub struct Boundary {
+    zone: Zone,
+}
+
+impl Boundary {
+    pub fn new(zone: Zone) -> Self {
+        Self { zone }
+    }
+
+    /// The log that a request names, if the caller may read it as `consumer`.
+    fn log(
+        &self,
+        context: &RequestContext,
+        stream: &str,
+        outbox: &str,
+        consumer: &str,
+    ) -> Result<LogRef, Refusal> {
+        let stream = or_default(stream);
+        rights::consume(
+            &self.zone.layout().config,
+            caller(context),
+            stream,
+            consumer,
+        )
+        .map_err(forbidden)?;
+        Ok(LogRef {
+            stream: stream.to_owned(),
+            outbox: given(outbox),
+        })
+    }
+}
+
+fn or_default(stream: &str) -> &str {
+    if stream.is_empty() {
+        DEFAULT_STREAM
+    } else {
+        stream
+    }
+}
+
+fn given(text: &str) -> Option<String> {
+    (!text.is_empty()).then(|| text.to_owned())
+}
+
+#[allow(refining_impl_trait)]
+impl BoundaryService for Boundary {
+    async fn append_fact(
+        &self,
+        context: RequestContext,
+        request: ServiceRequest<'_, AppendFactRequest>,
+    ) -> ServiceResult<AppendFactResponse> {
+        let append = append::Request {
+            caller: caller(&context),
+            stream: or_default(request.stream),
+            bytes: request.bytes().len(),
+        };
+        let fact = [(&*request.envelope, &*request.fact)];
+        let appended = append
+            .append(&self.zone, fact.into_iter())
+            .await?
+            .next()
+            .expect("one result")?;
+        Response::ok(AppendFactResponse {
+            offset: appended.offset.0,
+            duplicate: appended.duplicate,
+        })
+    }
+
+    async fn append_facts(
+        &self,
+        context: RequestContext,
+        request: ServiceRequest<'_, AppendFactsRequest>,
+    ) -> ServiceResult<AppendFactsResponse> {
+        fn parts<'a>(new: &'a NewFactView<'a>) -> (&'a EnvelopeView<'a>, &'a FactView<'a>) {
+            (&new.envelope, &new.fact)
+        }
+        let append = append::Request {
+            caller: caller(&context),
+            stream: or_default(request.stream),
+            bytes: request.bytes().len(),
+        };
+        let results = append
+            .append(&self.zone, request.facts.iter().map(parts))
+            .await?
+            .map(|result| match result {
+                Ok(appended) => AppendResult {
+                    offset: appended.offset.0,
+                    duplicate: appended.duplicate,
+                    ..Default::default()
+                },
+                Err(refusal) => AppendResult {
+                    refusal: refusal.into(),
+                    ..Default::default()
+                },
+            });
+        Response::ok(AppendFactsResponse {
+            results: results.collect(),
+        })
+    }
+
+    async fn fetch_facts(
+        &self,
+        context: RequestContext,
+        request: ServiceRequest<'_, FetchFactsRequest>,
+    ) -> ServiceResult<impl Encodable<FetchFactsResponse> + Send + use<>> {
+        let fetch = Fetch {
+            log: self.log(
+                &context,
+                request.stream,
+                request.outbox,
+                request.consumer_name,
+            )?,
+            consumer: given(request.consumer_name),
+            after: request.after.map(Offset),
+            limit: match request.limit {
+                0 => PAGE_FACTS_DEFAULT,
+                limit @ ..=PAGE_FACTS_MAX => limit,
+                _ => {
+                    return Err(Refusal::new(
+                        "too_large",
+                        format!("limit: a page is at most {PAGE_FACTS_MAX} facts"),
+                    )
+                    .into());
+                }
+            } as usize,
+            wait: Duration::from_millis(request.wait_ms.into()).min(WAIT_MAX),
+        };
+        let unread: &Unread = context.extensions().get().expect("set on every connection");
+        let shutdown: &CancellationToken =
+            context.extensions().get().expect("set on every connection");
+        let reply = shutdown
+            .run_until_cancelled(unread.fetch(&self.zone, fetch))
+            .await;
+        Response::ok(reply.ok_or_else(|| ConnectError::unavailable("the gateway is stopping"))??)
+    }
+
+    async fn confirm_receipt(
+        &self,
+        context: RequestContext,
+        request: ServiceRequest<'_, ConfirmReceiptRequest>,
+    ) -> ServiceResult<ConfirmReceiptResponse> {
+        let log = self.log(
+            &context,
+            request.stream,
+            request.outbox,
+            request.consumer_name,
+        )?;
+        let receipt = match (request.offset, request.position) {
+            (Some(offset), "") => Receipt::Offset(Offset(offset)),
+            (None, "") | (Some(_), _) => {
+                return Err(Refusal::new("invalid_offset", "give either offset or position").into());
+            }
+            (None, position) => Receipt::Position(
+                position
+                    .parse()
+                    .map_err(|why| Refusal::new("invalid_offset", why))?,
+            ),
+        };
+        let cursor = self
+            .zone
+            .confirm(log, request.consumer_name.to_owned(), receipt)
+            .await?;
+        Response::ok(ConfirmReceiptResponse { cursor: cursor.0 })
+    }
+
+    async fn put_object(
+        &self,
+        context: RequestContext,
+        _requests: InboundStream<PutObjectRequest>,
+    ) -> ServiceResult<PutObjectResponse> {
+        rights::put_object(&self.zone.layout().config, caller(&context)).map_err(forbidden)?;
+        Err(ConnectError::unimplemented(
+            "this release carries no artifacts",
+        ))
+    }
+
+    async fn get_object(
+        &self,
+        context: RequestContext,
+        _request: ServiceRequest<'_, GetObjectRequest>,
+    ) -> ServiceResult<ServiceStream<GetObjectResponse>> {
+        rights::get_object(&self.zone.layout().config, caller(&context)).map_err(forbidden)?;
+        Err(ConnectError::unimplemented(
+            "this release carries no artifacts",
+        ))
+    }
+}

@@ -1,0 +1,40 @@
+//! What is refused before a request's body is read.
+
+use connectrpc::{ConnectError, Interceptor, RequestHead, StreamType, async_trait};
+use http::header::CONTENT_LENGTH;
+
+use super::{Caller, MESSAGE_BYTES_MAX, forbidden, rights};
+use crate::proto::{BOUNDARY_SERVICE_SERVICE_NAME, Refusal};
+use crate::zone::Zone;
+
+pub struct Guard(pub Zone);
+
+#[async_trait]
+impl Interceptor for Guard {
+    async fn intercept_head(&self, head: &mut RequestHead<'_>) -> Result<(), ConnectError> {
+        // BoundaryService checks rights call by call. Anything else, present or future, is an operator's.
+        if head.path().trim_start_matches('/').split('/').next()
+            != Some(BOUNDARY_SERVICE_SERVICE_NAME)
+        {
+            let caller: &Caller = head
+                .extensions()
+                .get()
+                .expect("every connection has a caller");
+            rights::operate(&self.0.layout().config, caller).map_err(forbidden)?;
+        }
+        // The library's own refusal of this could be mistaken for `stream_full`.
+        let length = head
+            .header(CONTENT_LENGTH)
+            .and_then(|value| value.to_str().ok()?.parse::<usize>().ok());
+        let unary = head
+            .spec()
+            .is_some_and(|spec| spec.stream_type == StreamType::Unary);
+        if unary && length > Some(MESSAGE_BYTES_MAX) {
+            let why = format!(
+                "the request exceeds the limit of {MESSAGE_BYTES_MAX} bytes; send smaller batches"
+            );
+            return Err(Refusal::new("too_large", why).into());
+        }
+        Ok(())
+    }
+}

@@ -1,0 +1,137 @@
+//! Accepting connections and serving them until shutdown.
+
+use std::collections::HashMap;
+use std::sync::Arc;
+use std::time::Duration;
+
+use connectrpc::{ConnectionConfig, ConnectionInfo, Limits, Router, Server};
+use parking_lot::Mutex;
+use tokio::io::{AsyncRead, AsyncWrite};
+use tokio::net::UnixListener;
+use tokio::time::sleep;
+use tokio_util::sync::CancellationToken;
+use tokio_util::task::TaskTracker;
+
+use super::boundary::Boundary;
+use super::guard::Guard;
+use super::operator::Operator;
+use super::page::Unread;
+use super::{Caller, MESSAGE_BYTES_MAX, WINDOW_BYTES};
+use crate::proto::{BoundaryServiceExt, OperatorServiceExt};
+use crate::zone::Zone;
+
+const LOCAL_CALLS_MAX: u32 = 256;
+const REMOTE_CALLS_MAX: u32 = 32;
+const HEADER_TIME_MAX: Duration = Duration::from_secs(30);
+/// How long calls in flight get to finish at shutdown. Whatever is cut off is safe to repeat.
+const DRAIN_TIME_MAX: Duration = Duration::from_secs(1);
+
+#[derive(Clone)]
+pub struct Api(Arc<Shared>);
+
+struct Shared {
+    local: Server,
+    remote: Server,
+    /// By client, so that opening more connections gains it no memory.
+    unread: Mutex<HashMap<String, Unread>>,
+}
+
+impl Api {
+    pub fn new(zone: Zone) -> Self {
+        Self(Arc::new(Shared {
+            local: server(&zone, LOCAL_CALLS_MAX),
+            remote: server(&zone, REMOTE_CALLS_MAX),
+            unread: Mutex::default(),
+        }))
+    }
+
+    /// Serves the zone's socket until `shutdown`, and then until its connections have ended.
+    pub async fn serve(&self, listener: UnixListener, shutdown: CancellationToken) {
+        let connections = TaskTracker::new();
+        while let Some(accepted) = shutdown.run_until_cancelled(listener.accept()).await {
+            let stream = match accepted {
+                Ok((stream, _)) => stream,
+                Err(error) => {
+                    // Most likely out of file descriptors, which trying at once would not mend.
+                    tracing::warn!(%error, "cannot accept a connection on the socket");
+                    sleep(Duration::from_millis(200)).await;
+                    continue;
+                }
+            };
+            let (api, shutdown) = (self.clone(), shutdown.clone());
+            connections.spawn(async move {
+                match stream.peer_cred() {
+                    Ok(credentials) => {
+                        let user = user_name(credentials.uid()).await;
+                        api.serve_connection(stream, Caller::Local { user }, shutdown)
+                            .await;
+                    }
+                    Err(error) => tracing::warn!(%error, "cannot tell who is on the socket"),
+                }
+            });
+        }
+        drop(listener);
+        connections.close();
+        connections.wait().await;
+    }
+
+    /// Serves one connection, whose other end is already known to be `caller`.
+    pub async fn serve_connection<S>(&self, stream: S, caller: Caller, shutdown: CancellationToken)
+    where
+        S: AsyncRead + AsyncWrite + Unpin + Send + 'static,
+    {
+        let (server, unread) = match &caller {
+            Caller::Local { .. } => (&self.0.local, Unread::default()),
+            Caller::Client { name } => (
+                &self.0.remote,
+                self.0
+                    .unread
+                    .lock()
+                    .entry(name.clone())
+                    .or_default()
+                    .clone(),
+            ),
+        };
+        let mut info = ConnectionInfo::new();
+        info.extensions_mut().insert(caller);
+        info.extensions_mut().insert(unread);
+        // Ends the fetches that are waiting for news, which would otherwise hold up the shutdown.
+        info.extensions_mut().insert(shutdown.clone());
+        tokio::select! {
+            _ = server.serve_connection(stream, info, shutdown.clone().cancelled_owned()) => {}
+            () = async { shutdown.cancelled().await; sleep(DRAIN_TIME_MAX).await } => {}
+        }
+    }
+}
+
+fn server(zone: &Zone, calls_max: u32) -> Server {
+    let router = Arc::new(Boundary::new(zone.clone())).register(Router::new());
+    let router = Arc::new(Operator::new(zone.clone())).register(router);
+    let limits = Limits::default()
+        .with_max_request_body_size(MESSAGE_BYTES_MAX)
+        .with_max_message_size(MESSAGE_BYTES_MAX);
+    let connection = ConnectionConfig::new()
+        .with_header_read_timeout(HEADER_TIME_MAX)
+        .with_max_concurrent_streams(calls_max)
+        .with_http2_adaptive_window(false)
+        .with_http2_initial_stream_window_size(WINDOW_BYTES)
+        .with_http2_initial_connection_window_size(WINDOW_BYTES);
+    Server::new(router)
+        .with_limits(limits)
+        .with_connection_config(connection)
+        .with_interceptor(Guard(zone.clone()))
+}
+
+/// A local user's name, or `uid:N` for one who is not in `/etc/passwd`.
+pub async fn user_name(uid: u32) -> String {
+    let uid = uid.to_string();
+    let users = tokio::fs::read_to_string("/etc/passwd")
+        .await
+        .unwrap_or_default();
+    let entry = users
+        .lines()
+        .find(|entry| entry.split(':').nth(2) == Some(&uid));
+    entry
+        .and_then(|entry| entry.split(':').next())
+        .map_or(format!("uid:{uid}"), str::to_owned)
+}
