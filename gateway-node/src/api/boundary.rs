@@ -168,7 +168,9 @@ impl BoundaryService for Boundary {
         let receipt = match (request.offset, request.position) {
             (Some(offset), "") => Receipt::Offset(Offset(offset)),
             (None, "") | (Some(_), _) => {
-                return Err(Refusal::new("invalid_offset", "give either offset or position").into());
+                return Err(
+                    Refusal::new("invalid_offset", "give either offset or position").into(),
+                );
             }
             (None, position) => Receipt::Position(
                 position

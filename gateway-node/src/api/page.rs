@@ -61,7 +61,7 @@ impl Reply {
         let gaps = page.gaps.iter().map(|gap| proto::Gap {
             first_offset: gap.first.0,
             last_offset: gap.last.0,
-            reason: gap.reason.to_string(),
+            reason: gap.reason.name().to_owned(),
         });
         let rest = FetchFactsResponse {
             facts: Vec::new(),

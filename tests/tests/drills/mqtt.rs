@@ -125,7 +125,9 @@ fn twenty_thousand_messages_cross_once_while_adapters_and_gateways_are_killed() 
     const ALL: u64 = 20_000;
     let (plant_broker, office_broker) = (Broker::open(), Broker::open());
     let [mut plant, mut dmz, mut enterprise] = three_zones();
-    [&mut dmz, &mut plant, &mut enterprise].map(Zone::start);
+    [&mut dmz, &mut plant, &mut enterprise]
+        .into_iter()
+        .for_each(Zone::start);
     let subscriber = office_broker.subscribe("facts/#", &[]);
     let mut commands = [
         inbound(
