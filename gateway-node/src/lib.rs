@@ -3,11 +3,13 @@
 
 pub mod api;
 pub mod artifact;
+pub mod backup;
 pub mod cli;
 pub mod client;
 pub mod config;
 pub mod console;
 pub mod device;
+pub mod gateway;
 pub mod import;
 pub mod link;
 pub mod metrics;

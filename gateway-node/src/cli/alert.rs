@@ -1,12 +1,36 @@
-//! `bsfg alert`.
+//! `bsfg alert`: acknowledging what `bsfg status` shows.
 
 use std::process::ExitCode;
 
 use super::Context;
+use crate::proto::AcknowledgeAlertsRequest;
 
 #[derive(clap::Args)]
-pub struct Args {}
+pub struct Args {
+    #[command(subcommand)]
+    action: Action,
+}
 
-pub async fn run(_args: Args, _context: &Context) -> anyhow::Result<ExitCode> {
-    anyhow::bail!("`bsfg alert` is not built yet")
+#[derive(clap::Subcommand)]
+enum Action {
+    /// Take alerts out of `bsfg status`; the audit stream keeps them
+    #[group(required = true, multiple = false)]
+    Ack {
+        /// An alert's id, or a code such as `gap` for all of that kind
+        #[arg(value_name = "ALERT")]
+        alerts: Vec<String>,
+        /// Every alert
+        #[arg(long)]
+        all: bool,
+    },
+}
+
+pub async fn run(args: Args, context: &Context) -> anyhow::Result<ExitCode> {
+    let Action::Ack { alerts, .. } = args.action;
+    let operator = context.connect().await?.operator();
+    let acknowledged = operator
+        .acknowledge_alerts(AcknowledgeAlertsRequest { alerts })
+        .await?;
+    eprintln!("acknowledged {} alerts", acknowledged.view().ids.len());
+    Ok(ExitCode::SUCCESS)
 }

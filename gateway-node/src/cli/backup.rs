@@ -1,12 +1,28 @@
-//! `bsfg backup`.
+//! `bsfg backup`: copying a zone.
 
+use std::path::PathBuf;
 use std::process::ExitCode;
 
 use super::Context;
+use super::output::byte_progress;
 
+/// The copy holds the zone's keys, so guard it as you do the zone.
 #[derive(clap::Args)]
-pub struct Args {}
+pub struct Args {
+    /// A new or empty folder
+    to: PathBuf,
+}
 
-pub async fn run(_args: Args, _context: &Context) -> anyhow::Result<ExitCode> {
-    anyhow::bail!("`bsfg backup` is not built yet")
+pub async fn run(args: Args, context: &Context) -> anyhow::Result<ExitCode> {
+    let (config, bar) = (context.config()?, byte_progress(None));
+    tokio::task::block_in_place(|| {
+        crate::backup::back_up(&config, &args.to, &|bytes| bar.inc(bytes))
+    })?;
+    bar.finish_and_clear();
+    eprintln!(
+        "backed up {} to {}",
+        bytesize::ByteSize(bar.position()),
+        args.to.display()
+    );
+    Ok(ExitCode::SUCCESS)
 }

@@ -1,12 +1,32 @@
-//! `bsfg restore`.
+//! `bsfg restore`: bringing a zone back from a backup.
 
+use std::path::PathBuf;
 use std::process::ExitCode;
 
 use super::Context;
+use super::output::byte_progress;
 
+/// The zone's folder may be new. If it has a bsfg.toml and keys, those stay, and the data goes
+/// where that file says: this is also how a zone moves between files and PostgreSQL.
 #[derive(clap::Args)]
-pub struct Args {}
+pub struct Args {
+    /// A folder that `bsfg backup` made
+    backup: PathBuf,
+    /// Even if the zone holds unconfirmed facts
+    #[arg(long)]
+    force: bool,
+}
 
-pub async fn run(_args: Args, _context: &Context) -> anyhow::Result<ExitCode> {
-    anyhow::bail!("`bsfg restore` is not built yet")
+pub async fn run(args: Args, context: &Context) -> anyhow::Result<ExitCode> {
+    let (dir, bar) = (context.local_dir()?, byte_progress(None));
+    tokio::task::block_in_place(|| {
+        crate::backup::restore(&args.backup, dir, args.force, &|bytes| bar.inc(bytes))
+    })?;
+    bar.finish_and_clear();
+    eprintln!(
+        "restored {} to {}",
+        bytesize::ByteSize(bar.position()),
+        dir.display()
+    );
+    Ok(ExitCode::SUCCESS)
 }

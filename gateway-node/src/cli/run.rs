@@ -1,12 +1,58 @@
-//! `bsfg run`.
+//! `bsfg run`: the process around a gateway.
 
+use std::io::{self, IsTerminal};
 use std::process::ExitCode;
 
-use super::Context;
+use rustix::process::{Resource, Rlimit, getrlimit, setrlimit};
+use tokio::signal::unix::{SignalKind, signal};
+use tokio_util::sync::CancellationToken;
+use tracing_subscriber::EnvFilter;
 
+use super::Context;
+use crate::config::LogFormat;
+use crate::gateway;
+
+/// SIGTERM or Ctrl-C stops it cleanly, and SIGHUP reads bsfg.toml again. It logs to standard
+/// error; BSFG_LOG=debug says more.
 #[derive(clap::Args)]
 pub struct Args {}
 
-pub async fn run(_args: Args, _context: &Context) -> anyhow::Result<ExitCode> {
-    anyhow::bail!("`bsfg run` is not built yet")
+pub async fn run(_: Args, context: &Context) -> anyhow::Result<ExitCode> {
+    let config = context.config()?;
+    start_logging(config.log_format);
+    // Each log keeps a few files open, and a zone may have hundreds of logs.
+    let files = getrlimit(Resource::Nofile);
+    let _ = setrlimit(
+        Resource::Nofile,
+        Rlimit {
+            current: files.maximum,
+            ..files
+        },
+    );
+
+    let stop = CancellationToken::new();
+    for kind in [SignalKind::terminate(), SignalKind::interrupt()] {
+        let (mut signals, stop) = (signal(kind)?, stop.clone());
+        tokio::spawn(async move {
+            signals.recv().await;
+            stop.cancel();
+        });
+    }
+    gateway::run(config, stop).await?;
+    Ok(ExitCode::SUCCESS)
+}
+
+fn start_logging(format: LogFormat) {
+    let filter =
+        EnvFilter::try_from_env("BSFG_LOG").unwrap_or_else(|_| "warn,bsfg_gateway=info".into());
+    let logs = tracing_subscriber::fmt()
+        .with_env_filter(filter)
+        .with_target(false)
+        .with_writer(io::stderr);
+    // A full disk under standard error must not stop the zone.
+    let logs = logs.log_internal_errors(false);
+    match format {
+        LogFormat::Text => logs.with_ansi(io::stderr().is_terminal()).init(),
+        LogFormat::Json => logs.json().flatten_event(true).init(),
+    }
 }

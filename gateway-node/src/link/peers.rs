@@ -25,7 +25,7 @@ pub async fn run(zone: Zone, network: Arc<Network>, mut events: mpsc::Receiver<E
     loop {
         tokio::select! {
             Some(event) = events.recv() => match event {
-                Event::Connected(connection) => _ = connections.spawn(work(zone.clone(), connection)),
+                Event::Connected(connection) => drop(connections.spawn(work(zone.clone(), connection))),
                 Event::Cloned { peer } => {
                     let what = format!("two gateways are running as {peer:?}; stop one, or give it a zone of its own");
                     zone.blocking(move |zone| zone.report("cloned_zone", "", Some(&peer), what)).await;

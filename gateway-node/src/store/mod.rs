@@ -5,6 +5,7 @@ pub mod files;
 pub mod group;
 pub mod index;
 pub mod scratch;
+pub mod verify;
 
 use std::ops::Range;
 use std::sync::Arc;

@@ -1,0 +1,196 @@
+//! Backups. One is a zone's folder with its data in files, and a marker that says it is complete.
+
+use std::fs::{self, DirBuilder, File};
+use std::os::unix::fs::{DirBuilderExt, PermissionsExt};
+use std::path::Path;
+use std::sync::Arc;
+
+use anyhow::{Context, Result, ensure};
+use bsfg_core::log::Holds;
+use bsfg_core::route::LogName;
+use bsfg_core::zone::state::LogHolds;
+
+use crate::config::edit::write_durably;
+use crate::config::{CONFIG_FILE, Config, DATA_DIR};
+use crate::gateway::RESTORING_FILE;
+use crate::store::copy::{copy_all, examine};
+use crate::store::files::Folder;
+use crate::store::{self, Access, Backend, LOGS, STATE, log_medium};
+use crate::zone::index_dir;
+use crate::zone::table::SharedTable;
+
+const COMPLETE_FILE: &str = "backup-complete";
+
+/// Copies a zone, running or not, to the new folder `to`.
+pub fn back_up(config: &Config, to: &Path, progress: &dyn Fn(u64)) -> Result<()> {
+    let is_empty = fs::read_dir(to).map_or(true, |mut entries| entries.next().is_none());
+    ensure!(
+        is_empty,
+        "{} is not empty; give each backup a folder of its own",
+        to.display()
+    );
+    let is_inside = std::path::absolute(to)?.starts_with(std::path::absolute(config.data_dir())?);
+    ensure!(
+        !is_inside,
+        "a backup cannot go inside the data that it copies"
+    );
+    let from = store::open(config, Access::Read)?;
+    copy_settings(config, &config.dir, to)?;
+    copy_all(
+        &*from,
+        &Folder::open(&to.join(DATA_DIR), Access::Write)?,
+        progress,
+    )?;
+    let note = format!("{}\n", jiff::Timestamp::now());
+    Ok(write_durably(
+        &to.join(COMPLETE_FILE),
+        note.as_bytes(),
+        0o644,
+    )?)
+}
+
+/// Replaces the data of the stopped zone in `dir` with a backup's, wherever that zone's own
+/// `bsfg.toml` keeps it. Settings and keys that the folder lacks come from the backup too.
+pub fn restore(backup: &Path, dir: &Path, force: bool, progress: &dyn Fn(u64)) -> Result<()> {
+    let is_complete = backup.join(COMPLETE_FILE).exists();
+    ensure!(
+        is_complete,
+        "{} is not a backup, or `bsfg backup` did not finish it",
+        backup.display()
+    );
+    ensure!(
+        fs::canonicalize(dir).ok() != Some(fs::canonicalize(backup)?),
+        "name the zone's folder with --dir"
+    );
+    let saved = Config::load(backup)?;
+    if dir.join(CONFIG_FILE).exists() {
+        let zone = Config::load(dir)?.zone;
+        ensure!(
+            zone == saved.zone,
+            "this is a backup of {:?}, and the folder is {zone:?}",
+            saved.zone
+        );
+    }
+    copy_settings(&saved, backup, dir)?;
+    let config = Config::load(dir)?;
+    let target =
+        store::open(&config, Access::Write).context("stop the gateway before a restore")?;
+
+    let marker = dir.join(RESTORING_FILE);
+    if !force && !marker.exists() {
+        let count = unconfirmed(&config, &target)
+            .context("cannot count what a restore would discard; use --force")?;
+        ensure!(
+            count == 0,
+            "the zone holds {count} unconfirmed facts, which are lost unless the backup has them; use --force"
+        );
+    }
+    write_durably(&marker, b"", 0o644)?;
+    target
+        .names()?
+        .iter()
+        .try_for_each(|name| target.remove(name))?;
+    if index_dir(&config).exists() {
+        fs::remove_dir_all(index_dir(&config))?;
+    }
+    copy_all(
+        &Folder::open(&backup.join(DATA_DIR), Access::Read)?,
+        &*target,
+        progress,
+    )?;
+    fs::remove_file(marker)?;
+    Ok(File::open(dir)?.sync_all()?)
+}
+
+/// How many facts some consumer or peer has yet to confirm.
+fn unconfirmed(config: &Config, backend: &Arc<dyn Backend>) -> Result<u64> {
+    let table = SharedTable::open(backend.medium(STATE))?;
+    let peers = config
+        .peers
+        .iter()
+        .map(|peer| &peer.name)
+        .chain(config.devices.iter().map(|device| &device.name));
+    let logs: Vec<_> = peers
+        .map(|peer| LogName::Outbox(peer))
+        .chain([LogName::Inbox])
+        .collect();
+    let mut count = 0;
+    for name in backend
+        .names()?
+        .iter()
+        .filter(|name| name.starts_with(LOGS))
+    {
+        let view = examine(&backend.medium(name))?.view;
+        let stream = name.split('/').nth(1).unwrap_or_default();
+        let log = logs.iter().find(|&&log| log_medium(stream, log) == *name);
+        let confirmed = log.map(|&log| {
+            LogHolds {
+                rows: table.rows(),
+                stream,
+                log,
+            }
+            .confirmed()
+        });
+        count += view
+            .head()
+            .offset
+            .since(confirmed.unwrap_or_default().max(view.base().offset));
+    }
+    Ok(count)
+}
+
+/// Copies `bsfg.toml`, the zone's keys, and the files in `from` that the configuration names.
+/// Whatever `to` has already stays.
+fn copy_settings(config: &Config, from: &Path, to: &Path) -> Result<()> {
+    let mut files = Vec::new();
+    for entry in fs::read_dir(from)? {
+        let path = entry?.path();
+        let name = path.file_name().unwrap_or_default().to_string_lossy();
+        if name == CONFIG_FILE || name.starts_with("zone.") {
+            files.push(path);
+        }
+    }
+    files.extend(config.peers.iter().flat_map(|peer| &peer.certs).cloned());
+    files.extend(config.devices.iter().map(|device| device.key_file.clone()));
+    files.extend(config.clients.iter().map(|client| client.cert.clone()));
+    files.extend(
+        config
+            .pki
+            .iter()
+            .flat_map(|pki| [&pki.ca].into_iter().chain(&pki.crl))
+            .cloned(),
+    );
+    files.extend(
+        config
+            .postgres
+            .iter()
+            .flat_map(|db| db.password_file.iter().chain(&db.ca))
+            .cloned(),
+    );
+    for file in files.iter().filter(|file| file.is_file()) {
+        let inside = file
+            .strip_prefix(from)
+            .ok()
+            .filter(|path| path.components().all(|part| part.as_os_str() != ".."));
+        let Some(copy) = inside
+            .map(|path| to.join(path))
+            .filter(|copy| !copy.exists())
+        else {
+            continue;
+        };
+        let copied = || {
+            DirBuilder::new()
+                .recursive(true)
+                .mode(0o750)
+                .create(copy.parent().unwrap_or(to))?;
+            write_durably(
+                &copy,
+                &fs::read(file)?,
+                fs::metadata(file)?.permissions().mode() & 0o777,
+            )
+        };
+        copied()
+            .with_context(|| format!("cannot copy {} to {}", file.display(), copy.display()))?;
+    }
+    Ok(())
+}
