@@ -53,6 +53,11 @@ impl<S: Storage, I: IdIndex> Log<S, I> {
         Ok(())
     }
 
+    /// Makes room now for `bytes` of facts to come. A device erases when a stall costs it nothing.
+    pub fn reserve(&mut self, bytes: usize, context: &mut Context<'_>) -> Result<(), Refusal> {
+        self.make_room(bytes, Arrival::Local, context)
+    }
+
     /// Leaves the active segment able to take a fact of `fact_bytes`, within the cap.
     pub(super) fn make_room(
         &mut self,

@@ -103,6 +103,7 @@ impl Server {
                 Ok(Reply::Refused)
             }
             Request::Fetch { bytes_max, wait_ms } => {
+                let _ = finish_rewind(host, stream, peer.zone());
                 if self.fetches.is_empty() {
                     self.waiting_since_ms = now_ms;
                 }
@@ -297,6 +298,17 @@ impl Server {
         self.confirmed = position.offset;
         Ok(())
     }
+}
+
+/// A receiver that fetches has stored where it starts, so a rewind has done its work. Left in
+/// place, it would send back a receiver that pauses and opens again, for ever.
+fn finish_rewind(host: &mut impl Host, stream: &str, peer: &str) -> Result<(), StorageError> {
+    let cursor = Cursor::of_peer(host.rows(), stream, peer);
+    if cursor.is_rewound {
+        Cursor::key(stream, LogName::Outbox(peer), "").put(host, &Cursor::at(cursor.position))?;
+        host.commit()?;
+    }
+    Ok(())
 }
 
 /// The receiver raises the same alert durably, so failing to store this one holds nothing up.
