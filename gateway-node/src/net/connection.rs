@@ -1,22 +1,20 @@
-//! An authenticated connection to a peer: its channels, and the watch on whether it still lives.
+//! An authenticated connection to a peer: its channels, and asking whether it still lives.
 
 use std::io;
-use std::sync::{Arc, LazyLock};
+use std::sync::Arc;
 use std::time::Duration;
 
 use futures::StreamExt;
 use futures::stream::FuturesUnordered;
 use serde::{Deserialize, Serialize};
 use tokio::sync::{Mutex, Notify, mpsc};
-use tokio::time::{Instant, sleep_until, timeout};
+use tokio::time::timeout;
 
 use super::channel::Channel;
 use super::ending::Ending;
-use super::limits::{CHANNELS_MAX, HANDSHAKE_TIME_MAX, SILENCE_MAX};
+use super::limits::{CHANNELS_MAX, HANDSHAKE_TIME_MAX};
 use super::trust::Presented;
 use super::wire::{Transport, Wire};
-
-const WATCH_INTERVAL: Duration = Duration::from_secs(2);
 
 /// What a channel is for: its first message. New kinds go at the end.
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
@@ -138,15 +136,14 @@ impl Connection {
 
     /// Serves the connection until it ends.
     pub(super) async fn run(&self, control: Channel) -> Ending {
+        let served = async { tokio::try_join!(self.converse(control), self.sort_channels()) };
         let ending = tokio::select! {
             biased;
             ending = self.0.wire.closed() => ending,
-            Err(error) = self.converse(control) => Ending::from(error),
-            Err(error) = self.sort_channels() => Ending::from(error),
-            ending = self.watch() => ending,
+            Err(error) = served => Ending::from(error),
+            ending = self.0.wire.silent() => ending,
         };
-        self.0.wire.close(ending);
-        self.0.wire.closed().await
+        self.0.wire.fail(ending).await
     }
 
     async fn converse(&self, mut control: Channel) -> io::Result<()> {
@@ -185,32 +182,6 @@ impl Connection {
             }
         }
     }
-
-    /// Ends when the peer has gone silent. Closing then tells it, which matters if it still hears us.
-    async fn watch(&self) -> Ending {
-        let (mut heard, mut silence) = (self.0.wire.heard(), Duration::ZERO);
-        // Silence is counted in ticks, so that a pause of this process is not blamed on the peer.
-        while silence < SILENCE_MAX.max(3 * self.0.wire.round_trip()) {
-            sleep_until(next_tick()).await;
-            let before = std::mem::replace(&mut heard, self.0.wire.heard());
-            silence = if heard == before {
-                silence + WATCH_INTERVAL
-            } else {
-                Duration::ZERO
-            };
-        }
-        Ending::lost(format!(
-            "nothing was heard from {:?} for {} s",
-            self.peer(),
-            silence.as_secs()
-        ))
-    }
-}
-
-/// All connections look at the same moments, so that an idle gateway wakes once for all of them.
-fn next_tick() -> Instant {
-    static START: LazyLock<Instant> = LazyLock::new(Instant::now);
-    *START + WATCH_INTERVAL * (START.elapsed().div_duration_f64(WATCH_INTERVAL) as u32 + 1)
 }
 
 impl std::fmt::Debug for Connection {

@@ -29,6 +29,8 @@ const RETRY_DELAY_MIN: Duration = Duration::from_millis(100);
 const RETRY_DELAY_MAX: Duration = Duration::from_secs(3);
 const CLONE_RETRY_DELAY: Duration = Duration::from_secs(20);
 const QUIC_RETRY_DELAY_MAX: Duration = Duration::from_secs(30);
+/// A QUIC link that lasts this long shows that the path carries more than its first packets.
+const QUIC_PROOF_TIME: Duration = Duration::from_secs(60);
 
 pub async fn keep_dialling(links: Arc<Links>, peer: String, route: Route) {
     let mut dialler = Dialler {
@@ -36,15 +38,13 @@ pub async fn keep_dialling(links: Arc<Links>, peer: String, route: Route) {
         peer,
         route,
         attempts: 0,
+        tcp_first: false,
+        quic_delay: TCP_DELAY,
     };
     let mut delay = RETRY_DELAY_MIN;
     loop {
         let began = Instant::now();
-        let connection = match dialler.links.connection(&dialler.peer) {
-            Some(connection) => Ok(connection),
-            None => dialler.connect(dialler.route.transports).await,
-        };
-        let ending = match connection {
+        let ending = match dialler.connect().await {
             Ok(connection) => {
                 let ending = dialler.hold(connection).await;
                 // A link that breaks as soon as it is made keeps backing off.
@@ -71,18 +71,41 @@ struct Dialler {
     peer: String,
     route: Route,
     attempts: usize,
+    /// Some firewalls pass QUIC's handshake and drop what follows, so it would win every race.
+    tcp_first: bool,
+    /// How long to stay on TCP before trying QUIC again.
+    quic_delay: Duration,
 }
 
 impl Dialler {
-    /// Waits for the link to end, moving it to the preferred transport if that starts to work.
+    /// The link, which the peer may have made already.
+    async fn connect(&mut self) -> Result<Connection, Ending> {
+        if let Some(connection) = self.links.connection(&self.peer) {
+            return Ok(connection);
+        }
+        let mut transports = self.route.transports.to_vec();
+        if std::mem::take(&mut self.tcp_first) {
+            transports.reverse();
+        }
+        let reached = self.reach(&transports).await?;
+        let transport = reached.0.transport();
+        (self.admit(reached).await)
+            .inspect_err(|ending| self.learn(transport, Duration::ZERO, ending))
+    }
+
+    /// Waits for the link to end, moving it from TCP to QUIC if that starts to work.
     async fn hold(&mut self, mut connection: Connection) -> Ending {
-        let mut delay = TCP_DELAY;
         while connection.transport() == Transport::Tcp
             && self.route.transports.contains(&Transport::Quic)
         {
+            let probe = async {
+                sleep(jitter(self.quic_delay)).await;
+                self.quic_delay = (2 * self.quic_delay).min(QUIC_RETRY_DELAY_MAX);
+                self.reach(&[Transport::Quic]).await
+            };
             let reached = tokio::select! {
                 () = connection.closed() => break,
-                reached = async { sleep(jitter(delay)).await; self.reach(&[Transport::Quic]).await } => reached,
+                reached = probe => reached,
             };
             // Not raced with the old connection's end, which admitting the new one brings about.
             if let Ok(reached) = reached
@@ -90,14 +113,22 @@ impl Dialler {
             {
                 connection = better;
             }
-            delay = (2 * delay).min(QUIC_RETRY_DELAY_MAX);
         }
-        connection.wire().closed().await
+        let began = Instant::now();
+        let ending = connection.wire().closed().await;
+        self.learn(connection.transport(), began.elapsed(), &ending);
+        ending
     }
 
-    async fn connect(&mut self, transports: &[Transport]) -> Result<Connection, Ending> {
-        let reached = self.reach(transports).await?;
-        self.admit(reached).await
+    fn learn(&mut self, transport: Transport, lasted: Duration, ending: &Ending) {
+        if transport == Transport::Quic {
+            self.tcp_first = ending.cause == Cause::Silent && lasted < QUIC_PROOF_TIME;
+            self.quic_delay = if self.tcp_first {
+                QUIC_RETRY_DELAY_MAX
+            } else {
+                TCP_DELAY
+            };
+        }
     }
 
     async fn admit(&self, (wire, presented): (Wire, Presented)) -> Result<Connection, Ending> {
@@ -180,7 +211,7 @@ impl Dialler {
     }
 }
 
-pub async fn resolve(host: &str) -> std::io::Result<Vec<SocketAddr>> {
+async fn resolve(host: &str) -> std::io::Result<Vec<SocketAddr>> {
     Ok(timeout(HANDSHAKE_TIME_MAX, tokio::net::lookup_host(host))
         .await??
         .collect())

@@ -18,6 +18,8 @@ pub enum Cause {
     Cloned = 2,
     /// Another connection between the same two processes has the link.
     Superseded = 3,
+    /// The path stopped carrying packets, though it had carried the handshake.
+    Silent = 4,
 }
 
 #[derive(Clone, Debug)]
@@ -51,7 +53,12 @@ impl Ending {
     }
 
     pub fn from_peer(code: u64, text: &str) -> Self {
-        let known = [Cause::Refused, Cause::Cloned, Cause::Superseded];
+        let known = [
+            Cause::Refused,
+            Cause::Cloned,
+            Cause::Superseded,
+            Cause::Silent,
+        ];
         let cause = known.into_iter().find(|cause| *cause as u64 == code);
         let text: String = text.chars().take(REASON_CHARS_MAX).collect();
         Self::new(
@@ -88,6 +95,7 @@ impl From<&io::Error> for Ending {
             _ if error.kind() == io::ErrorKind::UnexpectedEof => {
                 Self::lost("the connection was cut")
             }
+            _ if error.kind() == io::ErrorKind::InvalidData => Self::refused(error),
             _ => Self::lost(error),
         }
     }

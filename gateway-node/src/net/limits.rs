@@ -10,6 +10,8 @@ pub const NOTE_BYTES_MAX: usize = 1024;
 pub const CHANNELS_MAX: u32 = 96;
 /// Callers that have not yet proved who they are, on each listening socket.
 pub const HANDSHAKES_MAX: usize = 128;
+/// Connections with one key that have passed TLS and wait to become the link.
+pub const HELLOS_MAX: usize = 4;
 /// Connections to the API that one client may have.
 pub const CLIENT_CONNECTIONS_MAX: usize = 32;
 /// Long enough for a certificate chain at 9.6 kbit/s.

@@ -4,7 +4,7 @@
 //! name sorts first chooses among them and numbers its choices; the other keeps the highest number.
 
 use std::collections::HashMap;
-use std::sync::Arc;
+use std::sync::{Arc, Weak};
 use std::time::{Duration, Instant, SystemTime};
 
 use parking_lot::Mutex;
@@ -16,6 +16,8 @@ use super::connection::{Connection, Remote};
 use super::ending::{Cause, Ending};
 use super::gate::Throttle;
 use super::hello::Hello;
+use super::identity::Fingerprint;
+use super::limits::HELLOS_MAX;
 use super::settings::Settings;
 use super::trust::Presented;
 use super::wire::{Transport, Wire};
@@ -38,6 +40,8 @@ struct State {
     settings: Arc<Settings>,
     links: HashMap<String, Link>,
     choices: u64,
+    /// The keys of connections that have passed TLS and are not yet links.
+    greeting: Vec<Weak<Fingerprint>>,
 }
 
 #[derive(Default)]
@@ -57,6 +61,7 @@ impl Links {
                 settings,
                 links: HashMap::new(),
                 choices: 0,
+                greeting: Vec::new(),
             }),
             events,
             throttle: Throttle::default(),
@@ -157,14 +162,34 @@ impl Links {
         dialled: Option<&str>,
     ) -> Result<Connection, Ending> {
         let wire = Arc::new(wire);
-        match self.negotiate(&wire, presented, dialled).await {
+        let outcome = tokio::select! {
+            outcome = self.negotiate(&wire, presented, dialled) => outcome,
+            ending = wire.silent() => Err(ending),
+        };
+        match outcome {
             Ok(connection) => Ok(connection),
-            Err(ending) => {
-                // If the other end closed first, its reason is the one that is kept.
-                wire.close(ending);
-                Err(wire.closed().await)
-            }
+            Err(ending) => Err(wire.fail(ending).await),
         }
+    }
+
+    /// Counts a connection against its key for as long as the result is kept.
+    fn count_greeting(&self, presented: &Presented) -> Result<Arc<Fingerprint>, Ending> {
+        let key = Arc::new(Fingerprint::of(&presented.chain[0]).map_err(Ending::refused)?);
+        let greeting = &mut self.state.lock().greeting;
+        greeting.retain(|other| other.strong_count() > 0);
+        if greeting
+            .iter()
+            .filter_map(Weak::upgrade)
+            .filter(|other| *other == key)
+            .count()
+            >= HELLOS_MAX
+        {
+            return Err(Ending::refused(format!(
+                "the key {key} has too many connections at once"
+            )));
+        }
+        greeting.push(Arc::downgrade(&key));
+        Ok(key)
     }
 
     async fn negotiate(
@@ -173,6 +198,7 @@ impl Links {
         presented: Presented,
         dialled: Option<&str>,
     ) -> Result<Connection, Ending> {
+        let _counted = self.count_greeting(&presented)?;
         let (settings, began) = (self.settings(), Instant::now());
         let (mut control, ours, theirs);
         if let Some(peer) = dialled {

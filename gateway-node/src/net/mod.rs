@@ -2,6 +2,7 @@
 
 mod channel;
 mod clients;
+mod congestion;
 mod connection;
 mod dial;
 mod ending;

@@ -127,6 +127,9 @@ fn server_config(handshake: &Arc<Handshake>) -> quinn::ServerConfig {
 }
 
 fn transport_config() -> Arc<TransportConfig> {
+    // Two probes and not five, since each costs a slow link more than a second.
+    let mut discovery = quinn::MtuDiscoveryConfig::default();
+    discovery.minimum_change(100);
     let mut config = TransportConfig::default();
     config
         .max_concurrent_bidi_streams(1u8.into())
@@ -136,7 +139,8 @@ fn transport_config() -> Arc<TransportConfig> {
         .receive_window(HELLO_WINDOW_BYTES.into())
         .keep_alive_interval(Some(KEEP_ALIVE))
         .max_idle_timeout(Some(VarInt::from_u32(IDLE_TIMEOUT_MS).into()))
-        .congestion_controller_factory(Arc::new(quinn::congestion::BbrConfig::default()));
+        .mtu_discovery_config(Some(discovery))
+        .congestion_controller_factory(Arc::new(super::congestion::Factory));
     Arc::new(config)
 }
 

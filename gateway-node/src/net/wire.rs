@@ -1,13 +1,18 @@
 //! One face for both transports: many streams, a sign of life, and a close that gives its reason.
 
+use std::sync::LazyLock;
 use std::time::Duration;
 use std::{fmt, io};
 
+use tokio::time::{Instant, sleep_until};
+
 use super::channel::Channel;
-use super::ending::Ending;
-use super::limits::FAREWELL_TIME_MAX;
+use super::ending::{Cause, Ending};
+use super::limits::{FAREWELL_TIME_MAX, SILENCE_MAX};
 use super::mux::Mux;
 use super::quic::Quic;
+
+const WATCH_INTERVAL: Duration = Duration::from_secs(2);
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Transport {
@@ -91,6 +96,37 @@ impl Wire {
         }
     }
 
+    /// Closes after a failure, and gives the best explanation. A channel often breaks just before the
+    /// other end's reason arrives.
+    pub async fn fail(&self, ending: Ending) -> Ending {
+        if ending.cause == Cause::Lost {
+            tokio::time::timeout(FAREWELL_TIME_MAX, self.closed())
+                .await
+                .ok();
+        }
+        self.close(ending);
+        self.closed().await
+    }
+
+    /// Ends when nothing has arrived for too long. Closing then tells the peer, if it still hears us.
+    pub async fn silent(&self) -> Ending {
+        let (mut heard, mut silence) = (self.heard(), Duration::ZERO);
+        // Silence is counted in ticks, so that a pause of this process is not blamed on the peer.
+        while silence < SILENCE_MAX.max(3 * self.round_trip()) {
+            sleep_until(next_tick()).await;
+            let before = std::mem::replace(&mut heard, self.heard());
+            silence = if heard == before {
+                silence + WATCH_INTERVAL
+            } else {
+                Duration::ZERO
+            };
+        }
+        Ending::new(
+            Cause::Silent,
+            format!("nothing was heard for {} s", silence.as_secs()),
+        )
+    }
+
     /// After `close`, waits briefly for the reason to leave this process.
     pub async fn linger(&self) {
         let gone = async {
@@ -101,4 +137,10 @@ impl Wire {
         };
         tokio::time::timeout(FAREWELL_TIME_MAX, gone).await.ok();
     }
+}
+
+/// All connections look at the same moments, so that an idle gateway wakes once for all of them.
+fn next_tick() -> Instant {
+    static START: LazyLock<Instant> = LazyLock::new(Instant::now);
+    *START + WATCH_INTERVAL * (START.elapsed().div_duration_f64(WATCH_INTERVAL) as u32 + 1)
 }

@@ -34,6 +34,8 @@ pub struct Shape {
     pub black_hole: Option<Direction>,
     /// Each connection is cut once it has carried this much, both directions together.
     pub connection_bytes_max: Option<u64>,
+    /// The same for UDP alone, as under a firewall that drops QUIC once it has recognised it.
+    pub udp_bytes_max: Option<u64>,
 }
 
 impl Shape {

@@ -73,6 +73,9 @@ fn launch(path: &Path, direction: Direction, flow: &Arc<Flow>, datagram: &[u8], 
             .mtu
             .is_some_and(|mtu| datagram.len() + HEADER_BYTES > mtu)
         || flow.cut.has_changed().unwrap()
+        || shape
+            .udp_bytes_max
+            .is_some_and(|max| flow.carried.load(Ordering::Relaxed) >= max)
         || lane.loses(&shape)
         || lane.full_until(&shape, now).is_some()
         || !path.spend(&flow.carried, datagram.len());
