@@ -1,4 +1,5 @@
 //! What the drills and the benchmark share.
 
 pub mod harness;
+pub mod postgres;
 pub mod proxy;

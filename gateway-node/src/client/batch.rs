@@ -34,6 +34,11 @@ impl Batch {
         self.len += 1;
     }
 
+    pub fn extend(&mut self, other: &Self) {
+        self.request.extend_from_slice(&other.request);
+        self.len += other.len;
+    }
+
     pub fn is_full(&self) -> bool {
         self.len >= FULL_FACTS || self.request.len() >= FULL_BYTES
     }

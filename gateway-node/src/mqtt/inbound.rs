@@ -176,36 +176,42 @@ impl Store<'_> {
     }
 
     async fn store(&mut self, messages: &[&Publish]) -> Result<()> {
-        let (mut batch, mut sent, mut rejected) = (Batch::default(), Vec::new(), Vec::new());
+        let (mut pending, mut rejected) = (Vec::new(), Vec::new());
         for &message in messages {
+            let mut fact = Batch::default();
             match self
                 .options
                 .mapping
-                .with_draft(&message.topic, &message.payload, |draft| batch.push(draft))
+                .with_draft(&message.topic, &message.payload, |draft| fact.push(draft))
             {
-                Ok(()) => sent.push(message),
+                Ok(()) => pending.push((message, fact)),
                 Err(refusal) => rejected.push((message, refusal)),
             }
         }
-        // While the log is full nothing is acknowledged, so the broker holds the rest.
-        let (stream, batch) = (&self.options.stream, &batch);
-        let append = |client: Client| async move {
-            let results = client.append(stream, batch.clone()).await?;
-            match results
-                .iter()
-                .find_map(|result| result.as_ref().err().filter(|r| r.is_temporary()))
-            {
-                Some(refusal) => Err(refusal.clone().into()),
-                None => Ok(results),
-            }
-        };
-        for (message, result) in sent.into_iter().zip(self.gateway.call(append).await?) {
-            match result {
-                Ok(_) => {}
-                Err(refusal) if is_the_messages_fault(&refusal) => {
-                    rejected.push((message, refusal))
+        // While the log is full nothing is acknowledged, so the broker holds the rest. What did fit
+        // is not sent again: it may be confirmed and trimmed by then, and would be stored twice.
+        let mut backoff = Backoff::default();
+        while !pending.is_empty() {
+            let mut batch = Batch::default();
+            pending.iter().for_each(|(_, fact)| batch.extend(fact));
+            let (stream, batch) = (&self.options.stream, &batch);
+            let append = |client: Client| async move { client.append(stream, batch.clone()).await };
+            let (results, mut trouble) = (self.gateway.call(append).await?, None);
+            for ((message, fact), result) in std::mem::take(&mut pending).into_iter().zip(results) {
+                match result {
+                    Ok(_) => backoff.hurry(),
+                    Err(refusal) if refusal.is_temporary() => {
+                        pending.push((message, fact));
+                        trouble = Some(refusal);
+                    }
+                    Err(refusal) if is_the_messages_fault(&refusal) => {
+                        rejected.push((message, refusal))
+                    }
+                    Err(refusal) => bail!("{refusal}"),
                 }
-                Err(refusal) => bail!("{refusal}"),
+            }
+            if let Some(refusal) = trouble {
+                backoff.wait(refusal.to_string()).await;
             }
         }
         if !rejected.is_empty() {

@@ -35,6 +35,11 @@ impl Backoff {
         tokio::time::sleep(pause).await;
     }
 
+    /// Notes progress, though the trouble may not be over.
+    fn hurry(&mut self) {
+        self.failures = 0;
+    }
+
     /// Gives whether there had been trouble.
     fn reset(&mut self) -> bool {
         std::mem::take(self).reported.is_some()

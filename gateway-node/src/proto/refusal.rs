@@ -54,7 +54,9 @@ impl From<FactError> for Refusal {
 impl From<Refusal> for ConnectError {
     fn from(refusal: Refusal) -> Self {
         let code = match refusal.code.as_str() {
-            "invalid_fact" | "invalid_consumer" | "too_large" => ErrorCode::InvalidArgument,
+            "invalid_fact" | "invalid_consumer" | "invalid_object" | "too_large" => {
+                ErrorCode::InvalidArgument
+            }
             "conflicting_duplicate" | "artifact_immutable" => ErrorCode::AlreadyExists,
             "forbidden" => ErrorCode::PermissionDenied,
             "unknown_stream" | "not_found" => ErrorCode::NotFound,

@@ -250,9 +250,16 @@ fn each_to_gets_a_copy_of_a_fact_that_names_no_zone() {
         .success();
     assert_eq!(ids(&plant.tail(&[])), ["odd", "local"]);
     assert_eq!(ids(&plant.tail(&["--outbox", "IDMZ"])), ["odd"]);
-    plant
-        .run(&["confirm", "--consumer", "IDMZ", "--outbox", "IDMZ", "1"])
-        .refused("forbidden");
+}
+
+#[test]
+fn no_application_moves_a_peers_cursor() {
+    let mut plant = Zone::new("PlantA");
+    plant.add_peer(&Zone::new("IDMZ"), &[]);
+    plant.start();
+    plant.append(facts("m", 1..=1, "IDMZ"));
+    plant.ok(&["confirm", "--consumer", "IDMZ", "--outbox", "IDMZ", "1"]);
+    assert_eq!(plant.confirmed_by("IDMZ"), 0);
 }
 
 #[test]

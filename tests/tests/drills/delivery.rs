@@ -164,7 +164,7 @@ fn killing_any_process_under_load_loses_and_repeats_nothing() {
 fn a_second_gateway_on_the_same_folder_is_refused() {
     let mut zone = Zone::new("PlantA");
     zone.start();
-    zone.run(&["run"]).refused("already");
+    zone.run(&["run"]).refused("another gateway is running");
     assert_eq!(zone.append(facts("m", 1..=1, "PlantA"))[0]["offset"], 1);
 }
 
@@ -307,7 +307,8 @@ fn a_gateway_with_an_unknown_key_gets_nothing() {
     dmz.append(facts("secret", 1..=3, "PlantA"));
     stranger.start();
     stranger.append(facts("forged", 1..=3, "IDMZ"));
-    stranger.wait_for_log("key");
+    stranger.wait_for_log("does not know this certificate");
+    dmz.wait_for_log("is not trusted here");
 
     plant.start();
     assert_eq!(ids(&plant.wait_for_facts(3)), numbered("secret", 1..=3));

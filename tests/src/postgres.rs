@@ -1,0 +1,1 @@
+//! A PostgreSQL server of our own, on loopback.
