@@ -96,6 +96,12 @@ impl SharedLog {
         self.health.lock().clone()
     }
 
+    /// It is back at the end of this turn, if the log cannot recover.
+    pub(super) fn forget_failure(&self) {
+        let _turn = self.group.enter();
+        self.health.lock().is_failed = false;
+    }
+
     pub(super) fn take_torn(&self) -> Option<TornTail> {
         self.health.lock().torn.take()
     }
@@ -117,6 +123,12 @@ impl SharedLog {
                 return outcome;
             }
         }
+    }
+
+    /// Commits whatever is staged, after recovering if need be. If this succeeds, no fact from
+    /// before the call can turn up in the log later. It blocks.
+    pub fn settle(&self) -> Result<(), StorageError> {
+        self.group.enter().commit()
     }
 
     /// Makes the last seal durable too.

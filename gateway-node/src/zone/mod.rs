@@ -71,6 +71,7 @@ impl Zone {
     /// Recovers the zone in `backend`, which is open for writing.
     pub fn open(config: Config, backend: Arc<dyn Backend>) -> Result<Self> {
         let table = SharedTable::open(backend.medium(store::STATE))?;
+        table.reserve();
         let stored = reconfigure::Stored::load(table.rows());
         let layout = Layout::open(config, &*backend, None, &stored.outboxes)?;
         let zone = Self(Arc::new(Shared {

@@ -100,6 +100,15 @@ impl SharedTable {
         })
     }
 
+    /// Gives the table its two segments now. From then on it frees one before it makes another,
+    /// and so needs no more of a disk that has filled up.
+    pub(super) fn reserve(&self) {
+        let TableWriter { table, rows, .. } = &mut *self.group.enter();
+        while table.journal().view().segments().count() < 2
+            && table.compact(rows, &mut RECORDS.take()).is_ok()
+        {}
+    }
+
     pub fn rows(&self) -> &dyn Rows {
         &self.rows
     }
@@ -126,6 +135,12 @@ impl SharedTable {
         self.is_failed
             .load(Ordering::Relaxed)
             .then(|| self.medium.last_error())
+    }
+
+    /// It is back at the end of this turn, if the table cannot recover.
+    pub(super) fn forget_failure(&self) {
+        let _turn = self.group.enter();
+        self.is_failed.store(false, Ordering::Relaxed);
     }
 
     /// Makes the last seal durable too.

@@ -2,12 +2,15 @@
 
 use std::time::Duration;
 
+use bsfg_core::storage::Storage;
 use bsfg_core::zone::Host;
 use tokio::time::MissedTickBehavior;
 
 use super::{SharedLog, Zone};
 
 const INTERVAL: Duration = Duration::from_secs(1);
+const PROBE_MEDIUM: &str = "probe";
+const PROBE_BYTES: usize = 1 << 20;
 
 impl Zone {
     /// Runs until it is dropped. An idle zone writes nothing.
@@ -19,8 +22,32 @@ impl Zone {
             self.blocking(|zone| {
                 zone.layout().logs().for_each(|(_, log)| zone.tend(log));
                 zone.announce_alerts();
+                zone.probe_storage();
             })
             .await;
+        }
+    }
+
+    /// Clears failures once storage takes a write again. Waiting for the next append would not do:
+    /// nobody sends any to a zone that says it is unhealthy.
+    fn probe_storage(&self) {
+        let layout = self.layout();
+        let failed: Vec<_> = layout
+            .logs()
+            .filter(|(_, log)| log.health().is_failed)
+            .collect();
+        if failed.is_empty() && self.table.failure().is_none() {
+            return;
+        }
+        let mut probe = self.backend.medium(PROBE_MEDIUM).writer();
+        let written = probe
+            .mount()
+            .and_then(|_| probe.create(0))
+            .and_then(|()| probe.write(0, 0, &vec![1; PROBE_BYTES]))
+            .and_then(|()| probe.sync());
+        if self.backend.remove(PROBE_MEDIUM).is_ok() && written.is_ok() {
+            failed.iter().for_each(|(_, log)| log.forget_failure());
+            self.table.forget_failure();
         }
     }
 

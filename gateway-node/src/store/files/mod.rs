@@ -15,10 +15,10 @@ use anyhow::{Context, Result};
 
 use self::disk::{Disk, Os};
 use self::medium::{Files, segment_number};
-use super::{Access, Backend, InUse, Medium, STATE};
+use super::{Access, Backend, CATALOG, InUse, Medium, STATE};
 
-/// Written ahead in each segment of the zone's table, so that cursors can move on a full disk.
-const STATE_RESERVE_BYTES: u32 = 512 << 10;
+/// Written ahead in each segment of a table, so that a full disk can still be drained.
+const TABLE_RESERVE_BYTES: u32 = 512 << 10;
 
 pub struct Folder {
     root: PathBuf,
@@ -76,8 +76,8 @@ impl Backend for Folder {
     }
 
     fn medium(&self, name: &str) -> Arc<dyn Medium> {
-        let reserve_bytes = if name == STATE {
-            STATE_RESERVE_BYTES
+        let reserve_bytes = if [STATE, CATALOG].contains(&name) {
+            TABLE_RESERVE_BYTES
         } else {
             0
         };
