@@ -9,6 +9,9 @@ use crate::position::{Offset, Position};
 pub struct IndexCorrupt;
 
 /// A rebuildable map from fact keys to offsets. It may say "maybe" wrongly, but never "no".
+///
+/// An index that is kept must be discarded when its log is restored: the copy may hold facts that
+/// the index was told were trimmed.
 pub trait IdIndex {
     /// Forgets whatever came after its last kept checkpoint, and returns that checkpoint.
     fn resume(&mut self) -> Position {

@@ -30,7 +30,7 @@ pub enum Entry<'a> {
         reason: GapReason,
     },
     /// Facts that took another route. Nothing is missing.
-    Moved { last: Offset, tag: Tag },
+    Moved { last: Offset },
 }
 
 /// The same bytes as serde's default for a slice, but copied at once.
@@ -48,7 +48,10 @@ impl Entry<'_> {
     }
 
     pub fn end(&self, log: LogId, after: Offset) -> Position {
-        let (Self::Fact { tag, .. } | Self::Gap { tag, .. } | Self::Moved { tag, .. }) = *self;
+        let tag = match *self {
+            Self::Fact { tag, .. } | Self::Gap { tag, .. } => tag,
+            Self::Moved { .. } => Tag::UNKNOWN,
+        };
         Position::new(log, self.last(after), tag)
     }
 }

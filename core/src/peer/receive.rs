@@ -159,8 +159,12 @@ impl<H: Host, P: Peer> Receiver<'_, H, P> {
     /// Stages a fact, if its artifacts are present.
     fn append(&mut self, fact: &[u8], offset: Offset) -> Result<Artifacts, Refusal> {
         let fact = Fact::decode(fact)?;
-        let log = self.routes.route(&fact, Some(self.peer))?;
+        // Even for a fact that is bound for the quarantine: its source may not keep them for a retry.
         let artifacts = self.host.artifacts(&fact);
+        if artifacts == Artifacts::Absent {
+            return Ok(artifacts);
+        }
+        let log = self.routes.route(&fact, Some(self.peer))?;
         if artifacts == Artifacts::Present {
             let via = Via {
                 link: Pulled::link(self.peer),

@@ -174,10 +174,7 @@ impl Server {
             let mut page = PageWriter::new(&mut out[header..], fetch.bytes_max as usize);
             let mut gap = None;
             let reached = if let Some(end) = moved.skips(after) {
-                page.push(&Entry::Moved {
-                    last: end.offset,
-                    tag: end.tag,
-                });
+                page.push(&Entry::Moved { last: end.offset });
                 end.offset
             } else {
                 reader.seek(after);

@@ -7,7 +7,7 @@ use crate::{
     checksum::crc32,
     journal::Via,
     log::Holds,
-    position::{Offset, Position},
+    position::{Offset, Position, Tag},
     route::LogName,
     storage::StorageError,
     table::Rows,
@@ -181,9 +181,14 @@ impl Moved {
         Self::key(stream, peer).get(rows).unwrap_or_default()
     }
 
-    /// The end of the run, if the fact after `offset` is in it.
+    /// The end of the run, if the fact after `offset` is in it. It has no tag, since it does not
+    /// show that the facts arrived: a source restored to before the move must send them after all.
     pub fn skips(&self, offset: Offset) -> Option<Position> {
-        (self.after <= offset && offset < self.through.offset).then_some(self.through)
+        let end = Position {
+            tag: Tag::UNKNOWN,
+            ..self.through
+        };
+        (self.after <= offset && offset < end.offset).then_some(end)
     }
 }
 

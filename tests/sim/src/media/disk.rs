@@ -147,9 +147,12 @@ impl Storage for Disk {
 
     fn erase(&mut self, segment: u64) -> Result<(), StorageError> {
         let step = self.machine.step(false)?;
-        if step == Step::Whole || self.machine.one_in(2) {
+        if step == Step::Whole {
             let bytes = self.segments.remove(&segment);
             self.erased.extend(bytes.map(|bytes| (segment, bytes)));
+        } else if self.machine.one_in(2) {
+            self.segments.remove(&segment);
+            self.erased.clear();
         }
         step.outcome()
     }

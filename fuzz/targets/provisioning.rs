@@ -1,0 +1,24 @@
+//! A provisioning block that parses can be written again.
+#![no_main]
+
+use bsfg_core::link::Provisioning;
+
+fn check(block: &[u8]) {
+    if let Ok(parsed) = Provisioning::parse(block) {
+        let mut out = [0; Provisioning::BYTES_MAX];
+        let again = parsed.encode(&mut out).expect("the block encodes");
+        assert_eq!(Provisioning::parse(again), Ok(parsed));
+    }
+}
+
+libfuzzer_sys::fuzz_target!(|bytes: &[u8]| {
+    check(bytes);
+    // The same bytes as the fields of a block whose checksum holds.
+    let mut block = b"BSFGPROV\x01".to_vec();
+    block.extend((bytes.len() as u16).to_le_bytes());
+    block.extend(bytes);
+    block.extend(crc32fast::hash(&block).to_le_bytes());
+    let is_sound = Provisioning::parse(&block) != Err(bsfg_core::link::ProvisioningError::Foreign);
+    assert!(is_sound, "the block's opening has changed");
+    check(&block);
+});

@@ -1,0 +1,337 @@
+//! One random run: a site is used and abused, then left in peace to drain, and then audited.
+
+use std::collections::{BTreeMap, BTreeSet};
+
+use bsfg_core::{
+    Offset, Refusal,
+    fact::Fact,
+    log::{Policy, WhenFull},
+    route::{LogName, PeerKind},
+    storage::Geometry,
+};
+use fastrand::Rng;
+
+use crate::{
+    Backup, Line, Name, World,
+    media::{Image, Trouble},
+    plan::{Plan, fact},
+};
+
+const DEVICE: Name = "PlantA/filler";
+const ZONES: [Name; 5] = [DEVICE, "PlantA", "PlantB", "IDMZ", "Enterprise"];
+const ACTIONS: usize = 250;
+
+type Action = fn(&mut Chaos, Name);
+
+/// What every run does, and how often.
+const USES: [(u32, Action); 5] = [
+    (40, Chaos::produce),
+    (6, Chaos::produce_again),
+    (16, Chaos::consume),
+    (3, Chaos::tidy),
+    (4, Chaos::attend_quarantine),
+];
+
+/// Each run has a few of these, so that no fault's excuses can hide another's failures for long.
+const FAULTS: [(u32, Action); 12] = [
+    (8, Chaos::cut_power),
+    (3, Chaos::kill),
+    (4, Chaos::trouble_media),
+    (6, Chaos::trouble_line),
+    (1, Chaos::step_clock),
+    (1, Chaos::idle),
+    (1, Chaos::corrupt_index),
+    (1, Chaos::flip_bits),
+    (5, Chaos::back_up_or_restore),
+    (1, Chaos::wipe),
+    (2, Chaos::change_routes),
+    (1, Chaos::rewind),
+];
+
+struct Chaos {
+    world: World,
+    rng: Rng,
+    /// A run favours two zones, so that their logs fill and their faults meet.
+    busy: [Name; 2],
+    produced: Vec<(Name, Vec<u8>)>,
+    begun: BTreeMap<Name, Backup>,
+    backups: BTreeMap<Name, Vec<Backup>>,
+    flipped: BTreeSet<(Name, Option<LogName<'static>>)>,
+}
+
+/// Runs one seed, and panics if a rule is broken. Returns the world as it ended.
+pub fn run(seed: u64) -> World {
+    let mut rng = Rng::with_seed(seed);
+    let mut chaos = Chaos {
+        world: World::new(rng.u64(..), site(&mut rng)),
+        busy: [(); 2].map(|()| pick(&mut rng, &ZONES)),
+        rng: rng.fork(),
+        produced: Vec::new(),
+        begun: BTreeMap::new(),
+        backups: BTreeMap::new(),
+        flipped: BTreeSet::new(),
+    };
+    let percent = pick(&mut rng, &[25, 50, 75]);
+    let faults = FAULTS.into_iter().filter(|_| rng.u8(..100) < percent);
+    let weighted = faults.chain(USES);
+    let actions: Vec<_> = weighted
+        .flat_map(|(n, act)| (0..n).map(move |_| act))
+        .collect();
+    for _ in 0..ACTIONS {
+        let zone = chaos.some_zone();
+        pick(&mut rng, &actions)(&mut chaos, zone);
+        let pause_ms_max = pick(&mut rng, &[0, 5, 20, 500]);
+        chaos.world.run_for(rng.u64(..=pause_ms_max));
+    }
+    chaos.finish();
+    chaos.world
+}
+
+fn pick<T: Copy>(rng: &mut Rng, choices: &[T]) -> T {
+    choices[rng.usize(..choices.len())]
+}
+
+/// PlantA reaches the enterprise through the DMZ, or else through PlantB.
+fn site(rng: &mut Rng) -> Vec<Plan> {
+    let [_, a, b, dmz, enterprise] = ZONES;
+    let mut gateways = [
+        (Plan::gateway(a).peer(dmz, &[enterprise]).peer(b, &[])).with(
+            DEVICE,
+            PeerKind::Device,
+            &[],
+        ),
+        Plan::gateway(b)
+            .peer(a, &[])
+            .peer(dmz, &[])
+            .peer(enterprise, &[]),
+        Plan::gateway(dmz)
+            .peer(a, &[])
+            .peer(b, &[])
+            .peer(enterprise, &[]),
+        Plan::gateway(enterprise).peer(dmz, &[a]).peer(b, &[]),
+    ];
+    gateways[0].peers[2].accept_from = vec![enterprise, b];
+    let may_drop = rng.u8(..3) == 0;
+    for plan in &mut gateways {
+        (plan.inbox, plan.outbox) = (policy(rng, may_drop), policy(rng, may_drop));
+        plan.pull.page_bytes_max = pick(rng, &[1, 300, 3000]);
+        plan.pull.fetches = rng.u8(1..=4);
+        plan.limits.quarantine_facts_max = pick(rng, &[2, 100]);
+        plan.applications = &["mes", "historian"][..rng.usize(1..=2)];
+    }
+    let flash = Geometry::flash(pick(rng, &[1536, 2048]), rng.u32(2..=4), 1 << rng.u32(..6));
+    let device = Plan::device(DEVICE, a, flash);
+    [device].into_iter().chain(gateways).collect()
+}
+
+fn policy(rng: &mut Rng, may_drop: bool) -> Policy {
+    use WhenFull::{DropConfirmed, DropOldest, Refuse};
+    let choices = [Refuse, DropConfirmed, DropConfirmed, DropOldest];
+    let when_full = pick(rng, &choices[..3 + usize::from(may_drop)]);
+    // A log that refuses when full and keeps for ever is not meant to drain.
+    let keeps = [Some(0), Some(8), None];
+    Policy {
+        keep_s: pick(rng, &keeps[..2 + usize::from(when_full != Refuse)]),
+        max_bytes: pick(rng, &[900, 2500, 10_000]),
+        when_full,
+    }
+}
+
+impl Chaos {
+    fn some_zone(&mut self) -> Name {
+        let choices = [&ZONES[..], &self.busy][self.rng.usize(..2)];
+        pick(&mut self.rng, choices)
+    }
+
+    fn some_peer(&mut self, zone: Name) -> Name {
+        let peers = &self.world.zone(zone).plan.peers;
+        peers[self.rng.usize(..peers.len())].zone
+    }
+
+    fn some_log(&mut self, zone: Name) -> LogName<'static> {
+        let outbox = LogName::Outbox(self.some_peer(zone));
+        pick(&mut self.rng, &[LogName::Inbox, outbox])
+    }
+
+    fn produce(&mut self, zone: Name) {
+        let to = match self.rng.u8(..50) {
+            0 => "Nowhere",
+            _ => self.some_zone(),
+        };
+        let first = self.produced.len();
+        for _ in 0..pick(&mut self.rng, &[1, 1, 2, 5]) {
+            let is_large = zone != DEVICE && self.rng.u8(..40) == 0;
+            let bytes = if is_large { 1100 } else { self.rng.usize(..80) };
+            self.produced
+                .push((zone, self.world.new_fact(zone, to, bytes)));
+        }
+        let batch: Vec<_> = self.produced[first..].iter().map(|(_, f)| &f[..]).collect();
+        self.world.append_all(zone, &batch);
+    }
+
+    /// Retries a recent fact, or uses its id for other content.
+    fn produce_again(&mut self, _: Name) {
+        let back = self.rng.usize(..=self.produced.len().min(60));
+        let Some((zone, bytes)) = self.produced.iter().nth_back(back) else {
+            return;
+        };
+        let old = Fact::decode(bytes).expect("a fact");
+        let object = pick(&mut self.rng, &[old.object_json(), "0"]);
+        let again = fact(zone, old.to_zone(), old.message_id(), object);
+        let _ = self.world.append(zone, &again);
+    }
+
+    fn consume(&mut self, zone: Name) {
+        let reader = self
+            .rng
+            .usize(..self.world.zone(zone).plan.applications.len());
+        self.world.consume(zone, reader, self.rng.usize(1..30));
+    }
+
+    fn tidy(&mut self, zone: Name) {
+        self.world.tidy(zone);
+        self.world.act(zone, |zone| zone.compact());
+    }
+
+    fn attend_quarantine(&mut self, zone: Name) {
+        if let Some(kept) = self.rng.choice(self.world.quarantined(zone))
+            && self.world.retry(zone, &kept).is_err()
+            && self.rng.bool()
+        {
+            self.world.discard(zone, &kept);
+        }
+    }
+
+    fn cut_power(&mut self, zone: Name) {
+        if self.rng.u8(..3) == 0 {
+            self.world.cut_power(zone);
+        }
+        let steps = self.rng.u32(..if zone == DEVICE { 200 } else { 20 });
+        self.world.zone(zone).machine.cut_after(steps);
+    }
+
+    fn kill(&mut self, zone: Name) {
+        match self.rng.bool() {
+            true => self.world.restart(zone),
+            false => self.world.reconnect(zone),
+        }
+    }
+
+    fn trouble_media(&mut self, zone: Name) {
+        let machine = &self.world.zone(zone).machine;
+        let troubles = [Trouble::Io, Trouble::Io, Trouble::Full, Trouble::ReadOnly];
+        let trouble = pick(&mut self.rng, &troubles);
+        machine.set_trouble(machine.trouble().is_none().then_some(trouble));
+    }
+
+    fn trouble_line(&mut self, zone: Name) {
+        let peer = self.some_peer(zone);
+        let line = Line {
+            delay_ms_max: pick(&mut self.rng, &[5, 300, 12_000]),
+            bytes_per_s: pick(&mut self.rng, &[1200, 1 << 30]),
+            loss_percent: pick(&mut self.rng, &[0, 0, 20, 100]),
+        };
+        match self.rng.u8(..3) {
+            0 => self.world.set_line(zone, peer, line),
+            1 => self.world.set_lines(zone, peer, line),
+            _ => self.world.set_lines(zone, peer, Line::GOOD),
+        }
+    }
+
+    fn step_clock(&mut self, zone: Name) {
+        self.world.zone(zone).epoch_unix_ms = self.rng.u64(..1 << 42);
+    }
+
+    fn idle(&mut self, _: Name) {
+        match self.rng.bool() {
+            true => self.world.run_for(35_000),
+            false => self.world.idle_days(90),
+        }
+    }
+
+    fn corrupt_index(&mut self, zone: Name) {
+        let log = self.some_log(zone);
+        self.world.zone(zone).index(log).corrupt();
+    }
+
+    /// Once a drive, since the two copies of a start block cannot both be spared.
+    fn flip_bits(&mut self, zone: Name) {
+        let log = Some(self.some_log(zone)).filter(|_| self.rng.u8(..4) > 0);
+        let choose = |image: &Image| {
+            let (segment, bytes) = self.rng.choice(image)?;
+            let last = bytes.iter().rposition(|&byte| byte != 0xFF)?;
+            Some((*segment, self.rng.usize(..=last)))
+        };
+        if self.flipped.insert((zone, log)) {
+            self.world.damage(zone, log, choose);
+        }
+    }
+
+    fn back_up_or_restore(&mut self, zone: Name) {
+        let backups = self.backups.entry(zone).or_default();
+        if let Some(begun) = self.begun.remove(zone) {
+            backups.push(self.world.finish_backup(begun));
+        } else if let Some(backup) = self.rng.choice(&*backups).filter(|_| self.rng.bool()) {
+            self.world.restore(backup);
+        } else if zone != DEVICE && self.rng.bool() {
+            backups.push(self.world.backup(zone));
+        } else if zone != DEVICE {
+            self.begun.insert(zone, self.world.begin_backup(zone));
+        }
+    }
+
+    fn wipe(&mut self, zone: Name) {
+        self.begun.remove(zone);
+        self.world.wipe(zone);
+    }
+
+    /// Often at one end only, so that the other quarantines what comes the new way.
+    fn change_routes(&mut self, _: Name) {
+        let [_, a, b, dmz, enterprise] = ZONES;
+        let relay = pick(&mut self.rng, &[b, dmz]);
+        for (zone, far) in [(a, enterprise), (enterprise, a)] {
+            if self.rng.u8(..4) > 0 {
+                self.world
+                    .reconfigure(zone, |plan| plan.route_through(far, relay));
+            }
+        }
+    }
+
+    fn rewind(&mut self, zone: Name) {
+        let peer = self.some_peer(zone);
+        self.world.rewind(zone, peer, Offset(self.rng.u64(..20)));
+    }
+
+    /// Ends the faults. Every log must then take a fact again, and everything must drain.
+    fn finish(&mut self) {
+        self.world.heal();
+        let pairs = ZONES
+            .into_iter()
+            .flat_map(|from| ZONES.map(|to| (from, to)));
+        let probe = |(from, to)| (from, self.world.new_fact(from, to, 1));
+        let mut probes: Vec<_> = pairs.map(probe).collect();
+        self.world.drain_while(|world| {
+            let mut is_busy = !probes.is_empty();
+            probes.retain(|(zone, fact)| is_for_now(&world.append(zone, fact)));
+            for zone in ZONES {
+                for kept in world.quarantined(zone) {
+                    is_busy = true;
+                    // A device would return the fact again.
+                    if kept.held.is_outbound || is_for_good(&world.retry(zone, &kept)) {
+                        world.discard(zone, &kept);
+                    }
+                }
+            }
+            is_busy
+        });
+        self.world.audit();
+    }
+}
+
+fn is_for_now<T>(answer: &Result<T, Refusal>) -> bool {
+    matches!(answer, Err(Refusal::StreamFull(_) | Refusal::StorageFailed))
+}
+
+fn is_for_good<T>(answer: &Result<T, Refusal>) -> bool {
+    answer.is_err() && !is_for_now(answer)
+}

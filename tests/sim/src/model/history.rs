@@ -1,0 +1,116 @@
+//! All that one log has ever held, which the log itself must agree with.
+
+use std::{cell::Cell, rc::Rc};
+
+use bsfg_core::{
+    Offset, Refusal,
+    journal::{Item, Reader, View},
+    log::{Appended, Arrival},
+    position::{Gap, GapReason},
+    storage::StorageError,
+};
+
+/// What stays the same of a fact when it is retried.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
+pub struct FactId {
+    pub key: usize,
+    pub content: usize,
+}
+
+#[derive(Debug)]
+pub struct Entry {
+    pub fact: FactId,
+    pub bytes: Vec<u8>,
+    pub arrival: Arrival,
+    /// Orders the entries of all logs.
+    pub serial: u64,
+    /// Its peer's operator was told that it will not arrive.
+    pub is_reported: Cell<bool>,
+    /// A device would not take it.
+    pub is_returned: Cell<bool>,
+    /// A bit for each application that got it, or a gap in its place.
+    pub seen_by: Cell<u8>,
+}
+
+/// Clones share their entries, since what was once reported stays reported after a restore.
+#[derive(Clone, Debug, Default)]
+pub struct History {
+    /// From offset 1, trimmed and staged entries included.
+    pub entries: Vec<Rc<Entry>>,
+    /// The last offset that readers could see.
+    pub shown: Offset,
+    pub trimmed: Offset,
+    /// How many records may be damaged, and those that are.
+    pub flips: usize,
+    damaged: Vec<Offset>,
+}
+
+impl History {
+    pub fn at(&self, offset: Offset) -> &Entry {
+        let entry = self.entries.get(offset.previous().0 as usize);
+        entry.unwrap_or_else(|| panic!("offset {offset} was never appended"))
+    }
+
+    pub fn within(&self, gap: Gap) -> impl Iterator<Item = &Entry> {
+        (gap.first.0..=gap.last.0).map(|offset| self.at(Offset(offset)))
+    }
+
+    pub fn has(&self, fact: FactId) -> bool {
+        self.entries.iter().any(|entry| entry.fact == fact)
+    }
+
+    pub fn is_retained(&self, offset: Offset) -> bool {
+        offset > self.trimmed && !self.damaged.contains(&offset)
+    }
+
+    pub fn observe(&mut self, view: &View) {
+        self.shown = self.shown.max(view.head().offset);
+        self.trimmed = self.trimmed.max(view.base().offset);
+    }
+
+    /// Append is idempotent for as long as the first copy is retained.
+    pub fn check_answer(&self, fact: FactId, arrival: Arrival, answer: &Result<Appended, Refusal>) {
+        let retained = (self.trimmed.0 + 1..=self.entries.len() as u64)
+            .map(Offset)
+            .find(|&offset| self.at(offset).fact.key == fact.key && self.is_retained(offset));
+        let (first, is_same) = match *answer {
+            Ok(Appended { offset, duplicate }) if !duplicate => {
+                let next = self.entries.len() as u64 + 1;
+                assert_eq!(offset.0, next, "an offset was skipped or given twice");
+                let is_new = retained.is_none() || matches!(arrival, Arrival::Moved);
+                return assert!(is_new, "a retained fact was appended again");
+            }
+            Ok(Appended { offset, .. }) => (offset, true),
+            Err(Refusal::ConflictingDuplicate { first }) => (first, false),
+            Err(_) => return,
+        };
+        let stored = self.at(first).fact;
+        assert_eq!((stored.key, stored == fact), (fact.key, is_same));
+        let is_first = retained.is_none_or(|retained| first <= retained);
+        assert!(is_first, "a duplicate was not given its first offset");
+    }
+
+    /// A recovered log has all that it ever showed, unchanged, and nothing that it was not given.
+    pub fn check_recovered(&mut self, reader: &mut Reader<'_>) -> Result<(), StorageError> {
+        let head = reader.view().head().offset;
+        assert!(head >= self.shown, "facts that were shown are gone");
+        assert!(head.0 <= self.entries.len() as u64, "a torn fact came back");
+        self.entries.truncate(head.0 as usize);
+        self.observe(reader.view());
+        reader.seek(self.trimmed);
+        while let Some(item) = reader.next_item()? {
+            let offset = item.end().offset;
+            match item {
+                Item::Record(record) => assert_eq!(record.payload, self.at(offset).bytes),
+                Item::Gap(gap, _) => {
+                    assert_eq!((gap.first, gap.reason), (offset, GapReason::Damaged));
+                    if self.is_retained(offset) {
+                        self.damaged.push(offset);
+                    }
+                }
+            }
+        }
+        assert!(self.damaged.len() <= self.flips, "damage without a cause");
+        Ok(())
+    }
+}

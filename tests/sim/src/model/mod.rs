@@ -1,0 +1,236 @@
+//! The rules, as an onlooker who forgets nothing would check them. A broken rule is a panic.
+//!
+//! Only what the manual owns up to is excused:
+//!
+//! | Outcome | Excuse |
+//! |---|---|
+//! | a fact is lost unreported | no zone's history has it any more; or it lay in a damaged quarantine |
+//! | a gap | `drop_oldest`; or an end of that link was restored, wiped or damaged |
+//! | a history mismatch | the source was restored or wiped |
+//! | a fact is repeated | the first copy is gone, and a restore, damage, a rewind, a change of routes, a quarantine or its producer sent it again |
+//! | a fact is overtaken | the same causes |
+
+mod audit;
+mod history;
+
+pub use history::{FactId, History};
+
+use std::{
+    collections::{BTreeMap, BTreeSet},
+    rc::Rc,
+};
+
+use bsfg_core::{
+    Offset, Refusal,
+    fact::Fact,
+    log::{Appended, Arrival, WhenFull},
+    position::Gap,
+    route::LogName,
+    zone::{Alert, Event, Role, state::Pulled},
+};
+
+use crate::{Name, plan::Plan};
+use history::Entry;
+
+pub type Histories = BTreeMap<LogName<'static>, History>;
+
+#[derive(Default)]
+pub struct Model {
+    zones: BTreeMap<Name, Record>,
+    keys: BTreeMap<Vec<u8>, (usize, Vec<String>)>,
+    serial: u64,
+    stored: BTreeSet<FactId>,
+    /// Facts that something has given cause to be sent again, or late.
+    disturbed: BTreeSet<FactId>,
+    /// Facts that an operator dropped from a quarantine, or that damage may have taken from one.
+    pub discarded: BTreeSet<FactId>,
+    /// A zone that is moving facts reports their gaps itself.
+    pub is_rerouting: bool,
+    /// Messages are being forged, so what a zone is told need not agree with any history.
+    pub has_impostor: bool,
+}
+
+/// What is known of one zone.
+#[derive(Default)]
+struct Record {
+    logs: Histories,
+    drops_oldest: BTreeSet<LogName<'static>>,
+    is_rolled_back: bool,
+    is_damaged: bool,
+}
+
+impl Record {
+    fn is_harmed(&self) -> bool {
+        self.is_rolled_back || self.is_damaged
+    }
+
+    fn facts(&self) -> impl Iterator<Item = FactId> {
+        let entries = self.logs.values().flat_map(|log| &log.entries);
+        entries.map(|entry| entry.fact)
+    }
+}
+
+impl Model {
+    pub fn enrol(&mut self, plan: &Plan, log: LogName<'static>) {
+        let zone = self.zones.entry(plan.name).or_default();
+        zone.logs.entry(log).or_default();
+        if plan.policy(log).when_full == WhenFull::DropOldest {
+            zone.drops_oldest.insert(log);
+        }
+    }
+
+    pub fn histories(&self, zone: Name) -> &Histories {
+        &self.zones[zone].logs
+    }
+
+    pub fn history(&mut self, zone: Name, log: LogName<'static>) -> &mut History {
+        self.zone(zone).logs.entry(log).or_default()
+    }
+
+    fn zone(&mut self, zone: Name) -> &mut Record {
+        self.zones.entry(zone).or_default()
+    }
+
+    pub fn identify(&mut self, fact: &Fact<'_>) -> FactId {
+        let next = self.keys.len();
+        let known = self.keys.entry(fact.key().into());
+        let (key, contents) = known.or_insert((next, Vec::new()));
+        let known = contents.iter().position(|json| json == fact.object_json());
+        let content = known.unwrap_or_else(|| {
+            contents.push(fact.object_json().into());
+            contents.len() - 1
+        });
+        FactId { key: *key, content }
+    }
+
+    /// Takes a log's answer to an append. One that broke the log may have been stored all the same.
+    pub fn appended(
+        &mut self,
+        (zone, log): (Name, LogName<'static>),
+        (fact, arrival): (&Fact<'_>, Arrival),
+        answer: &Result<Appended, Refusal>,
+        broke_log: bool,
+    ) {
+        let id = self.identify(fact);
+        self.history(zone, log).check_answer(id, arrival, answer);
+        if !broke_log && !answer.as_ref().is_ok_and(|answer| !answer.duplicate) {
+            return;
+        }
+        let logs = &self.zones[zone].logs;
+        let is_elsewhere = logs
+            .iter()
+            .any(|(&name, other)| name != log && other.has(id));
+        let is_known = !self.stored.insert(id);
+        if is_elsewhere || (is_known && !matches!(arrival, Arrival::Pulled(_))) {
+            self.disturbed.insert(id);
+        }
+        if let Arrival::Pulled(via) = arrival
+            && !self.has_impostor
+        {
+            let mut sources = self.zones.iter();
+            let source = sources.find(|(name, _)| Pulled::link(name) == via.link);
+            let outbox = &source.expect("a known source").1.logs[&LogName::Outbox(zone)];
+            assert!(via.offset <= outbox.shown, "an unsynced fact was served");
+            assert_eq!(outbox.at(via.offset).bytes, fact.as_bytes());
+            let is_repeat = !broke_log && logs[&log].has(id);
+            let is_excused = !is_repeat || self.disturbed.contains(&id);
+            assert!(is_excused, "{zone} took {fact:?} twice");
+        }
+        self.serial += 1;
+        let entry = Rc::new(Entry {
+            fact: id,
+            bytes: fact.as_bytes().into(),
+            arrival,
+            serial: self.serial,
+            is_reported: false.into(),
+            is_returned: false.into(),
+            seen_by: 0.into(),
+        });
+        self.history(zone, log).entries.push(entry);
+    }
+
+    /// Takes an alert that `zone` has made durable.
+    pub fn alerted(&mut self, zone: Name, alert: Alert<'static>) {
+        if self.has_impostor {
+            return;
+        }
+        let (source, receiver) = match alert.role {
+            Role::Source => (zone, alert.peer),
+            Role::Receiver => (alert.peer, zone),
+        };
+        let (log, record) = (LogName::Outbox(receiver), &self.zones[source]);
+        let outbox = &record.logs[&log];
+        match alert.event {
+            Event::HistoryMismatch(_) => assert!(record.is_rolled_back, "{zone}: {alert:?}"),
+            Event::Gap(gap) => {
+                let is_harmed = record.is_harmed() || self.zones[receiver].is_harmed();
+                let has_cause = is_harmed || record.drops_oldest.contains(&log);
+                assert!(has_cause, "a gap without a cause in {zone}: {alert:?}");
+                if alert.role == Role::Receiver || self.is_rerouting {
+                    outbox.within(gap).for_each(|e| e.is_reported.set(true));
+                }
+            }
+            Event::Quarantined(position, _) => {
+                if let Some(entry) = outbox.entries.get(position.offset.previous().0 as usize) {
+                    self.disturbed.insert(entry.fact);
+                    let is_device = receiver.contains('/');
+                    entry.is_returned.update(|was| was || is_device);
+                }
+            }
+        }
+    }
+
+    /// Notes that application number `reader` was given the fact at `offset` of the inbox.
+    pub fn read_fact(&mut self, zone: Name, reader: usize, offset: Offset, bytes: &[u8]) {
+        let entry = self.history(zone, LogName::Inbox).at(offset);
+        assert_eq!(entry.bytes, bytes, "a replay gave another fact");
+        entry.seen_by.update(|seen| seen | 1 << reader);
+    }
+
+    pub fn read_gap(&mut self, zone: Name, reader: usize, gap: Gap) {
+        let record = &self.zones[zone];
+        let has_cause = record.is_harmed() || record.drops_oldest.contains(&LogName::Inbox);
+        assert!(
+            has_cause,
+            "a gap without a cause in {zone}'s inbox: {gap:?}"
+        );
+        for entry in record.logs[&LogName::Inbox].within(gap) {
+            entry.seen_by.update(|seen| seen | 1 << reader);
+        }
+    }
+
+    pub fn is_harmed(&self, zone: Name) -> bool {
+        self.zones[zone].is_harmed()
+    }
+
+    /// Excuses the repeating of whatever has passed through `zone`.
+    pub fn disturb(&mut self, zone: Name) {
+        self.disturbed.extend(self.zones[zone].facts());
+    }
+
+    /// Facts that are under way may now take either route.
+    pub fn routes_changed(&mut self) {
+        let inboxes = self.zones.values().map(|zone| &zone.logs[&LogName::Inbox]);
+        let entries = inboxes.flat_map(|inbox| &inbox.entries[..inbox.shown.0 as usize]);
+        let arrived = entries.map(|entry| entry.fact).collect();
+        self.disturbed.extend(self.stored.difference(&arrived));
+    }
+
+    pub fn damaged(&mut self, zone: Name) {
+        self.disturb(zone);
+        self.zone(zone).is_damaged = true;
+    }
+
+    pub fn rolled_back(&mut self, zone: Name, logs: Histories) {
+        trace!("{zone} is restored or wiped");
+        self.disturb(zone);
+        let record = self.zone(zone);
+        record
+            .logs
+            .values_mut()
+            .for_each(|log| *log = History::default());
+        record.logs.extend(logs);
+        record.is_rolled_back = true;
+        self.disturb(zone);
+    }
+}

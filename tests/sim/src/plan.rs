@@ -1,0 +1,152 @@
+//! The configuration of a simulated zone.
+
+use bsfg_core::{
+    fact::Draft,
+    log::{Policy, WhenFull},
+    peer::PullOptions,
+    route::{LogName, Peer, PeerKind, Routes},
+    storage::Geometry,
+    zone::Limits,
+};
+
+use crate::{Name, STREAM};
+
+/// The largest fact that the simulator's buffers hold.
+pub const FACT_BYTES_MAX: usize = 1500;
+
+#[derive(Clone, Debug)]
+pub struct Plan {
+    pub name: Name,
+    pub peers: Vec<Neighbour>,
+    pub geometry: Geometry,
+    pub inbox: Policy,
+    pub outbox: Policy,
+    pub limits: Limits,
+    pub pull: PullOptions,
+    /// The applications that read the inbox, each a consumer from the start.
+    pub applications: &'static [Name],
+}
+
+#[derive(Clone, Debug)]
+pub struct Neighbour {
+    pub zone: Name,
+    pub kind: PeerKind,
+    pub behind: Vec<Name>,
+    pub accept_from: Vec<Name>,
+}
+
+impl Plan {
+    /// A gateway with roomy logs that keep confirmed facts for a week.
+    pub fn gateway(name: Name) -> Self {
+        let policy = Policy {
+            keep_s: Some(7 * 86_400),
+            max_bytes: 1 << 30,
+            when_full: WhenFull::DropConfirmed,
+        };
+        Self {
+            name,
+            peers: Vec::new(),
+            geometry: Geometry::DISK,
+            inbox: policy,
+            outbox: policy,
+            limits: Limits::GATEWAY,
+            pull: PullOptions {
+                page_bytes_max: 4096,
+                ..PullOptions::GATEWAY
+            },
+            applications: &["app"],
+        }
+    }
+
+    pub fn device(name: Name, gateway: Name, geometry: Geometry) -> Self {
+        let mut plan = Self::gateway(name).with(gateway, PeerKind::Upstream, &[]);
+        (plan.inbox, plan.outbox) = (Policy::DEVICE, Policy::DEVICE);
+        (plan.geometry, plan.limits) = (geometry, Limits::DEVICE);
+        (plan.pull.page_bytes_max, plan.pull.fetches) = (1024, 1);
+        plan
+    }
+
+    /// Adds a gateway as a peer, with the zones behind it.
+    pub fn peer(self, zone: Name, behind: &[Name]) -> Self {
+        self.with(zone, PeerKind::Gateway, behind)
+    }
+
+    pub fn with(mut self, zone: Name, kind: PeerKind, behind: &[Name]) -> Self {
+        self.peers.push(Neighbour {
+            zone,
+            kind,
+            behind: behind.into(),
+            accept_from: Vec::new(),
+        });
+        self
+    }
+
+    /// Gives every log this policy.
+    pub fn logs(mut self, keep_s: Option<u32>, max_bytes: u64, when_full: WhenFull) -> Self {
+        self.inbox = Policy {
+            keep_s,
+            max_bytes,
+            when_full,
+        };
+        self.outbox = self.inbox;
+        self
+    }
+
+    /// Puts `zone` behind `peer`, and no other.
+    pub fn route_through(&mut self, zone: Name, peer: Name) {
+        for neighbour in &mut self.peers {
+            neighbour.behind.retain(|&behind| behind != zone);
+            neighbour
+                .behind
+                .extend((neighbour.zone == peer).then_some(zone));
+        }
+    }
+
+    pub fn routes(&self) -> Routes<'_, Neighbour> {
+        Routes {
+            zone: self.name,
+            stream: STREAM,
+            peers: &self.peers,
+        }
+    }
+
+    pub fn neighbour(&self, zone: &str) -> &Neighbour {
+        let found = self.peers.iter().find(|peer| peer.zone == zone);
+        found.expect("no such peer")
+    }
+
+    pub fn policy(&self, log: LogName<'_>) -> Policy {
+        log.peer().map_or(self.inbox, |_| self.outbox)
+    }
+}
+
+impl Peer for Neighbour {
+    fn zone(&self) -> &str {
+        self.zone
+    }
+
+    fn kind(&self) -> PeerKind {
+        self.kind
+    }
+
+    fn behind(&self) -> impl Iterator<Item = &str> {
+        self.behind.iter().copied()
+    }
+
+    fn accept_from(&self) -> impl Iterator<Item = &str> {
+        self.accept_from.iter().copied()
+    }
+}
+
+/// An encoded fact.
+pub fn fact(from: &str, to: &str, message_id: &str, object_json: &str) -> Vec<u8> {
+    let mut draft = Draft::new(message_id, "s", "p", object_json);
+    (draft.from_zone, draft.to_zone) = (Some(from), Some(to));
+    encode(&draft)
+}
+
+pub fn encode(draft: &Draft<'_>) -> Vec<u8> {
+    let mut out = [0; FACT_BYTES_MAX];
+    let fact = draft.encode(&mut out, &mut []).expect("a valid draft");
+    fact.as_bytes().into()
+}
