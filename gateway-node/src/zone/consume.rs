@@ -15,8 +15,12 @@ pub use bsfg_core::zone::consumer::Receipt;
 use bsfg_core::zone::state::Cursor;
 use bsfg_core::zone::{Host, Role};
 use serde_json::json;
+use tokio::sync::Semaphore;
 
 use super::{Batch, Refusal, SharedLog, StreamHost, Zone};
+
+/// A page takes its memory before its caller can be charged for it, so few are read at once.
+static PAGE_READS: Semaphore = Semaphore::const_new(4);
 
 /// A log, as a request names it.
 #[derive(Clone, Debug)]
@@ -159,6 +163,7 @@ impl Zone {
                 tokio::time::timeout(fetch.wait, views.wait_for(|view| view.head().offset > seen))
                     .await;
         }
+        let _turn = PAGE_READS.acquire().await;
         self.blocking(move |zone| {
             let page = log.read(|reader| Page::read(reader, after, fetch.limit));
             let page = page.map_err(|error| Refusal::from(error).and(log.medium.last_error()))?;
