@@ -1,0 +1,59 @@
+//! The table's rows, in groups that share their servers.
+
+mod artifact;
+mod catch_up;
+mod file;
+mod idle;
+mod million;
+mod postgres;
+mod satellite;
+mod single;
+mod ten_million;
+mod visible;
+
+use anyhow::Result;
+
+use crate::setup::Bench;
+
+const MILLION: u64 = 1_000_000;
+
+#[derive(Clone, Copy, Debug, clap::ValueEnum)]
+pub enum Group {
+    /// Batched appends to 1M facts, then memory, disk, restart, and fetch and confirm
+    Million,
+    /// Single appends: 64 in flight, and one
+    Single,
+    /// A backlog of 1M facts, to the next zone
+    CatchUp,
+    /// From append to visible in the next zone
+    Visible,
+    /// `bsfg append` of a file, beside the batch API
+    File,
+    /// Appends, memory, restart and `bsfg trace` at 10M facts
+    TenMillion,
+    /// A zone with 100 peers and no facts to move
+    Idle,
+    /// Catch-up at 600 ms and 20 Mbit/s
+    Satellite,
+    /// A large file, stored and carried to the next zone
+    Artifact,
+    /// Batched appends to a zone in PostgreSQL
+    Postgres,
+}
+
+impl Group {
+    pub async fn run(self, bench: &Bench) -> Result<()> {
+        match self {
+            Self::Million => million::run(bench).await,
+            Self::Single => single::run(bench).await,
+            Self::CatchUp => catch_up::run(bench).await,
+            Self::Visible => visible::run(bench).await,
+            Self::File => file::run(bench).await,
+            Self::TenMillion => ten_million::run(bench).await,
+            Self::Idle => idle::run(bench).await,
+            Self::Satellite => satellite::run(bench).await,
+            Self::Artifact => artifact::run(bench).await,
+            Self::Postgres => postgres::run(bench).await,
+        }
+    }
+}
