@@ -1,0 +1,212 @@
+//! The durable record of which artifact is in which medium, and of the names that lead to it.
+
+use std::collections::HashSet;
+
+use bsfg_core::fact::Digest;
+use bsfg_core::table::Rows;
+use parking_lot::{Mutex, MutexGuard};
+use serde::{Deserialize, Serialize};
+
+use super::{COUNT_MAX, storage_failed};
+use crate::store::{self, Backend};
+use crate::zone::Refusal;
+use crate::zone::table::{SharedTable, encode};
+
+/// Followed by a bucket, [`SEPARATOR`] and a key. The value is a digest.
+const NAME: u8 = 1;
+/// Followed by a digest. The value is a [`Row`].
+const ARTIFACT: u8 = 2;
+/// No UTF-8 text has this byte.
+const SEPARATOR: u8 = 0xFF;
+
+const BUCKET_BYTES_MAX: usize = 128;
+const KEY_BYTES_MAX: usize = 1024;
+
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub(super) struct Row {
+    pub medium: String,
+    pub size: u64,
+    /// Whether any fact has listed it, here or in the zone that it came from.
+    pub was_listed: bool,
+    pub is_damaged: bool,
+}
+
+/// Any text. It is only ever part of a row's key, never of a medium's name.
+#[derive(Clone, Debug, Default, PartialEq)]
+pub(super) struct Name {
+    pub bucket: String,
+    pub key: String,
+}
+
+impl Name {
+    /// `None` if both are empty.
+    pub fn new(bucket: &str, key: &str) -> Result<Option<Self>, Refusal> {
+        for (field, text, bytes_max) in [
+            ("bucket", bucket, BUCKET_BYTES_MAX),
+            ("key", key, KEY_BYTES_MAX),
+        ] {
+            if text.len() > bytes_max {
+                let why = format!("{field}: exceeds the limit of {bytes_max} bytes");
+                return Err(Refusal::new("too_large", why));
+            }
+        }
+        if bucket.is_empty() != key.is_empty() {
+            let why = "give both bucket and key, or neither";
+            return Err(Refusal::new("invalid_object", why));
+        }
+        Ok((!key.is_empty()).then(|| Self {
+            bucket: bucket.into(),
+            key: key.into(),
+        }))
+    }
+
+    pub fn row_key(&self) -> Vec<u8> {
+        [&bucket_prefix(&self.bucket), self.key.as_bytes()].concat()
+    }
+
+    pub fn of_row(key: &[u8]) -> Option<Self> {
+        let parts = key.strip_prefix(&[NAME])?.split(|byte| *byte == SEPARATOR);
+        let mut parts = parts.map(|part| String::from_utf8(part.into()).ok());
+        Some(Self {
+            bucket: parts.next()??,
+            key: parts.next()??,
+        })
+    }
+}
+
+impl std::fmt::Display for Name {
+    fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
+        write!(f, "the key {:?} in the bucket {:?}", self.key, self.bucket)
+    }
+}
+
+fn bucket_prefix(bucket: &str) -> Vec<u8> {
+    [&[NAME], bucket.as_bytes(), &[SEPARATOR]].concat()
+}
+
+pub(super) fn artifact_key(digest: Digest) -> Vec<u8> {
+    [&[ARTIFACT], &digest.0[..]].concat()
+}
+
+/// In the order of their digests.
+pub(super) fn artifacts(rows: &dyn Rows) -> Vec<(Digest, Row)> {
+    let mut all = Vec::new();
+    rows.scan(&[ARTIFACT], &mut |key, value| {
+        let digest = key[1..].try_into().ok().map(Digest);
+        all.extend(digest.zip(postcard::from_bytes(value).ok()));
+    });
+    all
+}
+
+/// Visits the row keys of the names in `bucket`, or in all if that is empty, in order.
+pub(super) fn each_name(rows: &dyn Rows, bucket: &str, mut visit: impl FnMut(&[u8], Digest)) {
+    let prefix = match bucket {
+        "" => vec![NAME],
+        _ => bucket_prefix(bucket),
+    };
+    rows.scan(&prefix, &mut |key, value| {
+        if let Ok(digest) = value.try_into() {
+            visit(key, Digest(digest));
+        }
+    });
+}
+
+pub(super) struct Catalog {
+    table: SharedTable,
+    /// How many names there are. Whoever holds it may change the catalog.
+    names: Mutex<usize>,
+}
+
+impl Catalog {
+    pub fn open(backend: &dyn Backend) -> anyhow::Result<Self> {
+        let (table, mut names) = (SharedTable::open(backend.medium(store::CATALOG))?, 0);
+        each_name(table.rows(), "", |_, _| names += 1);
+        let names = Mutex::new(names);
+        Ok(Self { table, names })
+    }
+
+    pub fn rows(&self) -> &dyn Rows {
+        self.table.rows()
+    }
+
+    pub fn was_damaged(&self) -> bool {
+        self.table.was_damaged
+    }
+
+    pub fn resolve(&self, name: &Name) -> Option<Digest> {
+        let (wanted, mut digest) = (name.row_key(), None);
+        self.rows().scan(&wanted, &mut |key, value| {
+            if key == wanted {
+                digest = value.try_into().ok().map(Digest);
+            }
+        });
+        digest
+    }
+
+    /// Waits until no other change is under way.
+    pub fn change(&self) -> Change<'_> {
+        let names = self.names.lock();
+        Change {
+            catalog: self,
+            names_after: *names,
+            names,
+            rows: Vec::new(),
+        }
+    }
+}
+
+/// Rows that become durable in the order in which they are given.
+pub(super) struct Change<'a> {
+    catalog: &'a Catalog,
+    names: MutexGuard<'a, usize>,
+    names_after: usize,
+    rows: Vec<(Vec<u8>, Vec<u8>)>,
+}
+
+impl Change<'_> {
+    pub fn set(&mut self, digest: Digest, row: &Row) {
+        self.rows.push((artifact_key(digest), encode(row)));
+    }
+
+    pub fn bind(&mut self, name: &Name, digest: Digest) -> Result<(), Refusal> {
+        match self.catalog.resolve(name) {
+            Some(bound) if bound == digest => return Ok(()),
+            Some(_) => {}
+            None if self.names_after < COUNT_MAX => self.names_after += 1,
+            None => {
+                let why = format!("a zone has at most {COUNT_MAX} keys; put it without one");
+                return Err(Refusal::new("too_large", why));
+            }
+        }
+        self.rows.push((name.row_key(), digest.0.into()));
+        Ok(())
+    }
+
+    /// Removes artifacts, and their names first.
+    pub fn remove(&mut self, digests: &HashSet<Digest>) {
+        if digests.is_empty() {
+            return;
+        }
+        each_name(self.catalog.rows(), "", |key, digest| {
+            if digests.contains(&digest) {
+                self.rows.push((key.into(), Vec::new()));
+                self.names_after = self.names_after.saturating_sub(1);
+            }
+        });
+        let keys = digests.iter().copied().map(artifact_key);
+        self.rows.extend(keys.map(|key| (key, Vec::new())));
+    }
+
+    /// After a failure, any first part of the rows may yet turn out to be durable.
+    pub fn commit(&mut self) -> Result<(), Refusal> {
+        let table = &self.catalog.table;
+        let failed = |_| storage_failed(table.medium.last_error());
+        let staged = self.rows.drain(..);
+        let rounds = staged.map(|(key, value)| table.put(&key, &value));
+        let rounds: Vec<_> = rounds.collect::<Result<_, _>>().map_err(failed)?;
+        let committed = rounds.iter().try_for_each(|round| table.commit(round));
+        committed.map_err(failed)?;
+        *self.names = self.names_after;
+        Ok(())
+    }
+}

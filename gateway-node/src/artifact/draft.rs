@@ -1,0 +1,306 @@
+//! An artifact on its way in: written a segment at a time, within the zone's limits, and then
+//! entered in the catalog.
+
+use std::sync::Arc;
+use std::time::Instant;
+
+use bsfg_core::fact::Digest;
+use bsfg_core::storage::{Storage, StorageError};
+use bytesize::ByteSize;
+use sha2::{Digest as _, Sha256};
+
+use super::catalog::{Name, Row};
+use super::inventory::{Held, Spare};
+use super::read::{Download, Fault, Reader, digest_of};
+use super::sweep::{Need, sweep};
+use super::{COUNT_MAX, SEGMENT_BYTES, storage_failed};
+use crate::config::Config;
+use crate::store::{ARTIFACTS, Medium, Writer, random};
+use crate::zone::table::encode;
+use crate::zone::{Refusal, Zone};
+
+/// Artifacts leave this much of the disk to the logs, or a twentieth of a small one.
+const HEADROOM_BYTES: u64 = 256 << 20;
+
+/// A medium's writer, and all that it has written. Every whole segment is durable.
+pub(super) struct Progress {
+    medium: Arc<dyn Medium>,
+    writer: Writer,
+    hasher: Sha256,
+    size: u64,
+}
+
+impl Progress {
+    /// Goes on after the segments that are sure to be whole: all but the newest.
+    fn recover(zone: &Zone, name: &str) -> Result<Self, Refusal> {
+        let medium = zone.backend.medium(name);
+        let mut writer = medium.clone().writer();
+        let segments = writer.mount();
+        let segments = segments.map_err(|_| storage_failed(medium.last_error()))?;
+        let size = segments.end.saturating_sub(1) * SEGMENT_BYTES;
+        match Reader::new(medium.clone(), 0, size).hash(&|_| {}) {
+            Ok(hasher) => Ok(Self {
+                medium,
+                writer,
+                hasher,
+                size,
+            }),
+            Err(Fault::Unreachable(cause)) => Err(storage_failed(cause)),
+            Err(Fault::Damaged(_)) => {
+                zone.backend.remove(name).map_err(storage_failed)?;
+                Self::recover(zone, name)
+            }
+        }
+    }
+
+    fn write(&mut self, mut bytes: &[u8]) -> Result<(), StorageError> {
+        while !bytes.is_empty() {
+            let (segment, at) = (self.size / SEGMENT_BYTES, self.size % SEGMENT_BYTES);
+            let part;
+            (part, bytes) = bytes.split_at(bytes.len().min((SEGMENT_BYTES - at) as usize));
+            if at == 0 {
+                self.writer.create(segment)?;
+            }
+            self.writer.write(segment, at as u32, part)?;
+            self.hasher.update(part);
+            self.size += part.len() as u64;
+            if self.size.is_multiple_of(SEGMENT_BYTES) {
+                self.writer.sync()?;
+            }
+        }
+        Ok(())
+    }
+}
+
+/// Every method may block. A refusal leaves it fit only to be discarded or dropped; a pull that
+/// is dropped can be resumed.
+pub(super) struct Draft {
+    zone: Zone,
+    /// `None` once the medium is an artifact's, or gone.
+    medium: Option<String>,
+    /// `None` after a failure, when only the medium knows what it holds.
+    progress: Option<Progress>,
+    /// The artifact whose row may lead to the medium, after a commit that failed.
+    row: Option<Digest>,
+    is_pull: bool,
+    reserved: Option<u64>,
+}
+
+impl Draft {
+    pub fn upload(zone: &Zone) -> Result<Self, Refusal> {
+        let medium = format!("{ARTIFACTS}put-{}", hex::encode(random::<16>()));
+        Ok(Self::open(zone, medium, false)?.expect("nobody has a random name"))
+    }
+
+    /// Starts or resumes the pull of `digest` in one stream from one peer, so that no other link
+    /// can hold it up or spoil it. `None` while an earlier attempt is still at work.
+    pub fn pull(
+        zone: &Zone,
+        (stream, peer): (&str, &str),
+        digest: Digest,
+    ) -> Result<Option<Self>, Refusal> {
+        let inventory = zone.artifacts.inventory.lock();
+        // A copy that is to be replaced must keep its own medium until then.
+        let damaged = inventory.artifacts.get(&digest);
+        let damaged = damaged.map(|entry| &entry.stored.medium);
+        let id = Sha256::digest(encode(&(stream, peer, digest.0, damaged)));
+        drop(inventory);
+        let medium = format!("{ARTIFACTS}pull-{}", hex::encode(&id[..16]));
+        Self::open(zone, medium, true)
+    }
+
+    fn open(zone: &Zone, medium: String, is_pull: bool) -> Result<Option<Self>, Refusal> {
+        let Some(spare) = zone.artifacts.inventory.lock().take(&medium) else {
+            return Ok(None);
+        };
+        let mut draft = Self {
+            zone: zone.clone(),
+            medium: Some(medium),
+            progress: spare.progress,
+            row: spare.row,
+            is_pull,
+            reserved: None,
+        };
+        if draft.progress.is_none() {
+            draft.progress = Some(Progress::recover(zone, draft.medium())?);
+        }
+        Ok(Some(draft))
+    }
+
+    fn medium(&self) -> &str {
+        self.medium.as_deref().expect("only the end takes it")
+    }
+
+    fn progress(&self) -> &Progress {
+        self.progress.as_ref().expect("not used after a failure")
+    }
+
+    pub fn size(&self) -> u64 {
+        self.progress().size
+    }
+
+    /// Of the bytes so far.
+    pub fn digest(&self) -> Digest {
+        digest_of(&self.progress().hasher)
+    }
+
+    /// Makes sure of room for `size` bytes in all, if need be by clearing out what is spare.
+    pub fn reserve(&mut self, size: u64) -> Result<(), Refusal> {
+        if self.reserved >= Some(size) {
+            return Ok(());
+        }
+        let layout = self.zone.layout();
+        let limits = layout.config.artifacts;
+        if size > limits.max_bytes {
+            let why = format!(
+                "the artifact exceeds the limit of {} bytes (max_bytes under [artifacts])",
+                limits.max_bytes
+            );
+            return Err(Refusal::new("too_large", why));
+        }
+        self.charge(&layout.config, size).or_else(|refusal| {
+            if size > limits.quota_bytes {
+                return Err(refusal);
+            }
+            sweep(&self.zone, Need::Room, Instant::now());
+            self.charge(&layout.config, size)
+        })
+    }
+
+    fn charge(&mut self, config: &Config, size: u64) -> Result<(), Refusal> {
+        check_disk(config, size.saturating_sub(self.size()))?;
+        let mut inventory = self.zone.artifacts.inventory.lock();
+        let quota = config.artifacts.quota_bytes;
+        let used = inventory.bytes_besides(self.medium());
+        let full = if used.saturating_add(size) > quota {
+            let [size, used, quota] = [size, used, quota].map(ByteSize);
+            format!(
+                "{size} do not fit beside the {used} in the artifacts' quota of {quota}; raise quota_bytes, or"
+            )
+        } else if inventory.artifacts.len() >= COUNT_MAX {
+            format!("a zone has at most {COUNT_MAX} artifacts;")
+        } else {
+            inventory.charge(self.medium(), size);
+            self.reserved = Some(size);
+            return Ok(());
+        };
+        let why = format!("{full} shorten the keep of the logs that list them");
+        Err(Refusal::new("stream_full", why))
+    }
+
+    pub fn write(&mut self, bytes: &[u8]) -> Result<(), Refusal> {
+        self.reserve(self.size() + bytes.len() as u64)?;
+        self.attempt(|progress| progress.write(bytes))
+    }
+
+    fn attempt(
+        &mut self,
+        act: impl FnOnce(&mut Progress) -> Result<(), StorageError>,
+    ) -> Result<(), Refusal> {
+        let mut progress = self.progress.take().expect("not used after a failure");
+        act(&mut progress).map_err(|_| storage_failed(progress.medium.last_error()))?;
+        self.progress = Some(progress);
+        Ok(())
+    }
+
+    /// Makes the bytes a durable artifact, unless the zone has a sound copy, and binds `name` to it.
+    pub fn commit(&mut self, name: Option<&Name>) -> Result<Held, Refusal> {
+        let (zone, digest, size) = (self.zone.clone(), self.digest(), self.size());
+        let store = &zone.artifacts;
+        // Putting a file again is how a damaged copy is repaired. A sound one stays where it is,
+        // since a backup under way may count on that.
+        if let Some(held) = store.hold(digest)
+            && let Err(Fault::Unreachable(cause)) = Download::checked(&zone, held).skip_to(size)
+        {
+            return Err(storage_failed(cause));
+        }
+        self.attempt(|progress| progress.writer.sync())?;
+
+        let mut change = store.catalog.change();
+        let (sound, was_listed) = {
+            let mut inventory = store.inventory.lock();
+            let known = inventory.artifacts.get(&digest);
+            let was_listed = self.is_pull || known.is_some_and(|entry| entry.was_listed);
+            (inventory.hold(digest), was_listed)
+        };
+        let row = Row {
+            medium: self.medium().into(),
+            size,
+            was_listed,
+            is_damaged: false,
+        };
+        if sound.is_none() {
+            change.set(digest, &row);
+        }
+        if let Some(name) = name {
+            check_mutable(&zone, name, digest)?;
+            change.bind(name, digest)?;
+        }
+        change.commit().inspect_err(|_| self.row = Some(digest))?;
+
+        let mut inventory = store.inventory.lock();
+        let held = sound.unwrap_or_else(|| {
+            self.medium = None;
+            inventory.insert(digest, row)
+        });
+        inventory.renew(digest, !self.is_pull);
+        Ok(held)
+    }
+
+    /// Removes the bytes, unless they have become an artifact. What cannot go now is left to clean-up.
+    pub fn discard(mut self) {
+        self.progress = None;
+        self.is_pull = false;
+        if let Some(medium) = &self.medium
+            && self.row.is_none()
+            && self.zone.backend.remove(medium).is_ok()
+        {
+            self.zone.artifacts.inventory.lock().release(medium);
+            self.medium = None;
+        }
+    }
+}
+
+impl Drop for Draft {
+    fn drop(&mut self) {
+        if let Some(medium) = self.medium.take() {
+            let spare = Spare {
+                since: self.is_pull.then(Instant::now),
+                progress: self.progress.take().filter(|_| self.is_pull),
+                row: self.row,
+            };
+            let mut inventory = self.zone.artifacts.inventory.lock();
+            inventory.spares.insert(medium, spare);
+        }
+    }
+}
+
+fn check_mutable(zone: &Zone, name: &Name, digest: Digest) -> Result<(), Refusal> {
+    let store = &zone.artifacts;
+    let Some(bound) = store.catalog.resolve(name).filter(|bound| *bound != digest) else {
+        return Ok(());
+    };
+    let mut listing = store.listing.lock();
+    listing.catch_up(zone)?;
+    if listing.lists(bound) {
+        let why = format!("{name} holds {bound}, which a retained fact lists; use another key");
+        return Err(Refusal::new("artifact_immutable", why));
+    }
+    Ok(())
+}
+
+/// Refuses what would fill the disk, and so stop every stream. A database is its keeper's concern.
+fn check_disk(config: &Config, bytes: u64) -> Result<(), Refusal> {
+    if config.postgres.is_some() {
+        return Ok(());
+    }
+    let disk = rustix::fs::statvfs(config.data_dir()).map_err(storage_failed)?;
+    let headroom = HEADROOM_BYTES.min(disk.f_blocks * disk.f_frsize / 20);
+    let room = (disk.f_bavail * disk.f_frsize).saturating_sub(headroom);
+    if bytes > room {
+        let [bytes, room] = [bytes, room].map(ByteSize);
+        let why = format!("the disk is too full: it has room for {room} of artifacts, not {bytes}");
+        return Err(Refusal::new("storage_failed", why));
+    }
+    Ok(())
+}

@@ -1,0 +1,275 @@
+//! What the store knows in memory: its artifacts, who holds them, and what each medium is for.
+
+use std::collections::HashMap;
+use std::sync::Arc;
+use std::time::{Duration, Instant};
+
+use bsfg_core::fact::Digest;
+use bytesize::ByteSize;
+
+use super::Usage;
+use super::catalog::Row;
+use super::draft::Progress;
+use crate::config;
+use crate::zone::Alert;
+
+const WARN_AT_PERCENT: u64 = 80;
+/// How long a put may wait for its fact before that is an alert, unless the grace period is short.
+const UNLISTED_TIME_MAX: Duration = Duration::from_mins(10);
+
+/// An artifact, which clean-up leaves alone for as long as anyone but the inventory has this.
+pub(super) type Held = Arc<Stored>;
+
+pub(super) struct Stored {
+    pub digest: Digest,
+    pub medium: String,
+    pub size: u64,
+}
+
+pub(super) struct Entry {
+    pub stored: Held,
+    pub was_listed: bool,
+    pub is_damaged: bool,
+    /// Its row in the catalog is out of date.
+    pub is_stale: bool,
+    /// It has been put, and no fact has claimed it since.
+    pub is_promised: bool,
+    /// In running time, so that no step of the clock can remove anything.
+    pub unlisted_since: Option<Instant>,
+    /// The last [`Inventory::mark`] at or after which it was held.
+    held_at: u64,
+}
+
+impl Entry {
+    pub fn row(&self) -> Row {
+        Row {
+            medium: self.stored.medium.clone(),
+            size: self.stored.size,
+            was_listed: self.was_listed,
+            is_damaged: self.is_damaged,
+        }
+    }
+
+    pub fn is_held(&self) -> bool {
+        Arc::strong_count(&self.stored) > 1
+    }
+
+    pub fn was_held_since(&self, mark: u64) -> bool {
+        self.held_at >= mark
+    }
+
+    pub fn unlisted_for(&self, now: Instant) -> Option<Duration> {
+        self.unlisted_since.map(|since| now.duration_since(since))
+    }
+}
+
+/// A medium that holds no artifact, and that nobody is working on.
+#[derive(Default)]
+pub(super) struct Spare {
+    /// Since when it has waited for its transfer to go on. `None` if it is of no use.
+    pub since: Option<Instant>,
+    pub progress: Option<Progress>,
+    /// The artifact whose row may still lead here.
+    pub row: Option<Digest>,
+}
+
+/// Figures that take a pass over all artifacts, as of the last one.
+#[derive(Default)]
+struct Census {
+    unlisted: u64,
+    overdue: u64,
+    damaged: Vec<Digest>,
+}
+
+pub(super) struct Inventory {
+    pub artifacts: HashMap<Digest, Entry>,
+    pub spares: HashMap<String, Spare>,
+    /// Why the pull of a stream from a peer cannot store what it needs.
+    pub waiting: HashMap<(String, String), String>,
+    /// Why the last clean-up failed.
+    pub failure: Option<String>,
+    /// What each medium counts against the quota. One that is neither an artifact's nor spare is
+    /// being written or removed, by whoever took it.
+    charges: HashMap<String, u64>,
+    bytes: u64,
+    marks: u64,
+    limits: config::Artifacts,
+    census: Census,
+}
+
+impl Inventory {
+    pub fn new(limits: config::Artifacts) -> Self {
+        Self {
+            artifacts: HashMap::new(),
+            spares: HashMap::new(),
+            waiting: HashMap::new(),
+            failure: None,
+            charges: HashMap::new(),
+            bytes: 0,
+            marks: 0,
+            limits,
+            census: Census::default(),
+        }
+    }
+
+    /// Adds an artifact whose row is durable. The medium of any copy that it replaces is spare.
+    pub fn insert(&mut self, digest: Digest, row: Row) -> Held {
+        self.charge(&row.medium, row.size);
+        let (medium, size) = (row.medium, row.size);
+        let stored = Arc::new(Stored {
+            digest,
+            medium,
+            size,
+        });
+        let entry = Entry {
+            stored: stored.clone(),
+            was_listed: row.was_listed,
+            is_damaged: row.is_damaged,
+            is_stale: false,
+            is_promised: !row.was_listed,
+            unlisted_since: None,
+            held_at: self.marks,
+        };
+        if let Some(replaced) = self.artifacts.insert(digest, entry) {
+            let medium = replaced.stored.medium.clone();
+            self.spares.insert(medium, Spare::default());
+        }
+        stored
+    }
+
+    /// Adds what an earlier run has left of a transfer.
+    pub fn found_spare(&mut self, medium: String, bytes: u64) {
+        self.charge(&medium, bytes);
+        let spare = Spare {
+            since: Some(Instant::now()),
+            ..Spare::default()
+        };
+        self.spares.insert(medium, spare);
+    }
+
+    /// An artifact, unless it is known to be damaged.
+    pub fn hold(&mut self, digest: Digest) -> Option<Held> {
+        let entry = self.artifacts.get_mut(&digest)?;
+        entry.held_at = self.marks;
+        (!entry.is_damaged).then(|| entry.stored.clone())
+    }
+
+    /// As [`Self::hold`], for a fact that lists it.
+    pub fn claim(&mut self, digest: Digest) -> Option<Held> {
+        self.renew(digest, false);
+        self.hold(digest)
+    }
+
+    /// Starts an artifact's grace period again.
+    pub fn renew(&mut self, digest: Digest, is_promised: bool) {
+        if let Some(entry) = self.artifacts.get_mut(&digest) {
+            (entry.unlisted_since, entry.is_promised) = (None, is_promised);
+        }
+    }
+
+    /// Says whether that is news. It is not if another copy has taken this one's place.
+    pub fn note_damage(&mut self, held: &Held) -> bool {
+        let entry = self.artifacts.get_mut(&held.digest);
+        let entry = entry.filter(|entry| Arc::ptr_eq(&entry.stored, held) && !entry.is_damaged);
+        entry
+            .map(|entry| (entry.is_damaged, entry.is_stale) = (true, true))
+            .is_some()
+    }
+
+    /// Marks this moment, for [`Entry::was_held_since`].
+    pub fn mark(&mut self) -> u64 {
+        self.marks += 1;
+        let held = self.artifacts.values_mut().filter(|entry| entry.is_held());
+        held.for_each(|entry| entry.held_at = self.marks);
+        self.marks
+    }
+
+    /// Takes a medium that is new or spare, until it is made an artifact's, spare again, or released.
+    pub fn take(&mut self, medium: &str) -> Option<Spare> {
+        if self.charges.contains_key(medium) {
+            return self.spares.remove(medium);
+        }
+        self.charge(medium, 0);
+        Some(Spare::default())
+    }
+
+    /// Forgets a medium that has been removed.
+    pub fn release(&mut self, medium: &str) {
+        self.bytes -= self.charges.remove(medium).unwrap_or(0);
+    }
+
+    pub fn charge(&mut self, medium: &str, bytes: u64) {
+        self.release(medium);
+        self.charges.insert(medium.into(), bytes);
+        self.bytes += bytes;
+    }
+
+    /// What all other media count against the quota.
+    pub fn bytes_besides(&self, medium: &str) -> u64 {
+        self.bytes - self.charges.get(medium).unwrap_or(&0)
+    }
+
+    /// Brings the figures of [`Self::usage`] and [`Self::alerts`] up to date.
+    pub fn take_census(&mut self, limits: config::Artifacts, now: Instant) {
+        let patience = UNLISTED_TIME_MAX.min(limits.grace / 2);
+        let mut census = Census::default();
+        for (digest, entry) in &self.artifacts {
+            if let Some(time) = entry.unlisted_for(now) {
+                census.unlisted += 1;
+                census.overdue += u64::from(!entry.was_listed && time >= patience);
+            }
+            census.damaged.extend(entry.is_damaged.then_some(digest));
+        }
+        (self.limits, self.census) = (limits, census);
+    }
+
+    pub fn usage(&self) -> Usage {
+        Usage {
+            count: self.artifacts.len() as u64,
+            bytes: self.bytes,
+            unlisted: self.census.unlisted,
+            damaged: self.census.damaged.len() as u64,
+        }
+    }
+
+    pub fn alerts(&self) -> Vec<Alert> {
+        let (
+            Census {
+                overdue, damaged, ..
+            },
+            limits,
+        ) = (&self.census, self.limits);
+        let mut alerts = Vec::new();
+        let mut raise = |code, message| alerts.push(Alert::condition(code, "", None, message));
+        if *overdue > 0 {
+            let grace = humantime::format_duration(limits.grace);
+            let message = format!(
+                "{overdue} artifacts were put, but no fact lists them, and they are kept for only {grace}; see `bsfg object list`"
+            );
+            raise("artifact_unlisted", message);
+        }
+        if let Some(first) = damaged.iter().min() {
+            let message = format!(
+                "{} artifacts are damaged or gone, such as {first}; put their files again",
+                damaged.len()
+            );
+            raise("artifact_damaged", message);
+        }
+        if self.bytes > limits.quota_bytes / 100 * WARN_AT_PERCENT {
+            let message = format!(
+                "artifacts take more than {WARN_AT_PERCENT}% of their quota of {}",
+                ByteSize(limits.quota_bytes)
+            );
+            raise("artifacts_nearly_full", message);
+        }
+        if let Some(cause) = &self.failure {
+            let message = format!("artifacts cannot be cleaned up: {cause}");
+            raise("artifacts_failed", message);
+        }
+        alerts.extend(self.waiting.iter().map(|((stream, peer), why)| {
+            let message = format!("{stream} facts from {peer:?} wait for an artifact: {why}");
+            Alert::condition("artifacts_waiting", stream, Some(peer), message)
+        }));
+        alerts
+    }
+}

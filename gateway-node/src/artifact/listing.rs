@@ -1,0 +1,129 @@
+//! Which artifacts the retained facts list, learnt by reading the logs behind their writers.
+//!
+//! Nothing of this is stored, so no crash or restore can leave it wrong.
+
+use std::collections::{HashMap, HashSet};
+use std::sync::{Arc, Weak};
+
+use bsfg_core::Offset;
+use bsfg_core::fact::{Digest, Fact};
+use bsfg_core::journal::Reader;
+use bsfg_core::log::stored_fact;
+use bsfg_core::position::Position;
+use bsfg_core::storage::StorageError;
+
+use super::storage_failed;
+use crate::config::DEFAULT_STREAM;
+use crate::store::copy::{examine, explain};
+use crate::store::scratch::RECORDS;
+use crate::store::{Backend, LOGS, log_medium};
+use crate::zone::{Layout, Refusal, Zone};
+
+#[derive(Default)]
+pub(super) struct Listing {
+    /// By stream and peer.
+    logs: HashMap<(String, Option<String>), Trail>,
+    quarantined: HashSet<Digest>,
+    /// In the logs of streams that are kept, but no longer configured.
+    unserved: HashSet<Digest>,
+    layout: Weak<Layout>,
+}
+
+/// How far one log has been read.
+#[derive(Default)]
+pub(super) struct Trail {
+    base: Position,
+    through: Offset,
+    /// The last fact that lists each.
+    pub listed: HashMap<Digest, Offset>,
+}
+
+impl Listing {
+    /// As of the last [`Self::catch_up`], if that succeeded.
+    pub fn lists(&self, digest: Digest) -> bool {
+        let is_in = |trail: &Trail| trail.listed.contains_key(&digest);
+        self.logs.values().any(is_in)
+            || self.quarantined.contains(&digest)
+            || self.unserved.contains(&digest)
+    }
+
+    /// Takes in every fact that was committed before the call. It blocks, the first time for as
+    /// long as it takes to read all logs.
+    pub fn catch_up(&mut self, zone: &Zone) -> Result<(), Refusal> {
+        self.advance(zone, &zone.layout())?;
+        // A fact that is rerouted could slip from a log yet to be read into one that has been. So
+        // the last short stretch is read while routes cannot change.
+        zone.on_stream(DEFAULT_STREAM, |_| self.advance(zone, &zone.layout()))?;
+        self.quarantined.clear();
+        for kept in zone.quarantined() {
+            let listed = Fact::decode(&kept.bytes).map(|fact| fact.artifacts());
+            self.quarantined.extend(listed.into_iter().flatten());
+        }
+        Ok(())
+    }
+
+    fn advance(&mut self, zone: &Zone, layout: &Arc<Layout>) -> Result<(), Refusal> {
+        if !self.layout.ptr_eq(&Arc::downgrade(layout)) {
+            self.unserved = unserved(&*zone.backend, layout).map_err(storage_failed)?;
+            self.logs
+                .retain(|(stream, peer), _| layout.log(stream, peer.as_deref().into()).is_ok());
+            self.layout = Arc::downgrade(layout);
+        }
+        for (_, log) in layout.logs() {
+            let name = (log.stream.clone(), log.peer.clone());
+            let (trail, view) = (self.logs.entry(name).or_default(), log.view());
+            if (trail.base, trail.through) != (view.base(), view.head().offset) {
+                log.read(|reader| trail.follow(reader))
+                    .map_err(|_| storage_failed(log.medium.last_error()))?;
+            }
+        }
+        Ok(())
+    }
+}
+
+fn unserved(backend: &dyn Backend, layout: &Layout) -> anyhow::Result<HashSet<Digest>> {
+    let logs = layout.logs();
+    let served: HashSet<_> = logs
+        .map(|(_, log)| log_medium(&log.stream, log.name()))
+        .collect();
+    let mut listed = HashSet::new();
+    for name in backend.names()? {
+        if name.starts_with(LOGS) && !served.contains(&name) {
+            listed.extend(Trail::of_medium(backend, &name)?.listed.into_keys());
+        }
+    }
+    Ok(listed)
+}
+
+impl Trail {
+    /// Reads a log that this process does not write, though another may.
+    pub fn of_medium(backend: &dyn Backend, name: &str) -> anyhow::Result<Self> {
+        let (medium, mut trail) = (backend.medium(name), Self::default());
+        let view = examine(&medium)?.view;
+        let (mut source, mut window) = (medium.clone().reader(), RECORDS.take());
+        trail
+            .follow(&mut Reader::new(&view, &mut *source, &mut window))
+            .map_err(explain(&medium))?;
+        Ok(trail)
+    }
+
+    fn follow(&mut self, reader: &mut Reader<'_>) -> Result<(), StorageError> {
+        let base = reader.view().base();
+        if base.log != self.base.log {
+            *self = Self::default();
+        }
+        if base != self.base {
+            self.listed.retain(|_, offset| *offset > base.offset);
+            (self.base, self.through) = (base, self.through.max(base.offset));
+        }
+        reader.seek(self.through);
+        while let Some(item) = reader.next_item()? {
+            self.through = item.end().offset;
+            if let Some(fact) = stored_fact(&item) {
+                let listed = fact.artifacts().map(|digest| (digest, self.through));
+                self.listed.extend(listed);
+            }
+        }
+        Ok(())
+    }
+}

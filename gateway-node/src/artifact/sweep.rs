@@ -1,0 +1,197 @@
+//! Clean-up: removes the artifacts that no fact lists, and what is left of transfers.
+
+use std::collections::HashSet;
+use std::time::{Duration, Instant};
+
+use bsfg_core::fact::Digest;
+use serde_json::json;
+
+use super::inventory::{Entry, Spare};
+use super::storage_failed;
+use crate::zone::{Refusal, Zone};
+
+const PAUSE: std::ops::Range<Duration> = Duration::from_secs(1)..Duration::from_secs(30);
+/// A pause is this many times as long as the sweep before it, so a large store costs little CPU.
+const PAUSE_RATIO: u32 = 100;
+
+#[derive(Clone, Copy, PartialEq)]
+pub(super) enum Need {
+    Routine,
+    /// Something does not fit, so whatever is kept only in case goes early.
+    Room,
+}
+
+/// Runs until it is dropped. It writes only when something has changed, and reads no log in a zone
+/// that has no artifacts.
+pub async fn keep_up(zone: Zone) {
+    if zone.artifacts.catalog.was_damaged() {
+        let what =
+            "the catalog of artifacts was damaged; `bsfg verify` shows what must be put again";
+        zone.blocking(|zone| zone.report("state_damaged", "", None, what.into()))
+            .await;
+    }
+    loop {
+        let began = Instant::now();
+        zone.blocking(move |zone| sweep(zone, Need::Routine, began))
+            .await;
+        tokio::time::sleep((PAUSE_RATIO * began.elapsed()).clamp(PAUSE.start, PAUSE.end)).await;
+    }
+}
+
+/// It blocks. A failure becomes an alert.
+pub(super) fn sweep(zone: &Zone, need: Need, now: Instant) {
+    let limits = zone.layout().config.artifacts;
+    let sweep = Sweep {
+        zone,
+        need,
+        now,
+        grace: limits.grace,
+    };
+    // Each step is tried whatever came of the others, since the room that it frees may mend them.
+    let outcomes = [sweep.expire(), sweep.remove_spares(), sweep.save_rows()];
+    let failure = outcomes.into_iter().find_map(Result::err);
+    let mut inventory = zone.artifacts.inventory.lock();
+    inventory.failure = failure.map(|refusal| refusal.to_string());
+    inventory.take_census(limits, now);
+}
+
+/// Finds out which artifacts are listed just now, and starts the grace period of the others.
+pub(super) fn review(zone: &Zone, now: Instant) -> Result<(), Refusal> {
+    let store = &zone.artifacts;
+    if store.inventory.lock().artifacts.is_empty() {
+        return Ok(());
+    }
+    let mut listing = store.listing.lock();
+    listing.catch_up(zone)?;
+    for (digest, entry) in &mut store.inventory.lock().artifacts {
+        if listing.lists(*digest) {
+            entry.is_stale |= !entry.was_listed;
+            (entry.was_listed, entry.unlisted_since) = (true, None);
+        } else {
+            entry.unlisted_since.get_or_insert(now);
+        }
+    }
+    Ok(())
+}
+
+struct Sweep<'a> {
+    zone: &'a Zone,
+    need: Need,
+    now: Instant,
+    grace: Duration,
+}
+
+impl Sweep<'_> {
+    fn is_due(&self, entry: &Entry) -> bool {
+        let may_go_early = self.need == Need::Room && entry.was_listed && !entry.is_promised;
+        let time = entry.unlisted_for(self.now);
+        !entry.is_held() && time.is_some_and(|time| may_go_early || time >= self.grace)
+    }
+
+    /// Takes the artifacts that are due out of the inventory, and makes their media spare.
+    fn expire(&self) -> Result<(), Refusal> {
+        let (zone, inventory) = (self.zone, &self.zone.artifacts.inventory);
+        review(zone, self.now)?;
+        let mark = {
+            let mut inventory = inventory.lock();
+            if !inventory.artifacts.values().any(|entry| self.is_due(entry)) {
+                return Ok(());
+            }
+            inventory.mark()
+        };
+        // Any fact that claimed an artifact before the mark is now either in its log or gone for
+        // good, and the second review finds it. Any that claims one later leaves a trace.
+        for (_, log) in zone.layout().logs() {
+            log.settle()
+                .map_err(|_| storage_failed(log.medium.last_error()))?;
+        }
+        review(zone, self.now)?;
+        let expired: Vec<_> = {
+            let artifacts = &mut inventory.lock().artifacts;
+            let may_go = |entry: &Entry| self.is_due(entry) && !entry.was_held_since(mark);
+            artifacts.extract_if(|_, entry| may_go(entry)).collect()
+        };
+        for (digest, entry) in expired {
+            let spare = Spare {
+                row: Some(digest),
+                ..Spare::default()
+            };
+            let medium = entry.stored.medium.clone();
+            inventory.lock().spares.insert(medium, spare);
+            if !entry.was_listed {
+                self.report_expiry(digest, entry.stored.size);
+            }
+        }
+        Ok(())
+    }
+
+    fn report_expiry(&self, digest: Digest, size: u64) {
+        let object = json!({ "digest": digest.to_string(), "size": size });
+        self.zone
+            .audit_change("artifact_expired", "clean-up", &object);
+        let what = "artifacts that no fact ever listed were removed; the audit stream names them";
+        self.zone.report("artifact_expired", "", None, what.into());
+    }
+
+    /// Rows go before bytes, so that a crash leaves no row that promises what is gone.
+    fn remove_spares(&self) -> Result<(), Refusal> {
+        let inventory = &self.zone.artifacts.inventory;
+        let is_awaited = |since| self.need == Need::Routine && self.now - since < self.grace;
+        let due: Vec<_> = {
+            let spares = &mut inventory.lock().spares;
+            let due = spares.extract_if(|_, spare| !spare.since.is_some_and(is_awaited));
+            due.map(|(medium, spare)| (medium, spare.row)).collect()
+        };
+        let saved = self.save(due.iter().filter_map(|(_, row)| *row).collect());
+        let mut outcome = saved.clone();
+        for (medium, row) in due {
+            let removed = match row {
+                Some(_) if saved.is_err() => saved.clone(),
+                _ => self.zone.backend.remove(&medium).map_err(storage_failed),
+            };
+            if removed.is_ok() {
+                inventory.lock().release(&medium);
+            } else {
+                let spare = Spare {
+                    row,
+                    ..Spare::default()
+                };
+                inventory.lock().spares.insert(medium, spare);
+                outcome = removed;
+            }
+        }
+        outcome
+    }
+
+    fn save_rows(&self) -> Result<(), Refusal> {
+        let inventory = self.zone.artifacts.inventory.lock();
+        let stale = inventory.artifacts.iter().filter(|(_, it)| it.is_stale);
+        let stale = stale.map(|(digest, _)| *digest).collect();
+        drop(inventory);
+        self.save(stale)
+    }
+
+    /// Makes the catalog say of these artifacts what the inventory does.
+    fn save(&self, digests: HashSet<Digest>) -> Result<(), Refusal> {
+        let store = &self.zone.artifacts;
+        if digests.is_empty() {
+            return Ok(());
+        }
+        let (mut change, mut gone) = (store.catalog.change(), HashSet::new());
+        for &digest in &digests {
+            match store.inventory.lock().artifacts.get_mut(&digest) {
+                Some(entry) => {
+                    change.set(digest, &entry.row());
+                    entry.is_stale = false;
+                }
+                None => _ = gone.insert(digest),
+            }
+        }
+        change.remove(&gone);
+        change.commit().inspect_err(|_| {
+            for (digest, entry) in &mut store.inventory.lock().artifacts {
+                entry.is_stale |= digests.contains(digest);
+            }
+        })
+    }
+}
