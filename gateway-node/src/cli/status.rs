@@ -8,7 +8,7 @@ use bytesize::ByteSize;
 use super::Context;
 use super::output::{printable, printable_json, table};
 use crate::proto::StatusRequest;
-use crate::zone::status::Status;
+use crate::zone::status::{LinkStatus, LogStatus, Status};
 
 #[derive(clap::Args)]
 pub struct Args {
@@ -36,30 +36,146 @@ pub async fn run(args: Args, context: &Context) -> anyhow::Result<ExitCode> {
 
 fn print(status: &Status) -> io::Result<()> {
     let mut out = io::stdout();
-    writeln!(out, "Zone {}\n", printable(&status.zone))?;
+    let alerts = match status.alerts.len() {
+        0 => "no alerts".into(),
+        1 => "1 alert".into(),
+        count => format!("{count} alerts"),
+    };
+    let (zone, version) = (printable(&status.zone), printable(&status.version));
+    writeln!(
+        out,
+        "{zone}: {alerts} (bsfg {version}, up {})",
+        duration(status.uptime_seconds as f64)
+    )?;
+    let ago = |unix_ms: u64| duration(status.now_unix_ms.saturating_sub(unix_ms) as f64 / 1000.0);
+
+    let alerts = status.alerts.iter().map(|alert| {
+        [
+            alert.id.clone(),
+            alert.code.clone(),
+            ago(alert.since_unix_ms),
+            alert.message.clone(),
+        ]
+    });
+    section(["ALERT", "CODE", "FOR", "WHAT"], alerts)?;
+
     let links = status.links.iter().map(|link| {
+        let progress = link
+            .last_progress_unix_ms
+            .map(|at| format!("{} ago", ago(at)));
         [
             link.peer.clone(),
             link.state.clone(),
-            link.transport.clone().unwrap_or("-".into()),
+            or_dash(link.transport.clone()),
             link.waiting.to_string(),
+            link.lag_seconds.map_or("unknown".into(), duration),
+            link.incoming
+                .map_or("unknown".into(), |count| count.to_string()),
+            or_dash(progress),
+            note(link),
         ]
     });
-    table(["LINK", "STATE", "TRANSPORT", "WAITING"], links)?;
-    writeln!(out)?;
-    let logs = status.logs.iter().map(|log| {
+    section(
         [
-            log.stream.clone(),
-            log.outbox.clone().unwrap_or("inbox".into()),
-            log.head_offset.to_string(),
-            ByteSize(log.bytes).to_string(),
-        ]
-    });
-    table(["STREAM", "LOG", "HEAD", "SIZE"], logs)?;
-    writeln!(out)?;
-    let alerts = status
-        .alerts
+            "LINK",
+            "STATE",
+            "TRANSPORT",
+            "WAITING",
+            "LAG",
+            "INCOMING",
+            "LAST PROGRESS",
+            "",
+        ],
+        links,
+    )?;
+
+    let used = status
+        .logs
         .iter()
-        .map(|alert| [alert.id.clone(), alert.code.clone(), alert.message.clone()]);
-    table(["ALERT", "CODE", "MESSAGE"], alerts)
+        .filter(|log| log.head_offset > 0)
+        .map(|log| {
+            [
+                name(log),
+                (log.head_offset + 1 - log.first_offset).to_string(),
+                format!("{} of {}", ByteSize(log.bytes), ByteSize(log.max_bytes)),
+                format!("{:.0}%", log.fill_percent),
+                or_dash(log.seconds_left.map(|seconds| duration(seconds as f64))),
+                or_dash(log.duplicate_horizon_seconds.map(duration)),
+            ]
+        });
+    section(
+        [
+            "LOG",
+            "FACTS",
+            "SIZE",
+            "FILL",
+            "FULL IN",
+            "DUPLICATE HORIZON",
+        ],
+        used,
+    )?;
+
+    let consumers = status.logs.iter().flat_map(|log| {
+        log.consumers
+            .iter()
+            .filter(|consumer| !consumer.is_peer)
+            .map(|consumer| {
+                let lag = or_dash(consumer.lag_seconds.map(duration));
+                [
+                    consumer.name.clone(),
+                    name(log),
+                    consumer.cursor.to_string(),
+                    consumer.unconfirmed.to_string(),
+                    lag,
+                ]
+            })
+    });
+    section(
+        ["CONSUMER", "LOG", "CURSOR", "UNCONFIRMED", "LAG"],
+        consumers,
+    )
+}
+
+/// A table, unless it has no rows.
+fn section<const N: usize>(
+    header: [&str; N],
+    rows: impl Iterator<Item = [String; N]>,
+) -> io::Result<()> {
+    let mut rows = rows.peekable();
+    if rows.peek().is_none() {
+        return Ok(());
+    }
+    writeln!(io::stdout())?;
+    table(header, rows)
+}
+
+fn note(link: &LinkStatus) -> String {
+    let error = link.last_error.clone().filter(|_| link.state == "down");
+    let quarantined = (link.quarantined > 0).then(|| format!("{} in quarantine", link.quarantined));
+    quarantined
+        .into_iter()
+        .chain(error)
+        .collect::<Vec<_>>()
+        .join("; ")
+}
+
+fn name(log: &LogStatus) -> String {
+    match &log.outbox {
+        None => format!("{} inbox", log.stream),
+        Some(peer) => format!("{} to {peer}", log.stream),
+    }
+}
+
+fn or_dash(text: Option<String>) -> String {
+    text.unwrap_or("-".into())
+}
+
+/// In its two largest units.
+fn duration(seconds: f64) -> String {
+    match seconds as u64 {
+        seconds @ ..60 => format!("{seconds}s"),
+        seconds @ ..3600 => format!("{}m {}s", seconds / 60, seconds % 60),
+        seconds @ ..86_400 => format!("{}h {}m", seconds / 3600, seconds / 60 % 60),
+        seconds => format!("{}d {}h", seconds / 86_400, seconds / 3600 % 24),
+    }
 }

@@ -1,14 +1,20 @@
 //! The state of a zone at one moment, as `bsfg status --json` shows it.
 
+use bsfg_core::Offset;
+use bsfg_core::journal::Item;
 use bsfg_core::peer::PullState;
 use bsfg_core::zone::state::{Cursor, waiting_after};
 use serde::{Deserialize, Serialize};
 
-use super::{Alert, SharedLog, Stream, Zone};
+use super::{Alert, Neighbour, SharedLog, Stream, Zone, unix_ms};
 
 #[derive(Clone, Debug, Serialize, Deserialize)]
 pub struct Status {
     pub zone: String,
+    pub version: String,
+    pub uptime_seconds: u64,
+    /// The gateway's clock, against which the other times are to be read.
+    pub now_unix_ms: u64,
     pub links: Vec<LinkStatus>,
     pub logs: Vec<LogStatus>,
     pub alerts: Vec<Alert>,
@@ -28,6 +34,10 @@ pub struct LinkStatus {
     /// Facts there that are not committed here. Unknown unless the peer is answering.
     pub incoming: Option<u64>,
     pub last_progress_unix_ms: Option<u64>,
+    /// The age of the oldest waiting fact. With none it is 0 if the link is up, and else unknown.
+    pub lag_seconds: Option<f64>,
+    /// Facts of this link that are in this zone's quarantine.
+    pub quarantined: u64,
 }
 
 #[derive(Clone, Debug, Serialize, Deserialize)]
@@ -39,6 +49,12 @@ pub struct LogStatus {
     pub head_offset: u64,
     pub bytes: u64,
     pub max_bytes: u64,
+    /// The share of `max_bytes` that cannot make way for new facts.
+    pub fill_percent: f64,
+    /// Until it is full, if it goes on filling as it has lately.
+    pub seconds_left: Option<u64>,
+    /// The age of the oldest retained fact: how far back duplicates are caught.
+    pub duplicate_horizon_seconds: Option<f64>,
     /// An outbox's peer comes first.
     pub consumers: Vec<ConsumerStatus>,
 }
@@ -49,84 +65,131 @@ pub struct ConsumerStatus {
     pub is_peer: bool,
     pub cursor: u64,
     pub unconfirmed: u64,
+    /// The age of the oldest fact that it has not confirmed.
+    pub lag_seconds: Option<f64>,
 }
 
 impl Zone {
+    /// It may block.
     pub fn status(&self) -> Status {
         let layout = self.layout();
         let logs: Vec<_> = layout
             .logs()
             .map(|(stream, log)| self.log_status(stream, log))
             .collect();
-        let links = layout.neighbours.iter().map(|peer| {
-            let link = self.links.get(&peer.name);
-            let states = || link.pulls.values().map(|pull| pull.state);
-            let backlog = |state| {
-                if let PullState::Flowing { backlog } = state {
-                    Some(backlog)
-                } else {
-                    None
-                }
-            };
-            let outboxes = logs
-                .iter()
-                .filter(|log| log.outbox.as_ref() == Some(&peer.name));
-            LinkStatus {
-                peer: peer.name.clone(),
-                kind: if peer.is_device { "device" } else { "peer" }.into(),
-                state: match link.transport {
-                    None => "down",
-                    Some(_) if states().any(|state| state == PullState::Stalled) => "stalled",
-                    Some(_) if states().any(|state| matches!(state, PullState::Paused(_))) => {
-                        "paused"
-                    }
-                    Some(_) => "up",
-                }
-                .into(),
-                transport: link.transport.clone(),
-                waiting: outboxes.map(|log| log.consumers[0].unconfirmed).sum(),
-                incoming: states()
-                    .map(backlog)
-                    .sum::<Option<u64>>()
-                    .filter(|_| link.transport.is_some() && !link.pulls.is_empty()),
-                last_progress_unix_ms: link.progress_unix_ms,
-                last_error: link.last_error,
-            }
-        });
+        let mut links: Vec<_> = layout
+            .neighbours
+            .iter()
+            .map(|peer| self.link_status(peer, &logs))
+            .collect();
+        for ((_, peer), count) in self.quarantine_counts() {
+            links
+                .iter_mut()
+                .filter(|link| link.peer == peer)
+                .for_each(|link| link.quarantined += count);
+        }
         Status {
             zone: layout.config.zone.clone(),
-            links: links.collect(),
+            version: env!("CARGO_PKG_VERSION").into(),
+            uptime_seconds: self.uptime().as_secs(),
+            now_unix_ms: unix_ms(),
+            links,
             logs,
             alerts: self.alerts(),
         }
     }
 
-    fn log_status(&self, stream: &Stream, log: &SharedLog) -> LogStatus {
-        let (rows, view) = (self.table.rows(), log.view());
-        let (base, head) = (view.base().offset, view.head().offset);
-        let consumer = |name: &str, is_peer, cursor: bsfg_core::Offset| ConsumerStatus {
-            name: name.into(),
-            is_peer,
-            cursor: cursor.0,
-            unconfirmed: head.since(cursor.max(base)),
+    fn link_status(&self, peer: &Neighbour, logs: &[LogStatus]) -> LinkStatus {
+        let link = self.links.get(&peer.name);
+        let pulls = || link.pulls.values().map(|pull| pull.state);
+        let state = match link.transport {
+            None => "down",
+            Some(_) if pulls().any(|pull| pull == PullState::Stalled) => "stalled",
+            Some(_) if pulls().any(|pull| matches!(pull, PullState::Paused(_))) => "paused",
+            Some(_) => "up",
         };
+        let backlog = |pull| match pull {
+            PullState::Flowing { backlog } => Some(backlog),
+            _ => None,
+        };
+        let outboxes = logs
+            .iter()
+            .filter(|log| log.outbox.as_ref() == Some(&peer.name));
+        let cursors = outboxes.map(|log| &log.consumers[0]);
+        let waiting = cursors.clone().map(|cursor| cursor.unconfirmed).sum();
+        LinkStatus {
+            peer: peer.name.clone(),
+            kind: if peer.is_device { "device" } else { "peer" }.into(),
+            state: state.into(),
+            transport: link.transport.clone(),
+            waiting,
+            incoming: pulls()
+                .map(backlog)
+                .sum::<Option<u64>>()
+                .filter(|_| link.transport.is_some() && !link.pulls.is_empty()),
+            last_progress_unix_ms: link.progress_unix_ms,
+            lag_seconds: match waiting {
+                0 => (state == "up").then_some(0.0),
+                _ => cursors
+                    .filter_map(|cursor| cursor.lag_seconds)
+                    .reduce(f64::max),
+            },
+            quarantined: 0,
+            last_error: link.last_error,
+        }
+    }
+
+    fn log_status(&self, stream: &Stream, log: &SharedLog) -> LogStatus {
+        let rows = self.table.rows();
         let peer = log
             .peer
             .iter()
-            .map(|peer| consumer(peer, true, waiting_after(rows, &log.stream, peer)));
-        let mut consumers: Vec<_> = peer.collect();
+            .map(|peer| (peer.clone(), true, waiting_after(rows, &log.stream, peer)));
+        let mut cursors: Vec<_> = peer.collect();
         Cursor::each(rows, &log.stream, log.name(), |name, cursor| {
-            consumers
-                .extend((!name.is_empty()).then(|| consumer(name, false, cursor.position.offset)));
+            cursors
+                .extend((!name.is_empty()).then(|| (name.into(), false, cursor.position.offset)));
         });
+        let (view, policy) = (log.view(), stream.policy(log.name()));
+        let (base, head) = (view.base().offset, view.head().offset);
+        let age_after =
+            |offset: Offset| (offset.max(base) < head).then(|| age_seconds(log, offset))?;
+        let consumer = |(name, is_peer, cursor): (_, _, Offset)| ConsumerStatus {
+            name,
+            is_peer,
+            cursor: cursor.0,
+            unconfirmed: head.since(cursor.max(base)),
+            lag_seconds: age_after(cursor),
+        };
+        let held_bytes = self.held_bytes(log, policy.when_full);
+        let growth = self.counters.trends.bytes_per_second(log, held_bytes);
         LogStatus {
             stream: log.stream.clone(),
             outbox: log.peer.clone(),
             first_offset: base.next().0,
             head_offset: head.0,
             bytes: view.bytes(),
-            max_bytes: stream.policy(log.name()).max_bytes,
-            consumers,
+            max_bytes: policy.max_bytes,
+            fill_percent: 100.0 * held_bytes as f64 / policy.max_bytes as f64,
+            seconds_left: growth
+                .map(|growth| (policy.max_bytes.saturating_sub(held_bytes) as f64 / growth) as u64),
+            duplicate_horizon_seconds: age_after(base),
+            consumers: cursors.into_iter().map(consumer).collect(),
         }
     }
+}
+
+/// How long ago the first fact after `offset` was committed. Unknown if the log cannot be read, or
+/// if the clock has since been set back past it.
+fn age_seconds(log: &SharedLog, offset: Offset) -> Option<f64> {
+    let committed_at = log.read(|reader| {
+        reader.seek(offset);
+        while let Some(item) = reader.next_item()? {
+            if let Item::Record(record) = item {
+                return Ok(record.stamp.committed_at_unix_ms);
+            }
+        }
+        Ok(None)
+    });
+    Some(unix_ms().checked_sub(committed_at.ok()??)? as f64 / 1000.0)
 }

@@ -1,0 +1,73 @@
+//! A small, bounded HTTP/1 server, for the console and for the metrics listener.
+
+use std::convert::Infallible;
+use std::time::Duration;
+
+use bytes::Bytes;
+use http::{StatusCode, header};
+use http_body_util::Full;
+use hyper::body::Incoming;
+use hyper::server::conn::http1;
+use hyper::service::service_fn;
+use hyper_util::rt::{TokioIo, TokioTimer};
+use tokio::net::TcpListener;
+use tokio::task::JoinSet;
+use tokio::time::{sleep, timeout};
+
+const CONNECTIONS_MAX: usize = 64;
+const REQUEST_TIME_MAX: Duration = Duration::from_secs(5);
+/// A connection carries one request, and is given this long for all of it.
+const CONNECTION_TIME_MAX: Duration = Duration::from_secs(120);
+const ACCEPT_PAUSE: Duration = Duration::from_millis(100);
+/// Nothing runs or loads but what the page's own server sends as a script, a style or an image.
+const POLICY: &str = "default-src 'none'; script-src 'self'; style-src 'self'; img-src 'self'; \
+    connect-src 'self'; base-uri 'none'; form-action 'none'; frame-ancestors 'none'; \
+    require-trusted-types-for 'script'";
+
+pub type Request = http::Request<Incoming>;
+pub type Reply = http::Response<Full<Bytes>>;
+
+/// Serves until it is dropped.
+pub async fn serve<A>(listener: TcpListener, answer: impl Fn(Request) -> A + Clone + Send + 'static)
+where
+    A: Future<Output = Reply> + Send + 'static,
+{
+    let mut connections = JoinSet::new();
+    loop {
+        let Ok((stream, _)) = listener.accept().await else {
+            sleep(ACCEPT_PAUSE).await;
+            continue;
+        };
+        while connections.try_join_next().is_some() {}
+        if connections.len() == CONNECTIONS_MAX {
+            continue;
+        }
+        let answer = answer.clone();
+        let service = service_fn(move |request| {
+            let reply = answer(request);
+            async { Ok::<_, Infallible>(reply.await) }
+        });
+        let connection = http1::Builder::new()
+            .timer(TokioTimer::new())
+            .header_read_timeout(REQUEST_TIME_MAX)
+            .keep_alive(false)
+            .serve_connection(TokioIo::new(stream), service);
+        connections.spawn(async { _ = timeout(CONNECTION_TIME_MAX, connection).await });
+    }
+}
+
+pub fn reply(status: StatusCode, content_type: &'static str, body: impl Into<Bytes>) -> Reply {
+    http::Response::builder()
+        .status(status)
+        .header(header::CONTENT_TYPE, content_type)
+        .header(header::CONTENT_SECURITY_POLICY, POLICY)
+        .header(header::X_CONTENT_TYPE_OPTIONS, "nosniff")
+        .header(header::REFERRER_POLICY, "no-referrer")
+        .header(header::CACHE_CONTROL, "no-store")
+        .body(Full::new(body.into()))
+        .expect("constant headers")
+}
+
+pub fn text(status: StatusCode, line: &str) -> Reply {
+    reply(status, "text/plain; charset=utf-8", format!("{line}\n"))
+}

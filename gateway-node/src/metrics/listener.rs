@@ -1,0 +1,126 @@
+//! `/metrics`, `/healthz` and `/readyz`.
+
+use std::net::SocketAddr;
+use std::time::Duration;
+
+use anyhow::{Context, Result};
+use http::StatusCode;
+use tokio::net::TcpListener;
+use tokio::sync::watch;
+use tokio_util::task::AbortOnDropHandle;
+
+use super::{exposition, trends};
+use crate::config::Config;
+use crate::console::web::{self, Reply, Request};
+use crate::zone::Zone;
+
+/// The alerts that mean that facts are not moving.
+const BLOCKING_ALERTS: [&str; 4] = ["storage_failed", "stream_full", "stalled", "paused"];
+/// A connected peer may confirm nothing for this long, as while it fetches a large artifact.
+const STANDSTILL_MAX: Duration = Duration::from_secs(300);
+
+type Current = watch::Receiver<Option<Zone>>;
+
+/// Binds the listener, if there is one, and returns what serves it until it is dropped. `zone`
+/// is empty while the gateway recovers or stands by.
+pub async fn listen(
+    config: &Config,
+    mut zone: Current,
+) -> Result<impl Future<Output = ()> + Send + use<>> {
+    let (mut address, mut _server) = (config.metrics, start(config.metrics, &zone).await?);
+    Ok(async move {
+        loop {
+            let current = zone.borrow_and_update().clone();
+            if let Some(current) = current {
+                current.counters.trends.sample(&current);
+                let wanted = current.layout().config.metrics;
+                if wanted != address {
+                    // The old one goes first, since the two may share a port.
+                    if let Some(old) = _server.take() {
+                        old.abort();
+                        let _ = old.await;
+                    }
+                    address = wanted;
+                    _server = start(wanted, &zone).await.unwrap_or_else(|error| {
+                        tracing::error!("{error:#}");
+                        None
+                    });
+                }
+            }
+            if let Ok(Err(_)) = tokio::time::timeout(trends::INTERVAL, zone.changed()).await {
+                return;
+            }
+        }
+    })
+}
+
+async fn start(
+    address: Option<SocketAddr>,
+    zone: &Current,
+) -> Result<Option<AbortOnDropHandle<()>>> {
+    let Some(address) = address else {
+        return Ok(None);
+    };
+    let listener = TcpListener::bind(address)
+        .await
+        .with_context(|| format!("cannot serve metrics on {address}"))?;
+    let zone = zone.clone();
+    let server = web::serve(listener, move |request| {
+        answer(request, zone.borrow().clone())
+    });
+    Ok(Some(AbortOnDropHandle::new(tokio::spawn(server))))
+}
+
+async fn answer(request: Request, zone: Option<Zone>) -> Reply {
+    match (request.uri().path(), zone) {
+        ("/metrics", zone) => {
+            let text = match zone {
+                Some(zone) => zone.blocking(|zone| exposition::render(Some(zone))).await,
+                None => exposition::render(None),
+            };
+            web::reply(StatusCode::OK, exposition::CONTENT_TYPE, text)
+        }
+        ("/healthz", Some(zone)) => verdict(hindrances(&zone)),
+        ("/readyz", Some(zone)) => verdict(storage_failure(&zone).into_iter().collect()),
+        ("/healthz", None) => web::text(StatusCode::OK, "recovering or standing by"),
+        ("/readyz", None) => {
+            web::text(StatusCode::SERVICE_UNAVAILABLE, "recovering or standing by")
+        }
+        _ => web::text(StatusCode::NOT_FOUND, "try /metrics, /healthz or /readyz"),
+    }
+}
+
+fn verdict(problems: Vec<String>) -> Reply {
+    if problems.is_empty() {
+        web::text(StatusCode::OK, "ok")
+    } else {
+        web::text(StatusCode::SERVICE_UNAVAILABLE, &problems.join("\n"))
+    }
+}
+
+/// No acknowledgement hides this.
+fn storage_failure(zone: &Zone) -> Option<String> {
+    let has_failed = zone.table.failure().is_some()
+        || zone.layout().logs().any(|(_, log)| log.health().is_failed);
+    has_failed.then(|| "storage_failed: the zone cannot write; see `bsfg status`".into())
+}
+
+/// What keeps facts from moving. Anybody may ask, so it names no path and no cause.
+pub(super) fn hindrances(zone: &Zone) -> Vec<String> {
+    let alerts = zone
+        .alerts()
+        .into_iter()
+        .filter(|alert| BLOCKING_ALERTS.contains(&&*alert.code));
+    let alerts =
+        alerts.map(|alert| format!("{}: see alert {} in `bsfg status`", alert.code, alert.id));
+    let layout = zone.layout();
+    let stuck = layout
+        .logs()
+        .filter(|(_, log)| zone.counters.trends.standstill(log) > Some(STANDSTILL_MAX));
+    let stuck = stuck.map(|(_, log)| format!("no_progress: the peer confirms nothing from {log}"));
+    storage_failure(zone)
+        .into_iter()
+        .chain(alerts)
+        .chain(stuck)
+        .collect()
+}

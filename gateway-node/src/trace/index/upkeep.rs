@@ -1,0 +1,127 @@
+//! Keeps the index close behind the logs, with only the time that nothing else wants.
+
+use std::collections::HashMap;
+use std::convert::Infallible;
+use std::fs;
+use std::path::{Path, PathBuf};
+use std::sync::mpsc::{self, Receiver, RecvTimeoutError, TryRecvError};
+use std::time::{Duration, Instant};
+
+use super::{Chunk, Span, folder_of};
+use crate::zone::{SharedLog, Zone};
+
+const INTERVAL: Duration = Duration::from_secs(1);
+/// While a zone takes in more than this, the index waits.
+const BUSY_FACTS_PER_S: f64 = 20_000.0;
+const LOWEST_PRIORITY: i32 = 19;
+
+/// Runs until it is dropped.
+pub async fn keep_up(zone: Zone) {
+    let (_running, dropped) = mpsc::channel();
+    let indexer = Indexer {
+        seen: (Instant::now(), facts_ever(&zone)),
+        zone,
+        dropped,
+        done: HashMap::new(),
+    };
+    if let Err(error) = std::thread::Builder::new()
+        .name("lineage".into())
+        .spawn(|| indexer.run())
+    {
+        tracing::warn!(%error, "cannot start the lineage index; traces will be slower");
+    }
+    std::future::pending().await
+}
+
+struct Indexer {
+    zone: Zone,
+    dropped: Receiver<Infallible>,
+    /// When the logs were last looked at, and how many facts they had ever taken.
+    seen: (Instant, u64),
+    /// By folder, the spans that were last seen to.
+    done: HashMap<PathBuf, Vec<Span>>,
+}
+
+impl Indexer {
+    fn run(mut self) {
+        // Only on Linux is this the priority of one thread, and not of the whole process.
+        if cfg!(target_os = "linux") {
+            let _ = rustix::process::setpriority_process(None, LOWEST_PRIORITY);
+        }
+        while self.dropped.recv_timeout(INTERVAL) == Err(RecvTimeoutError::Timeout) {
+            if !self.must_yield() {
+                self.catch_up();
+            }
+        }
+    }
+
+    fn catch_up(&mut self) {
+        let (layout, lineage) = (self.zone.layout(), self.zone.lineage.folder.clone());
+        let (known, mut folders) = (self.done.len(), Vec::new());
+        for (_, log) in layout.logs() {
+            let (folder, mut spans) =
+                (folder_of(&lineage, log), Span::cover(&log.view(), |_| true));
+            spans.retain(|span| !span.is_tail());
+            if self.done.get(&folder) != Some(&spans) {
+                if !self.index(log, &folder, &spans) {
+                    return;
+                }
+                self.done.insert(folder.clone(), spans);
+            }
+            folders.push(folder);
+        }
+        if (known, self.done.len()) != (folders.len(), folders.len()) {
+            self.done.retain(|folder, _| folders.contains(folder));
+            others(&lineage, &folders).for_each(|removed_log| _ = fs::remove_dir_all(removed_log));
+        }
+    }
+
+    /// Makes `folder` hold exactly these spans, unless it must yield first.
+    fn index(&mut self, log: &SharedLog, folder: &Path, spans: &[Span]) -> bool {
+        let is_missing = |span: &&Span| Chunk::open(folder, log, **span).is_none();
+        for &span in spans.iter().filter(is_missing) {
+            // What fails is tried again when the log has grown, or when a trace needs it.
+            if !Chunk::build(log, span).is_ok_and(|mut chunk| chunk.store(folder).is_ok()) {
+                break;
+            }
+            if self.must_yield() {
+                return false;
+            }
+        }
+        let wanted: Vec<_> = spans.iter().map(|span| span.path(folder)).collect();
+        others(folder, &wanted).for_each(|superseded| _ = fs::remove_file(superseded));
+        true
+    }
+
+    fn must_yield(&mut self) -> bool {
+        let (then, before) = self.seen;
+        // Over a shorter time, one batch would pass for a flood.
+        let is_due = then.elapsed() >= INTERVAL;
+        let (facts, seconds) = (
+            facts_ever(&self.zone),
+            then.elapsed().max(INTERVAL).as_secs_f64(),
+        );
+        if is_due {
+            self.seen = (Instant::now(), facts);
+        }
+        facts.saturating_sub(before) as f64 / seconds > BUSY_FACTS_PER_S
+            || self.dropped.try_recv() == Err(TryRecvError::Disconnected)
+    }
+}
+
+fn facts_ever(zone: &Zone) -> u64 {
+    zone.layout()
+        .logs()
+        .map(|(_, log)| log.view().head().offset.0)
+        .sum()
+}
+
+/// What is in `folder` besides `wanted`.
+fn others(folder: &Path, wanted: &[PathBuf]) -> impl Iterator<Item = PathBuf> {
+    let paths = fs::read_dir(folder)
+        .into_iter()
+        .flatten()
+        .flatten()
+        .map(|entry| entry.path());
+    paths.filter(|path| !wanted.contains(path))
+}
