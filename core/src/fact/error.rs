@@ -10,6 +10,8 @@ pub struct FactError {
 }
 
 #[derive(Clone, Debug, PartialEq, Eq)]
+// A whole word for the tag lets a microcontroller move an error in words, which saves flash.
+#[repr(u32)]
 pub(super) enum Reason {
     Invalid(&'static str),
     Exceeds { limit: usize, unit: &'static str },
@@ -65,7 +67,7 @@ impl core::error::Error for FactError {}
 
 /// The start of a name that a user wrote, safe to print.
 #[derive(Clone, Debug, PartialEq, Eq)]
-pub(super) struct Excerpt(heapless::String<40, u8>);
+pub(super) struct Excerpt(heapless::String<40>);
 
 impl Excerpt {
     pub fn new(name: impl Iterator<Item = char>) -> Self {

@@ -8,13 +8,11 @@ use core::ops::Range;
 use cobs::{EncoderState, PushResult};
 
 use super::noise::{Handshake, SEQUENCE_MASK, Session, TAG_BYTES};
+use crate::checksum::crc32;
 
 const REQUEST: u8 = 0x81;
 const ANSWER: u8 = 0x82;
 const HANDSHAKE_FRAME_BYTES: usize = 1 + size_of::<Handshake>() + 4;
-
-pub static CRC: crc::Crc<u32, crc::NoTable> =
-    crc::Crc::<u32, crc::NoTable>::new(&crc::CRC_32_ISO_HDLC);
 
 pub const fn buffer_bytes(message_bytes: usize) -> usize {
     let data = 1 + message_bytes + TAG_BYTES;
@@ -49,6 +47,11 @@ impl<B: AsMut<[u8]>> Receiver<B> {
         Self { buffer, len: 0 }
     }
 
+    /// The first `len` bytes of the latest data frame's contents.
+    pub fn opened(&mut self, len: usize) -> &[u8] {
+        &self.buffer.as_mut()[1..][..len]
+    }
+
     /// Takes input up to and including the next zero. What is not a frame is dropped.
     pub fn next(&mut self, input: &mut &[u8]) -> Option<Frame<'_>> {
         let buffer = self.buffer.as_mut();
@@ -77,7 +80,7 @@ impl<B: AsMut<[u8]>> Receiver<B> {
 fn checked(frame: &[u8]) -> Option<Handshake> {
     let (covered, checksum) = frame.split_last_chunk()?;
     let handshake = covered.get(1..)?.try_into().ok()?;
-    (CRC.checksum(covered).to_le_bytes() == *checksum).then_some(handshake)
+    (crc32(covered).to_le_bytes() == *checksum).then_some(handshake)
 }
 
 pub struct Sender<B> {
@@ -132,7 +135,7 @@ impl<B: AsMut<[u8]> + AsRef<[u8]>> Sender<B> {
         let (covered, checksum) = frame.split_at_mut(1 + message.len());
         covered[0] = kind;
         covered[1..].copy_from_slice(message);
-        checksum.copy_from_slice(&CRC.checksum(covered).to_le_bytes());
+        checksum.copy_from_slice(&crc32(covered).to_le_bytes());
         self.encode(HANDSHAKE_FRAME_BYTES);
     }
 

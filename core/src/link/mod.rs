@@ -20,8 +20,9 @@ pub use provisioning::{Provisioning, ProvisioningError};
 pub const HEARTBEAT_MS: u64 = 1_000;
 /// A session ends when nothing arrives for this long, which outlasts the erase of a large sector.
 pub const SILENCE_MS_MAX: u64 = 6_000;
-/// The largest message that a gateway takes from a device.
-pub const MESSAGE_BYTES_MAX: usize = 8 * 1024;
+/// The largest message in either direction: a page with one of a device's largest facts.
+pub const MESSAGE_BYTES_MAX: usize =
+    crate::peer::message_bytes(crate::route::DEVICE_FACT_BYTES_MAX);
 
 /// The size of buffer that a [`Link`] needs for messages of `message_bytes`, in either direction.
 pub const fn buffer_bytes(message_bytes: usize) -> usize {
@@ -57,6 +58,7 @@ pub enum Fault {
     Silence,
     FrameLost,
     WrongKey,
+    NoCommonVersion,
     NoRandomness,
 }
 
@@ -70,6 +72,9 @@ impl fmt::Display for Fault {
             Self::WrongKey => {
                 "the other end has a different key; give the device its latest provisioning block"
             }
+            Self::NoCommonVersion => {
+                "the two ends have no protocol version in common; update the older"
+            }
             Self::NoRandomness => "the random number generator has failed",
         })
     }
@@ -81,6 +86,8 @@ impl core::error::Error for Fault {}
 pub struct Link<B> {
     receiver: Receiver<B>,
     sender: Sender<B>,
+    /// The length of the message that the latest `receive` gave, if it gave one.
+    message_len: usize,
     end: End,
 }
 
@@ -110,6 +117,7 @@ impl<B: AsMut<[u8]> + AsRef<[u8]>> Link<B> {
         Self {
             receiver: Receiver::new(receive_buffer),
             sender: Sender::new(send_buffer),
+            message_len: 0,
             end: End {
                 role,
                 key,
@@ -133,6 +141,7 @@ impl<B: AsMut<[u8]> + AsRef<[u8]>> Link<B> {
         now_ms: u64,
         random: Random<'_>,
     ) -> Option<Event<'_>> {
+        self.message_len = 0;
         match self.receiver.next(input)? {
             Frame::Request(request) => self
                 .end
@@ -144,7 +153,13 @@ impl<B: AsMut<[u8]> + AsRef<[u8]>> Link<B> {
                 self.end.begin(session, now_ms);
                 Some(Event::Up)
             }
-            Frame::Data { sequence, sealed } => self.end.handle_data(sequence, sealed, now_ms),
+            Frame::Data { sequence, sealed } => {
+                let event = self.end.handle_data(sequence, sealed, now_ms);
+                if let Some(Event::Message(message)) = event {
+                    self.message_len = message.len();
+                }
+                event
+            }
         }
     }
 
@@ -195,9 +210,16 @@ impl<B: AsMut<[u8]> + AsRef<[u8]>> Link<B> {
 
     /// If a message can be queued, lets `write` put one in place and return its length (0 for none).
     pub fn send(&mut self, now_ms: u64, write: impl FnOnce(&mut [u8]) -> usize) {
+        self.reply(now_ms, |_, room| write(room));
+    }
+
+    /// As `send`, but `write` also sees the message that the latest `receive` gave, so that a
+    /// device needs no buffer for a copy of either.
+    pub fn reply(&mut self, now_ms: u64, write: impl FnOnce(&[u8], &mut [u8]) -> usize) {
         if self.can_send()
             && let Some(session) = &mut self.end.session
-            && let len @ 1.. = write(self.sender.message_room())
+            && let message = self.receiver.opened(self.message_len)
+            && let len @ 1.. = write(message, self.sender.message_room())
         {
             self.sender.data(session, len);
             self.end.send_by_ms = now_ms.saturating_add(HEARTBEAT_MS);
@@ -251,7 +273,7 @@ impl End {
                 offer.is_due = true;
                 Ok(())
             }
-            _ if !noise::is_genuine(self.role, &self.key, &request) => Err(Fault::WrongKey),
+            _ if let Err(fault) = noise::check(self.role, &self.key, &request) => Err(fault),
             // When both ends ask, the gateway's request is the one that counts.
             _ if is_down && self.role == Role::Gateway => {
                 self.send_by_ms = 0;

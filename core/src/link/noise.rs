@@ -12,13 +12,20 @@ use clatter::traits::Dh;
 use clatter::{Handshaker, KeyPair, NqHandshakeCore};
 
 use super::{Fault, Key, Random, Role};
+use crate::peer::VERSIONS;
 
 pub const TAG_BYTES: usize = 16;
 /// The bits of a frame's number that travel with it.
 pub const SEQUENCE_MASK: u8 = 0x7f;
 
-/// Either message of the handshake: an ephemeral public key and a tag.
-pub type Handshake = [u8; 32 + TAG_BYTES];
+/// Either message of the handshake: an ephemeral public key, the sender's versions, and a tag.
+pub type Handshake = [u8; 32 + OUR_VERSIONS.len() + TAG_BYTES];
+
+/// The lowest and the highest version of the peer protocol that we speak.
+const OUR_VERSIONS: [u8; 4] = {
+    let ([a, b], [c, d]) = (VERSIONS.start().to_le_bytes(), VERSIONS.end().to_le_bytes());
+    [a, b, c, d]
+};
 
 type State = NqHandshakeCore<X25519, ChaChaPoly, Sha256, NoRng>;
 type Ephemeral = KeyPair<[u8; 32], SensitiveByteArray<[u8; 32]>>;
@@ -42,7 +49,7 @@ impl Request {
         };
         let mut state = start(role, true, key, Some(request.ephemeral.clone()));
         state
-            .write_message(&[], &mut request.message)
+            .write_message(&OUR_VERSIONS, &mut request.message)
             .map_err(|_| Fault::WrongKey)?;
         Ok(request)
     }
@@ -53,9 +60,9 @@ impl Request {
     pub fn finish(&self, answer: &Handshake) -> Option<Session> {
         let mut state = start(self.role, true, &self.key, Some(self.ephemeral.clone()));
         state
-            .write_message(&[], &mut [0; size_of::<Handshake>()])
+            .write_message(&OUR_VERSIONS, &mut [0; size_of::<Handshake>()])
             .ok()?;
-        state.read_message(answer, &mut []).ok()?;
+        read(&mut state, answer).ok()?;
         let ciphers = state.get_state().split().ok()?;
         Some(Session {
             sending: ciphers.initiator_to_responder,
@@ -64,12 +71,25 @@ impl Request {
     }
 }
 
-/// Whether a request was made with our key, which is quicker to tell than to answer it.
+/// Checks a request's key and versions, which is far quicker than answering it.
 #[inline(never)]
-pub fn is_genuine(role: Role, key: &Key, request: &Handshake) -> bool {
-    start(role, false, key, None)
-        .read_message(request, &mut [])
-        .is_ok()
+pub fn check(role: Role, key: &Key, request: &Handshake) -> Result<(), Fault> {
+    read(&mut start(role, false, key, None), request)
+}
+
+fn read(state: &mut State, message: &Handshake) -> Result<(), Fault> {
+    let mut versions = [0; OUR_VERSIONS.len()];
+    state
+        .read_message(message, &mut versions)
+        .map_err(|_| Fault::WrongKey)?;
+    let [a, b, c, d] = versions;
+    let lowest = u16::from_le_bytes([a, b]).max(*VERSIONS.start());
+    let highest = u16::from_le_bytes([c, d]).min(*VERSIONS.end());
+    if lowest <= highest {
+        Ok(())
+    } else {
+        Err(Fault::NoCommonVersion)
+    }
 }
 
 #[inline(never)]
@@ -81,11 +101,9 @@ pub fn answer(
 ) -> Result<(Handshake, Session), Fault> {
     let mut state = start(role, false, key, Some(ephemeral(random)?));
     let mut answer = [0; _];
+    read(&mut state, request)?;
     state
-        .read_message(request, &mut [])
-        .map_err(|_| Fault::WrongKey)?;
-    state
-        .write_message(&[], &mut answer)
+        .write_message(&OUR_VERSIONS, &mut answer)
         .map_err(|_| Fault::WrongKey)?;
     let ciphers = state.get_state().split().map_err(|_| Fault::WrongKey)?;
     let session = Session {
@@ -120,10 +138,12 @@ fn start(role: Role, is_initiator: bool, key: &Key, ephemeral: Option<Ephemeral>
 #[inline(never)]
 fn ephemeral(random: Random<'_>) -> Result<Ephemeral, Fault> {
     let secret = SensitiveByteArray::new(random().ok_or(Fault::NoRandomness)?);
-    Ok(KeyPair {
-        public: X25519::pubkey(&secret),
-        secret,
-    })
+    // RFC 7748's own definition of the public key. The library's shortcut to the same value
+    // would link a second form of the curve.
+    let mut base_point = [0; 32];
+    base_point[0] = 9;
+    let public = *X25519::dh(&secret, &base_point).map_err(|_| Fault::NoRandomness)?;
+    Ok(KeyPair { public, secret })
 }
 
 /// The keys and frame numbers of one session.

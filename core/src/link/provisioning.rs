@@ -2,9 +2,8 @@
 
 use core::fmt;
 
-use serde::{Deserialize, Serialize};
-
-use super::{Key, frame::CRC};
+use super::Key;
+use crate::checksum::crc32;
 use crate::fact::ZONE_BYTES_MAX;
 
 const MAGIC: &[u8] = b"BSFGPROV";
@@ -13,7 +12,7 @@ const VERSION: u8 = 1;
 const HEADER_BYTES: usize = MAGIC.len() + 3;
 
 /// A device's name and key, as `bsfg device add` writes them.
-#[derive(Clone, Copy, PartialEq, Eq, Serialize, Deserialize)]
+#[derive(Clone, Copy, PartialEq, Eq)]
 #[non_exhaustive]
 pub struct Provisioning<'a> {
     /// The device's own zone, such as `PlantA/filler-3`.
@@ -75,16 +74,24 @@ impl<'a> Provisioning<'a> {
         let &[version, low, high] = rest.first_chunk().ok_or(ProvisioningError::Damaged)?;
         let (covered, _) = bytes
             .split_at_checked(HEADER_BYTES + usize::from(u16::from_le_bytes([low, high])))
-            .filter(|(covered, rest)| rest.starts_with(&CRC.checksum(covered).to_le_bytes()))
+            .filter(|(covered, rest)| rest.starts_with(&crc32(covered).to_le_bytes()))
             .ok_or(ProvisioningError::Damaged)?;
         if version != VERSION {
             return Err(ProvisioningError::TooNew);
         }
-        // Fields that a later release adds at the end are passed over.
-        let fields = postcard::from_bytes(&covered[HEADER_BYTES..]);
-        fields
-            .map_err(|_| ProvisioningError::Damaged)
-            .and_then(Self::checked)
+        let fields = postcard::take_from_bytes(&covered[HEADER_BYTES..]);
+        let ((zone, gateway, to_zone, baud), rest) =
+            fields.map_err(|_| ProvisioningError::Damaged)?;
+        // Fields that a later release adds after the key are passed over.
+        let key = *rest.first_chunk().ok_or(ProvisioningError::Damaged)?;
+        Self {
+            zone,
+            gateway,
+            to_zone,
+            baud,
+            key,
+        }
+        .checked()
     }
 
     /// Writes the block at the start of `out`.
@@ -93,13 +100,20 @@ impl<'a> Provisioning<'a> {
         out: &'b mut [u8; Provisioning::BYTES_MAX],
     ) -> Result<&'b [u8], ProvisioningError> {
         let (header, rest) = out.split_at_mut(HEADER_BYTES);
-        let fields = postcard::to_slice(&self.checked()?, rest);
+        let Self {
+            zone,
+            gateway,
+            to_zone,
+            baud,
+            key,
+        } = self.checked()?;
+        let fields = postcard::to_slice(&(zone, gateway, to_zone, baud, key), rest);
         let len = fields.map_err(|_| ProvisioningError::Invalid)?.len();
         let [low, high] = (len as u16).to_le_bytes();
         header[..MAGIC.len()].copy_from_slice(MAGIC);
         header[MAGIC.len()..].copy_from_slice(&[VERSION, low, high]);
         let (covered, rest) = out.split_at_mut(HEADER_BYTES + len);
-        rest[..4].copy_from_slice(&CRC.checksum(covered).to_le_bytes());
+        rest[..4].copy_from_slice(&crc32(covered).to_le_bytes());
         Ok(&out[..HEADER_BYTES + len + 4])
     }
 

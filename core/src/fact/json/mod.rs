@@ -67,7 +67,9 @@ impl Edits for Refuse {
 struct Ignore;
 
 impl Edits for Ignore {
-    const MINDS_ORDER: bool = false;
+    fn refuses_repeats(&self) -> bool {
+        false
+    }
 
     fn replace(&mut self, _: Range<usize>, _: &[u8]) -> Result<(), Reason> {
         Ok(())

@@ -9,7 +9,9 @@ use crate::fact::error::{Excerpt, Reason};
 
 /// Receives, in order, the changes that would make the text canonical.
 pub trait Edits {
-    const MINDS_ORDER: bool = true;
+    fn refuses_repeats(&self) -> bool {
+        true
+    }
 
     /// Where the text's byte `at` will be once the edits so far are made.
     fn mark(&self, at: usize) -> usize {
@@ -23,7 +25,7 @@ pub trait Edits {
 }
 
 /// Passes over one value and the white space before it.
-pub fn walk(scanner: &mut Scanner<'_>, edits: &mut impl Edits) -> Result<(), Reason> {
+pub fn walk(scanner: &mut Scanner<'_>, edits: &mut dyn Edits) -> Result<(), Reason> {
     if u32::try_from(scanner.text.len()).is_err() {
         return Err(Reason::exceeds(u32::MAX as usize, "bytes"));
     }
@@ -52,9 +54,9 @@ struct Level {
     key: u32,
 }
 
-struct Walker<'w, 'a, E> {
+struct Walker<'w, 'a> {
     scanner: &'w mut Scanner<'a>,
-    edits: &'w mut E,
+    edits: &'w mut dyn Edits,
     depth: usize,
     /// A bit for each open level, the innermost lowest: whether it is an object.
     objects: u64,
@@ -63,7 +65,7 @@ struct Walker<'w, 'a, E> {
     levels: [Level; NESTING_LEVELS_MAX],
 }
 
-impl<E: Edits> Walker<'_, '_, E> {
+impl Walker<'_, '_> {
     /// Reads a whole value (true), or opens an array or object up to its first value (false).
     #[inline]
     fn begin_value(&mut self) -> Result<bool, Reason> {
@@ -143,9 +145,10 @@ impl<E: Edits> Walker<'_, '_, E> {
         let (start, key) = (self.scanner.at, self.scanner.rest());
         self.string()?;
         let previous = core::mem::replace(&mut self.levels[self.depth - 1].key, start as u32);
-        if E::MINDS_ORDER && previous != 0 {
+        if previous != 0 {
             match string::compare(&self.scanner.text.as_bytes()[previous as usize..], key) {
                 Ordering::Less => {}
+                Ordering::Equal if !self.edits.refuses_repeats() => {}
                 Ordering::Equal => return Err(Reason::Repeated(Excerpt::new(string::chars(key)))),
                 Ordering::Greater => self.unsorted |= 1,
             }
