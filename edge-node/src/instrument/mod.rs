@@ -1,0 +1,201 @@
+//! The instrument port: one JSON line, answered by one. `docs/devices.md` has the lines.
+
+mod lines;
+mod request;
+
+use core::fmt::{self, Display, Write};
+
+use bsfg_core::fact::line::{self, Quoted};
+use bsfg_core::peer::{Pause, PullState};
+use bsfg_core::zone::Event;
+use embedded_storage::nor_flash::NorFlash;
+
+use crate::{Board, FACT_BYTES_MAX, Fetched, LINE_BYTES_MAX, Node, Port, Refusal, Status};
+pub use lines::Lines;
+use lines::{Progress, Spoilt};
+use request::{BadRequest, Request};
+
+impl<F: NorFlash, B: Board> Node<'_, F, B> {
+    /// Takes what the instrument has sent, and answers a line once it is whole. It returns false
+    /// when there was nothing to do. It waits while it writes a reply.
+    #[inline(never)]
+    pub fn poll_instrument<P: Port>(&mut self, port: &mut P) -> Result<bool, P::Error> {
+        match self.lines.poll(port, self.board.now_ms())? {
+            Progress::Idle => return Ok(false),
+            Progress::Partial => {}
+            Progress::Line(Ok(len)) if line::is_blank(&self.lines.buffer[..len]) => {}
+            Progress::Line(line) => {
+                // The instrument now waits for us, so an erase that stalls the port loses nothing.
+                self.store.erase_ahead();
+                reply(port, |out| self.answer(line, out))?;
+            }
+        }
+        Ok(true)
+    }
+
+    fn answer(&mut self, line: Result<usize, Spoilt>, out: &mut dyn Write) -> fmt::Result {
+        let len = match line {
+            Ok(len) => len,
+            Err(Spoilt::TooLong) => {
+                let message = format_args!("line: exceeds the limit of {LINE_BYTES_MAX} bytes");
+                return refuse(out, "too_large", &message);
+            }
+            Err(Spoilt::Garbled) => {
+                return refuse(
+                    out,
+                    "garbled",
+                    &"part of the line was lost or garbled; send it again",
+                );
+            }
+        };
+        match Request::parse(&self.lines.buffer[..len]) {
+            Ok(Request::Append) => self.answer_append(len, out),
+            Ok(Request::Fetch { limit }) => self.answer_fetch(limit, out),
+            Ok(Request::Confirm { offset }) => match self.confirm(offset) {
+                Ok(cursor) => write!(out, r#""status":"confirmed","offset":{cursor}"#),
+                Err(refusal) => refuse(out, refusal.code(), &refusal),
+            },
+            Ok(Request::Status) => self.answer_status(out),
+            Err(BadRequest::Field(error)) => refuse(out, "invalid_request", &error),
+            Err(BadRequest::Usage(usage)) => refuse(out, "invalid_request", &usage),
+        }
+    }
+
+    #[inline(never)]
+    fn answer_append(&mut self, len: usize, out: &mut dyn Write) -> fmt::Result {
+        let (mut bytes, defaults) = ([0; FACT_BYTES_MAX], self.defaults());
+        let text = &self.lines.buffer[..len];
+        let appended = match line::parse(text, &defaults, &mut bytes, self.store.scratch) {
+            Ok(fact) => {
+                write!(out, r#""message_id":{},"#, Quoted(fact.message_id()))?;
+                self.keep(&fact)
+            }
+            Err(error) => Err(Refusal::from(error)),
+        };
+        match appended {
+            Ok(appended) => {
+                let status = if appended.duplicate {
+                    "duplicate"
+                } else {
+                    "appended"
+                };
+                write!(out, r#""status":"{status}","offset":{}"#, appended.offset)
+            }
+            Err(refusal) => refuse(out, refusal.code(), &refusal),
+        }
+    }
+
+    /// A reply ends at its first gap, so that what it shows is in order.
+    #[inline(never)]
+    fn answer_fetch(&mut self, limit: usize, out: &mut dyn Write) -> fmt::Result {
+        out.write_str(r#""facts":["#)?;
+        let (mut written, mut separator, mut gap) = (Ok(()), "", None);
+        let fetched = self.fetch(limit, |item| match item {
+            _ if gap.is_some() || written.is_err() => {}
+            Fetched::Fact(offset, fact) => {
+                written = out
+                    .write_str(core::mem::replace(&mut separator, ","))
+                    .and_then(|()| line::write(out, &fact, Some(offset.0), None));
+            }
+            Fetched::Gap(offsets, reason) => gap = Some((offsets.into_inner(), reason)),
+        });
+        written?;
+        out.write_str("],")?;
+        if let Some(((first, last), reason)) = gap {
+            write!(
+                out,
+                r#""gap":{{"first":{first},"last":{last},"reason":"{reason}"}},"#
+            )?;
+        }
+        match fetched {
+            Ok(()) => out.write_str(r#""status":"fetched""#),
+            Err(refusal) => refuse(out, refusal.code(), &refusal),
+        }
+    }
+
+    fn answer_status(&self, out: &mut dyn Write) -> fmt::Result {
+        let Status {
+            is_linked,
+            waiting,
+            unread,
+        } = self.status();
+        let (zone, gateway) = (
+            Quoted(self.provisioning.zone),
+            Quoted(self.provisioning.gateway),
+        );
+        let link = if is_linked { "up" } else { "down" };
+        write!(
+            out,
+            r#""status":"ok","zone":{zone},"gateway":{gateway},"link":"{link}","#
+        )?;
+        write!(out, r#""waiting":{waiting},"unread":{unread}"#)?;
+        if let Some(fault) = self.uplink.fault {
+            write!(out, r#","link_fault":{}"#, Quoted(fault))?;
+        }
+        if let (true, PullState::Paused(pause)) = (is_linked, self.uplink.puller.state()) {
+            let pause = match pause {
+                Pause::LogFull => "stream_full",
+                Pause::QuarantineFull => "quarantine_full",
+                Pause::StorageFailed => "storage_failed",
+            };
+            write!(out, r#","paused":"{pause}""#)?;
+        }
+        let alert = match self.store.alert {
+            None => return Ok(()),
+            Some(Event::Gap(_)) => "gap",
+            Some(Event::HistoryMismatch(_)) => "history_mismatch",
+            Some(Event::Quarantined(..)) => "quarantined",
+        };
+        write!(out, r#","alert":"{alert}""#)
+    }
+}
+
+/// For a board that cannot start its node: says why on the instrument port, at once and in answer
+/// to every line. It returns only if the port fails.
+pub fn refuse_requests<P: Port>(
+    port: &mut P,
+    cause: &dyn Display,
+) -> Result<core::convert::Infallible, P::Error> {
+    let (mut byte, mut is_owed) = ([b'\n'], true);
+    loop {
+        if !matches!(byte, [b'\r' | b'\n']) {
+            is_owed = true;
+        } else if core::mem::take(&mut is_owed) {
+            reply(port, |out| refuse(out, "not_started", cause))?;
+        }
+        port.read(&mut byte)?;
+    }
+}
+
+fn refuse(out: &mut dyn Write, code: &str, message: &dyn Display) -> fmt::Result {
+    write!(
+        out,
+        r#""status":"refused","code":"{code}","error":{}"#,
+        Quoted(message)
+    )
+}
+
+/// Writes a line with the members that `write` gives.
+fn reply<P: Port>(
+    port: &mut P,
+    write: impl FnOnce(&mut dyn Write) -> fmt::Result,
+) -> Result<(), P::Error> {
+    struct Text<'a, P: Port>(&'a mut P, Result<(), P::Error>);
+
+    impl<P: Port> Write for Text<'_, P> {
+        fn write_str(&mut self, text: &str) -> fmt::Result {
+            self.0.write_all(text.as_bytes()).map_err(|error| {
+                self.1 = Err(error);
+                fmt::Error
+            })
+        }
+    }
+
+    port.write_all(b"{")?;
+    let mut text = Text(port, Ok(()));
+    // Only the port can fail, and its own error is kept.
+    _ = write(&mut text);
+    text.1?;
+    port.write_all(b"}\n")?;
+    port.flush()
+}

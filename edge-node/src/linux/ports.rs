@@ -1,0 +1,177 @@
+//! File descriptors as the node's ports.
+
+use std::fs::File;
+use std::io::{self, BufRead, BufReader, Write as _};
+use std::net::TcpListener;
+use std::os::fd::{AsFd, BorrowedFd, OwnedFd};
+use std::path::{Path, PathBuf};
+use std::time::{Duration, Instant};
+
+use embedded_io::{ErrorType, Read, ReadReady, Write, WriteReady};
+use rustix::event::{PollFd, PollFlags, Timespec, poll};
+use rustix::fs::{Mode, OFlags};
+use rustix::termios::{self, ControlModes, InputModes, OptionalActions};
+
+const REOPEN_AFTER: Duration = Duration::from_secs(1);
+/// A gateway that takes nothing for this long is gone.
+const WRITE_TIMEOUT: Duration = Duration::from_secs(2);
+
+/// A source and a sink. Without them it is silent and discards what it is given, as a loose wire does.
+#[derive(Default)]
+pub struct Stream {
+    input: Option<BufReader<File>>,
+    output: Option<File>,
+    /// Held until `flush`, so that a reply is one write.
+    written: Vec<u8>,
+}
+
+impl Stream {
+    pub fn new(input: OwnedFd, output: OwnedFd) -> Self {
+        Self {
+            input: Some(BufReader::new(input.into())),
+            output: Some(output.into()),
+            written: Vec::new(),
+        }
+    }
+
+    pub fn input(&self) -> Option<BorrowedFd<'_>> {
+        self.input.as_ref().map(|input| input.get_ref().as_fd())
+    }
+}
+
+/// Waits until any of `inputs` can be read, for at most `timeout_ms`.
+pub fn wait<'a>(inputs: impl IntoIterator<Item = BorrowedFd<'a>>, timeout_ms: u16) -> bool {
+    let mut inputs: Vec<_> = inputs
+        .into_iter()
+        .map(|fd| PollFd::from_borrowed_fd(fd, PollFlags::IN))
+        .collect();
+    let timeout = Timespec::try_from(Duration::from_millis(timeout_ms.into())).ok();
+    poll(&mut inputs, timeout.as_ref()).is_ok_and(|ready| ready > 0)
+}
+
+impl ErrorType for Stream {
+    type Error = io::Error;
+}
+
+impl ReadReady for Stream {
+    fn read_ready(&mut self) -> io::Result<bool> {
+        let is_ready = |input: &BufReader<File>| {
+            !input.buffer().is_empty() || wait([input.get_ref().as_fd()], 0)
+        };
+        Ok(self.input.as_ref().is_some_and(is_ready))
+    }
+}
+
+impl Read for Stream {
+    /// The end of input reads as a newline, since a file's last line may lack its own.
+    fn read(&mut self, buffer: &mut [u8]) -> io::Result<usize> {
+        let Some(input) = &mut self.input else {
+            return Ok(0);
+        };
+        if input.fill_buf()?.is_empty() {
+            self.input = None;
+            return io::Read::read(&mut &b"\n"[..], buffer);
+        }
+        io::Read::read(input, buffer)
+    }
+}
+
+impl WriteReady for Stream {
+    fn write_ready(&mut self) -> io::Result<bool> {
+        Ok(true)
+    }
+}
+
+impl Write for Stream {
+    fn write(&mut self, bytes: &[u8]) -> io::Result<usize> {
+        self.written.extend(bytes);
+        Ok(bytes.len())
+    }
+
+    fn flush(&mut self) -> io::Result<()> {
+        let outcome = self
+            .output
+            .as_mut()
+            .map_or(Ok(()), |output| output.write_all(&self.written));
+        self.written.clear();
+        outcome
+    }
+}
+
+/// Where the gateway is to be found.
+pub enum Line {
+    Listen(TcpListener),
+    Serial(PathBuf),
+}
+
+/// Keeps a stream to the gateway open.
+pub struct Connector {
+    line: Line,
+    baud: u32,
+    tried_at: Instant,
+}
+
+impl Connector {
+    /// Fails if a serial port cannot be opened now, which is most likely a mistake in its name.
+    pub fn new(line: Line, baud: u32) -> io::Result<(Self, Stream)> {
+        let stream = match &line {
+            Line::Listen(listener) => listener.set_nonblocking(true).map(|()| Stream::default())?,
+            Line::Serial(path) => open_serial(path, baud).map_err(|error| {
+                io::Error::other(format!("cannot open {}: {error}", path.display()))
+            })?,
+        };
+        Ok((
+            Self {
+                line,
+                baud,
+                tried_at: Instant::now(),
+            },
+            stream,
+        ))
+    }
+
+    /// What to wait on for a new connection. A working link is never given up for a stranger's.
+    pub fn listener(&self, stream: &Stream, is_linked: bool) -> Option<BorrowedFd<'_>> {
+        match &self.line {
+            Line::Listen(listener) if !is_linked || stream.input.is_none() => {
+                Some(listener.as_fd())
+            }
+            _ => None,
+        }
+    }
+
+    pub fn reconnect(&mut self, stream: &Stream, is_linked: bool) -> Option<Stream> {
+        match &self.line {
+            Line::Listen(listener) => {
+                self.listener(stream, is_linked)?;
+                let (socket, _) = listener.accept().ok()?;
+                socket.set_nodelay(true).ok()?;
+                socket.set_write_timeout(Some(WRITE_TIMEOUT)).ok()?;
+                Some(Stream::new(socket.try_clone().ok()?.into(), socket.into()))
+            }
+            Line::Serial(path)
+                if stream.input.is_none() && self.tried_at.elapsed() >= REOPEN_AFTER =>
+            {
+                self.tried_at = Instant::now();
+                open_serial(path, self.baud).ok()
+            }
+            Line::Serial(_) => None,
+        }
+    }
+}
+
+/// 8N1, raw, with no flow control.
+fn open_serial(path: &Path, baud: u32) -> io::Result<Stream> {
+    // Opened without waiting for a carrier, which three wires never bring.
+    let flags = OFlags::RDWR | OFlags::NOCTTY | OFlags::NONBLOCK | OFlags::CLOEXEC;
+    let port = rustix::fs::open(path, flags, Mode::empty())?;
+    let mut settings = termios::tcgetattr(&port)?;
+    settings.make_raw();
+    settings.set_speed(baud)?;
+    settings.control_modes |= ControlModes::CLOCAL | ControlModes::CREAD;
+    settings.control_modes -= ControlModes::CRTSCTS | ControlModes::CSTOPB;
+    settings.input_modes -= InputModes::IXOFF;
+    termios::tcsetattr(&port, OptionalActions::Now, &settings)?;
+    rustix::fs::fcntl_setfl(&port, OFlags::empty())?;
+    Ok(Stream::new(port.try_clone()?, port))
+}

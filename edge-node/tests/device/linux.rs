@@ -1,0 +1,116 @@
+//! The `bsfg-edge` binary.
+
+use std::fs;
+use std::io::{BufRead, BufReader, Write};
+use std::path::Path;
+use std::process::{Child, Command, Stdio};
+
+use serde_json::Value;
+use tempfile::TempDir;
+
+use crate::bench::reading;
+
+fn folder() -> TempDir {
+    let folder = TempDir::new().unwrap();
+    fs::write(
+        folder.path().join("block"),
+        include_bytes!("../stored/v1.provision"),
+    )
+    .unwrap();
+    folder
+}
+
+fn command(folder: &Path, line: [&str; 2]) -> Command {
+    let mut command = Command::new(env!("CARGO_BIN_EXE_bsfg-edge"));
+    command
+        .current_dir(folder)
+        .args([
+            "--provision",
+            "block",
+            "--flash",
+            "image",
+            "--size-mib",
+            "1",
+        ])
+        .args(line);
+    command
+}
+
+const LISTEN: [&str; 2] = ["--listen", "127.0.0.1:0"];
+
+struct Running(Child);
+
+impl Running {
+    /// Starts a node, gives it all of `input`, and reads this many replies.
+    fn answer(folder: &Path, input: &str, replies: usize) -> (Self, Vec<Value>) {
+        let mut command = command(folder, LISTEN);
+        let mut node = Self(
+            command
+                .stdin(Stdio::piped())
+                .stdout(Stdio::piped())
+                .stderr(Stdio::null())
+                .spawn()
+                .unwrap(),
+        );
+        node.0
+            .stdin
+            .take()
+            .unwrap()
+            .write_all(input.as_bytes())
+            .unwrap();
+        let lines = BufReader::new(node.0.stdout.take().unwrap())
+            .lines()
+            .take(replies);
+        (
+            node,
+            lines
+                .map(|line| serde_json::from_str(&line.unwrap()).unwrap())
+                .collect(),
+        )
+    }
+}
+
+impl Drop for Running {
+    fn drop(&mut self) {
+        self.0.kill().and_then(|()| self.0.wait()).unwrap();
+    }
+}
+
+fn refusal(folder: &Path, line: [&str; 2]) -> String {
+    let output = command(folder, line).output().unwrap();
+    assert_eq!(output.status.code(), Some(1));
+    String::from_utf8(output.stderr).unwrap()
+}
+
+#[test]
+fn facts_outlive_the_process_and_a_last_line_needs_no_ending() {
+    let (folder, input) = (folder(), format!("{}\n{}", reading(0), reading(1)));
+    for status in ["appended", "duplicate"] {
+        let (_node, replies) = Running::answer(folder.path(), &input, 2);
+        assert_eq!([&replies[0]["status"], &replies[1]["status"]], [status; 2]);
+    }
+}
+
+#[test]
+fn an_image_serves_one_node_at_a_time() {
+    let folder = folder();
+    let _first = Running::answer(folder.path(), "{\"op\":\"status\"}\n", 1);
+    assert!(refusal(folder.path(), LISTEN).contains("image: another node is using it"));
+}
+
+#[test]
+fn a_file_that_is_no_image_is_left_alone() {
+    let folder = folder();
+    fs::write(folder.path().join("image"), "notes").unwrap();
+    assert!(refusal(folder.path(), LISTEN).contains("image: it is not a flash image"));
+    assert_eq!(fs::read(folder.path().join("image")).unwrap(), b"notes");
+}
+
+#[test]
+fn a_blank_block_or_a_missing_port_is_named_and_makes_no_image() {
+    let folder = folder();
+    assert!(refusal(folder.path(), ["--serial", "absent"]).contains("cannot open absent"));
+    fs::write(folder.path().join("block"), [0xff; 512]).unwrap();
+    assert!(refusal(folder.path(), LISTEN).contains("block: the provisioning block is blank"));
+    assert!(!folder.path().join("image").exists());
+}

@@ -1,0 +1,12 @@
+//! The node on a simulated flash and line, and the Linux binary as a user runs it.
+
+mod bench;
+
+mod capacity;
+mod flash;
+mod instrument;
+mod line;
+#[cfg(feature = "std")]
+mod linux;
+mod power;
+mod stored;
