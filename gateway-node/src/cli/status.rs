@@ -176,6 +176,7 @@ fn duration(seconds: f64) -> String {
         seconds @ ..60 => format!("{seconds}s"),
         seconds @ ..3600 => format!("{}m {}s", seconds / 60, seconds % 60),
         seconds @ ..86_400 => format!("{}h {}m", seconds / 3600, seconds / 60 % 60),
-        seconds => format!("{}d {}h", seconds / 86_400, seconds / 3600 % 24),
+        seconds @ ..31_536_000 => format!("{}d {}h", seconds / 86_400, seconds / 3600 % 24),
+        seconds => format!("{}y {}d", seconds / 31_536_000, seconds / 86_400 % 365),
     }
 }

@@ -2,7 +2,7 @@
 
 import { clock, count, html, pill, quiet, svg } from "./dom.js";
 
-const [WIDTH, HEIGHT, LEFT, TOP, BOTTOM] = [640, 150, 46, 8, 20];
+const [WIDTH, HEIGHT, LEFT, TOP, BOTTOM] = [640, 205, 46, 8, 20];
 const SERIES_MAX = 5;
 const SPAN_MS_MIN = 30_000;
 const compact = new Intl.NumberFormat("en", { notation: "compact" });

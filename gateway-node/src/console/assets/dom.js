@@ -38,7 +38,8 @@ export function duration(seconds) {
   if (s < 60) return `${s}s`;
   if (s < 3600) return `${Math.floor(s / 60)}m ${s % 60}s`;
   if (s < 86400) return `${Math.floor(s / 3600)}h ${Math.floor(s / 60) % 60}m`;
-  return `${Math.floor(s / 86400)}d ${Math.floor(s / 3600) % 24}h`;
+  const days = Math.floor(s / 86400);
+  return days < 365 ? `${days}d ${Math.floor(s / 3600) % 24}h` : `${Math.floor(days / 365)}y ${days % 365}d`;
 }
 
 /** A link that shows a trace. */

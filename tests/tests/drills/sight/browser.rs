@@ -2,7 +2,7 @@
 
 use std::process::Command;
 
-use bsfg_tests::harness::{Process, wait_for};
+use bsfg_tests::harness::{Process, wait_for, wait_until};
 use serde_json::{Value, json};
 use tempfile::TempDir;
 
@@ -82,8 +82,12 @@ impl Browser {
         });
     }
 
+    /// The page is live, and may replace an element between our finding and our clicking it.
     pub fn click(&self, selector: &str) {
-        self.command(&format!("{}/click", self.element(selector)), json!({}));
+        wait_until(&format!("a click on {selector}"), || {
+            let url = format!("{}/{}/click", self.session, self.element(selector));
+            http(&url, &["--json", "{}"]).0 == 200
+        });
     }
 
     pub fn fill(&self, selector: &str, text: &str) {

@@ -90,8 +90,11 @@ fn a_trace_is_complete_whatever_is_in_the_index() {
         for (name, bytes) in FILES.iter().zip(files) {
             fs::write(folder(&zone).join(name), bytes).unwrap();
         }
-        assert_complete(&zone, &wanted);
-        assert!(wait_for_index(&zone) == intact);
+        // A repair can be lost to the background thread's tidying, and is then made again.
+        wait_until("the repair", || {
+            assert_complete(&zone, &wanted);
+            wait_for_index(&zone) == intact
+        });
     }
 }
 
