@@ -11,6 +11,7 @@ use tokio_util::sync::CancellationToken;
 
 use super::page::Unread;
 use super::{PAGE_FACTS_MAX, append, caller, forbidden, rights};
+use crate::artifact;
 use crate::config::DEFAULT_STREAM;
 use crate::proto::*;
 use crate::zone::{Fetch, LogRef, Receipt, Zone};
@@ -188,22 +189,18 @@ impl BoundaryService for Boundary {
     async fn put_object(
         &self,
         context: RequestContext,
-        _requests: InboundStream<PutObjectRequest>,
+        requests: InboundStream<PutObjectRequest>,
     ) -> ServiceResult<PutObjectResponse> {
         rights::put_object(&self.zone.layout().config, caller(&context)).map_err(forbidden)?;
-        Err(ConnectError::unimplemented(
-            "this release carries no artifacts",
-        ))
+        Response::ok(artifact::api::put(&self.zone, requests).await?)
     }
 
     async fn get_object(
         &self,
         context: RequestContext,
-        _request: ServiceRequest<'_, GetObjectRequest>,
+        request: ServiceRequest<'_, GetObjectRequest>,
     ) -> ServiceResult<ServiceStream<GetObjectResponse>> {
         rights::get_object(&self.zone.layout().config, caller(&context)).map_err(forbidden)?;
-        Err(ConnectError::unimplemented(
-            "this release carries no artifacts",
-        ))
+        Response::ok(artifact::api::get(&self.zone, request.to_owned_message()).await?)
     }
 }

@@ -34,6 +34,9 @@ pub struct Args {
     to: Vec<String>,
     #[arg(long, default_value = DEFAULT_STREAM, help = "The stream")]
     stream: String,
+    /// Upload a file, and list it in every fact's `artifacts`; repeatable
+    #[arg(long, value_name = "FILE", conflicts_with = "dry_run")]
+    attach: Vec<PathBuf>,
     /// Print each fact's result as a JSON line
     #[arg(long)]
     json: bool,
@@ -55,7 +58,8 @@ pub async fn run(args: Args, context: &Context) -> Result<ExitCode> {
 
     let client = context.connect().await?;
     let queue = Queue::new();
-    let mut producer = Producer::new(&queue, args.to);
+    let attached = super::object::attach(&client, &args.attach).await?;
+    let mut producer = Producer::new(&queue, args.to, attached);
     let reader = thread::spawn(move || read(input, &args.csv, &mut producer, &progress));
     let outcome = async {
         while let Some((batch, entries)) = queue.take().await {

@@ -6,7 +6,7 @@
 use std::ops::Range;
 use std::sync::Arc;
 
-use bsfg_core::fact::Draft;
+use bsfg_core::fact::{Digest, Draft};
 use parking_lot::{Condvar, Mutex};
 use tokio::sync::Notify;
 
@@ -128,19 +128,27 @@ impl Queue {
 pub struct Producer {
     queue: Arc<Queue>,
     to: Vec<String>,
+    attached: Vec<Digest>,
 }
 
 impl Producer {
-    pub fn new(queue: &Arc<Queue>, to: Vec<String>) -> Self {
+    pub fn new(queue: &Arc<Queue>, to: Vec<String>, attached: Vec<Digest>) -> Self {
         Self {
             queue: queue.clone(),
             to,
+            attached,
         }
     }
 }
 
 impl Sink for Producer {
     fn fact(&mut self, line: u64, draft: Draft<'_>) -> anyhow::Result<()> {
+        let mut artifacts = draft.artifacts.to_vec();
+        artifacts.extend(
+            self.attached
+                .iter()
+                .filter(|digest| !draft.artifacts.contains(digest)),
+        );
         let origin = |to_zone| Origin {
             line,
             message_id: draft.message_id,
@@ -153,6 +161,7 @@ impl Sink for Producer {
         for zone in zones {
             let mut draft = draft;
             draft.to_zone = Some(zone);
+            draft.artifacts = &artifacts;
             self.queue.push(origin(zone), Ok(&draft));
         }
         Ok(())
