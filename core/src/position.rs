@@ -2,7 +2,7 @@
 
 use core::{fmt, str::FromStr};
 
-use serde::{Deserialize, Serialize};
+use serde::{Deserialize, Deserializer, Serialize, de};
 
 /// A fact's number in one log of one zone, from 1. Zero is the place before the first fact.
 #[derive(
@@ -37,11 +37,11 @@ impl fmt::Display for Offset {
 
 /// The random name that a log is given with its first record.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Hash, Serialize, Deserialize)]
-pub struct LogId(pub [u8; 16]);
+pub struct LogId(#[serde(deserialize_with = "array")] pub [u8; 16]);
 
 /// The first bytes of the SHA-256 chain at one record: enough to tell two histories apart.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Hash, Serialize, Deserialize)]
-pub struct Tag(pub [u8; 8]);
+pub struct Tag(#[serde(deserialize_with = "array")] pub [u8; 8]);
 
 impl Tag {
     /// Stands in for the tag of a record that is damaged or gone.
@@ -49,8 +49,8 @@ impl Tag {
 }
 
 /// An offset in one particular history of one log.
-#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Hash, Serialize, Deserialize)]
-#[serde(from = "[u8; 32]", into = "[u8; 32]")]
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Hash, Serialize)]
+#[serde(into = "[u8; 32]")]
 pub struct Position {
     pub log: LogId,
     pub offset: Offset,
@@ -93,6 +93,36 @@ impl From<[u8; 32]> for Position {
             tag: Tag(field(&bytes, 24)),
         }
     }
+}
+
+impl<'de> Deserialize<'de> for Position {
+    fn deserialize<D: Deserializer<'de>>(from: D) -> Result<Self, D::Error> {
+        array::<D, 32>(from).map(Self::from)
+    }
+}
+
+/// serde's own code for an array is unrolled, which costs a device over a kilobyte of flash.
+fn array<'de, D: Deserializer<'de>, const N: usize>(from: D) -> Result<[u8; N], D::Error> {
+    struct Bytes<const N: usize>;
+
+    impl<'de, const N: usize> de::Visitor<'de> for Bytes<N> {
+        type Value = [u8; N];
+
+        fn expecting(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+            write!(f, "{N} bytes")
+        }
+
+        fn visit_seq<A: de::SeqAccess<'de>>(self, mut seq: A) -> Result<[u8; N], A::Error> {
+            let mut bytes = [0; N];
+            for (at, byte) in bytes.iter_mut().enumerate() {
+                let next = seq.next_element()?;
+                *byte = next.ok_or_else(|| de::Error::invalid_length(at, &self))?;
+            }
+            Ok(bytes)
+        }
+    }
+
+    from.deserialize_tuple(N, Bytes)
 }
 
 /// The `N` bytes at `at` of a fixed layout.

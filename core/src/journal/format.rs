@@ -176,6 +176,11 @@ fn header_crc(header: &[u8], segment: u64, at: u32) -> u32 {
     crc32(&covered)
 }
 
+/// Covers the offset too, so that a misplaced body cannot pass for another record's.
+pub(super) fn body_crc(body: &[u8], offset: Offset) -> [u8; CRC_BYTES] {
+    (crc32(body) ^ offset.0 as u32).to_le_bytes()
+}
+
 pub(super) fn frame_bytes(geometry: &Geometry, body_bytes: u32) -> u32 {
     let trailer = if body_bytes == 0 { 0 } else { CRC_BYTES as u32 };
     geometry.align(HEADER_BYTES as u32 + body_bytes + trailer)

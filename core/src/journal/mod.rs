@@ -15,7 +15,6 @@ pub use recover::{Recovered, TornTail, recover};
 pub use verify::{Finding, verify};
 
 use crate::{
-    checksum::crc32,
     position::{Offset, Position, Tag},
     storage::{Geometry, Storage, StorageError},
 };
@@ -213,8 +212,8 @@ impl<S: Storage> Journal<S> {
             let offset = this.view.head.offset.next();
             let tag = this.chain.extend(offset, &scratch[CHAINED_AT..end]);
             scratch[HEADER_BYTES..CHAINED_AT].copy_from_slice(&tag.0);
-            let crc = crc32(&scratch[HEADER_BYTES..end]);
-            scratch[end..end + CRC_BYTES].copy_from_slice(&crc.to_le_bytes());
+            let crc = format::body_crc(&scratch[HEADER_BYTES..end], offset);
+            scratch[end..end + CRC_BYTES].copy_from_slice(&crc);
             this.write_frame((end - HEADER_BYTES) as u32, scratch)?;
             this.view.head = Position::new(this.view.active.identity.log, offset, tag);
             (this.view.age_s, this.is_sealed) = (stamp.age_s, false);

@@ -2,11 +2,8 @@
 
 use core::ops::Range;
 
-use super::format::{CRC_BYTES, HEADER_BYTES, Header, START_BYTES, Start};
-use crate::{
-    checksum::crc32,
-    storage::{Geometry, Segments, StorageError},
-};
+use super::format::{CRC_BYTES, HEADER_BYTES, Header, START_BYTES, Start, body_crc};
+use crate::storage::{Geometry, Segments, StorageError};
 
 /// A look-up reads this little; a scan doubles it until the window is full.
 const READ_BYTES_MIN: usize = 1024;
@@ -91,7 +88,7 @@ impl<'a> Scanner<'a> {
         let body_bytes = header.body_bytes as usize;
         let loaded = self.load(header.at + HEADER_BYTES as u32, body_bytes + CRC_BYTES)?;
         let (body, crc) = self.window[loaded.clone()].split_at(body_bytes);
-        Ok(if crc32(body).to_le_bytes() == crc {
+        Ok(if body_crc(body, header.offset) == crc {
             (Some(loaded.start..loaded.start + body_bytes), end)
         } else {
             (None, header.at + self.geometry.write_unit)
