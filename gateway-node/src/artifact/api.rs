@@ -1,11 +1,12 @@
 //! `PutObject`, `GetObject` and `ListObjects`, for a caller whose rights have been checked.
 
 use std::collections::HashSet;
-use std::time::Instant;
+use std::time::{Duration, Instant};
 
 use bsfg_core::fact::Digest;
 use connectrpc::{ConnectError, InboundStream, ServiceStream};
 use futures::{StreamExt, TryStreamExt, stream};
+use tokio::time::timeout;
 
 use super::catalog::{self, Name};
 use super::draft::Draft;
@@ -19,6 +20,8 @@ use crate::zone::{Refusal, Zone};
 
 /// Few enough for one message, however long their names are.
 const PAGE_OBJECTS_MAX: usize = 2000;
+/// An upload holds its share of the quota, so one whose client has vanished must end.
+const SILENCE_MAX: Duration = Duration::from_mins(10);
 
 fn invalid(why: impl Into<String>) -> Refusal {
     Refusal::new("invalid_object", why)
@@ -46,7 +49,11 @@ pub async fn put(
     };
 
     let mut requests = stream::iter([Ok(first)]).chain(requests);
-    while let Some(request) = requests.try_next().await? {
+    let silent = |_| ConnectError::deadline_exceeded("the upload was silent for 10 minutes");
+    while let Some(request) = timeout(SILENCE_MAX, requests.try_next())
+        .await
+        .map_err(silent)??
+    {
         let view = request.view();
         let is_same = |given: &str, first: &str| given.is_empty() || given == first;
         if !is_same(view.bucket, &bucket) || !is_same(view.key, &key) {

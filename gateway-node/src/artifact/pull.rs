@@ -187,6 +187,7 @@ impl Transfer<'_> {
             ensure!(is_due, "the peer sent bytes that were not asked for");
             let write = move |_: &Zone| draft.write(&bytes).map(|()| draft);
             draft = zone.blocking(write).await?;
+            zone.links.note_progress(&self.route.peer);
         }
         drop((tx, rx));
         Ok(zone.blocking(move |_| finish(draft, digest)).await?)
