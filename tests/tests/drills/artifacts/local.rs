@@ -181,3 +181,23 @@ fn the_manuals_curl_and_python_examples_put_and_get() {
         assert!(fs::read(zone.dir.join("copy.pdf")).unwrap() == fs::read(file).unwrap());
     }
 }
+
+#[test]
+fn attached_files_are_listed_by_every_fact_and_attaching_again_is_safe() {
+    let zone = running("");
+    let files = [0, 1000].map(|size| noise(&zone, size));
+    let flags = ["--attach", &files[0], "--attach", &files[1]];
+    for status in ["appended", "duplicate"] {
+        let results = zone.try_append(facts("m", 1..=2, "PlantA"), &flags);
+        assert_eq!(results.success().json_lines()[1]["status"], status);
+    }
+    for fact in zone.wait_for_facts(2) {
+        for (index, file) in files.iter().enumerate() {
+            assert_has(&zone, fact["artifacts"][index].as_str().unwrap(), file);
+        }
+    }
+    let absent = ["--attach", &zone.scratch("absent")];
+    zone.try_append(facts("n", 1..=1, "PlantA"), &absent)
+        .refused("cannot read");
+    assert_eq!(zone.tail(&[]).len(), 2);
+}
