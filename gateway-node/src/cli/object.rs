@@ -104,7 +104,6 @@ fn print_json(value: &serde_json::Value) -> io::Result<()> {
 }
 
 /// Puts files under no name, since tomorrow's `report.pdf` is not today's.
-#[allow(dead_code)]
 pub async fn attach(client: &Client, files: &[PathBuf]) -> Result<Vec<Digest>> {
     ensure!(
         files.len() <= ARTIFACTS_MAX,
