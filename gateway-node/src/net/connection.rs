@@ -12,9 +12,9 @@ use tokio::time::timeout;
 
 use super::channel::Channel;
 use super::ending::Ending;
-use super::limits::{CHANNELS_MAX, HANDSHAKE_TIME_MAX};
-use super::trust::Presented;
-use super::wire::{Transport, Wire};
+use super::limits::{CHANNELS_MAX, HANDSHAKE_TIME_MAX, KEEP_ALIVE};
+use super::trust::{Presented, Role};
+use super::wire::{Transport, Wire, tick};
 
 /// What a channel is for: its first message. New kinds go at the end.
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
@@ -28,6 +28,8 @@ pub enum Purpose {
 enum Control {
     Ping,
     Pong,
+    /// Needs no answer but QUIC's acknowledgement.
+    KeepAlive,
 }
 
 /// Who is at the other end.
@@ -147,17 +149,22 @@ impl Connection {
     }
 
     async fn converse(&self, mut control: Channel) -> io::Result<()> {
+        // From the listener, which may have many peers and can serve them all in one waking.
+        let keeps_alive =
+            self.transport() == Transport::Quic && self.0.remote.presented.role == Role::Dialler;
         loop {
             let reply = tokio::select! {
-                () = self.0.ping.notified() => Control::Ping,
-                note = control.rx.recv_note() => match note? {
-                    Control::Ping => Control::Pong,
-                    Control::Pong => {
-                        self.0.pong.notify_waiters();
-                        continue;
-                    }
-                },
-            };
+            () = tick(KEEP_ALIVE), if keeps_alive => Control::KeepAlive,
+                            () = self.0.ping.notified() => Control::Ping,
+                            note = control.rx.recv_note() => match note? {
+                                Control::Ping => Control::Pong,
+            Control::KeepAlive => continue,
+                                Control::Pong => {
+                                    self.0.pong.notify_waiters();
+                                    continue;
+                                }
+                            },
+                        };
             control.tx.send_note(&reply).await?;
         }
     }

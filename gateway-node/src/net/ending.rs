@@ -60,11 +60,11 @@ impl Ending {
             Cause::Silent,
         ];
         let cause = known.into_iter().find(|cause| *cause as u64 == code);
-        let text: String = text.chars().take(REASON_CHARS_MAX).collect();
-        Self::new(
-            cause.unwrap_or(Cause::Lost),
-            format!("the peer closed the connection: {text:?}"),
-        )
+        let reason = match text.chars().take(REASON_CHARS_MAX).collect::<String>() {
+            text if text.is_empty() => "the peer closed the connection".to_owned(),
+            text => format!("the peer closed the connection: {text:?}"),
+        };
+        Self::new(cause.unwrap_or(Cause::Lost), reason)
     }
 
     /// The other end's TLS stack gave up on us.

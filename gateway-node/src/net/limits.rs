@@ -16,8 +16,8 @@ pub const HELLOS_MAX: usize = 4;
 pub const CLIENT_CONNECTIONS_MAX: usize = 32;
 /// Long enough for a certificate chain at 9.6 kbit/s.
 pub const HANDSHAKE_TIME_MAX: Duration = Duration::from_secs(30);
-/// How long either end stays quiet before it shows that it is there.
-pub const KEEP_ALIVE: Duration = Duration::from_secs(3);
+/// How often an idle connection shows that it is there.
+pub const KEEP_ALIVE: Duration = Duration::from_secs(4);
 /// How long a peer may be silent, where round trips are much shorter than this.
 pub const SILENCE_MAX: Duration = Duration::from_secs(8);
 /// How long a closing connection may take to tell the other end why.

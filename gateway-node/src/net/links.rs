@@ -110,7 +110,8 @@ impl Links {
         links.retain(|peer, _| settings.peers.contains_key(peer));
     }
 
-    pub async fn close(&self) {
+    /// Closes every link, and admits no more.
+    pub fn close(&self) {
         self.tasks.close();
         for (connection, _) in self
             .state
@@ -121,6 +122,10 @@ impl Links {
         {
             connection.wire().close(stopping());
         }
+    }
+
+    /// After `close`, waits briefly for the peers to have been told.
+    pub async fn gone(&self) {
         self.tasks.wait().await;
     }
 

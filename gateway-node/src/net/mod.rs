@@ -111,7 +111,8 @@ impl Network {
     pub async fn shutdown(&self) {
         let mut running = self.running.lock().await;
         running.diallers.clear();
-        self.links.close().await;
+        self.links.close();
+        self.links.gone().await;
         for listener in [running.peers.take(), running.api.take()]
             .into_iter()
             .flatten()
@@ -169,6 +170,12 @@ impl Network {
             }
         }
         Ok(())
+    }
+}
+
+impl Drop for Network {
+    fn drop(&mut self) {
+        self.links.close();
     }
 }
 

@@ -17,6 +17,7 @@ use tokio_util::sync::{CancellationToken, DropGuard};
 use super::channel::{Channel, Output};
 use super::ending::Ending;
 use super::limits::{CHANNELS_MAX, FAREWELL_TIME_MAX, KEEP_ALIVE};
+use super::wire::tick;
 
 /// Bytes arrive in whole frames and records, so these are small enough to show progress at 9.6 kbit/s.
 pub const CHUNK_BYTES: usize = 4096;
@@ -179,11 +180,13 @@ async fn talk(stream: yamux::Stream, ending: &SetOnce<Ending>) -> Option<Ending>
     let (Channel { mut tx, mut rx }, pump) = pipe(stream);
     let speak = async {
         while tx.send_note(&Line::Alive).await.is_ok() {
-            if let Ok(ending) = tokio::time::timeout(KEEP_ALIVE, ending.wait()).await {
-                let (code, text) = ending.to_peer();
-                tx.send_note(&Line::Farewell(code, text)).await.ok();
-                break;
-            }
+            let ending = tokio::select! {
+            ending = ending.wait() => ending,
+            () = tick(KEEP_ALIVE) => continue,
+            };
+            let (code, text) = ending.to_peer();
+            tx.send_note(&Line::Farewell(code, text)).await.ok();
+            break;
         }
     };
     let hear = async {

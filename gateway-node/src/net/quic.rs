@@ -137,7 +137,8 @@ fn transport_config() -> Arc<TransportConfig> {
         .datagram_receive_buffer_size(None)
         .stream_receive_window(STREAM_WINDOW_BYTES.into())
         .receive_window(HELLO_WINDOW_BYTES.into())
-        .keep_alive_interval(Some(KEEP_ALIVE))
+        // Later than the connection's own keep-alive, so that it is needed only if that is missed.
+        .keep_alive_interval(Some(KEEP_ALIVE * 5 / 4))
         .max_idle_timeout(Some(VarInt::from_u32(IDLE_TIMEOUT_MS).into()))
         .mtu_discovery_config(Some(discovery))
         .congestion_controller_factory(Arc::new(super::congestion::Factory));

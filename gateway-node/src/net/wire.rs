@@ -113,7 +113,7 @@ impl Wire {
         let (mut heard, mut silence) = (self.heard(), Duration::ZERO);
         // Silence is counted in ticks, so that a pause of this process is not blamed on the peer.
         while silence < SILENCE_MAX.max(3 * self.round_trip()) {
-            sleep_until(next_tick()).await;
+            tick(WATCH_INTERVAL).await;
             let before = std::mem::replace(&mut heard, self.heard());
             silence = if heard == before {
                 silence + WATCH_INTERVAL
@@ -139,8 +139,9 @@ impl Wire {
     }
 }
 
-/// All connections look at the same moments, so that an idle gateway wakes once for all of them.
-fn next_tick() -> Instant {
+/// Waits for the next multiple of `interval`. All connections share these moments, so that an idle
+/// gateway wakes once for all of them.
+pub async fn tick(interval: Duration) {
     static START: LazyLock<Instant> = LazyLock::new(Instant::now);
-    *START + WATCH_INTERVAL * (START.elapsed().div_duration_f64(WATCH_INTERVAL) as u32 + 1)
+    sleep_until(*START + interval * (START.elapsed().div_duration_f64(interval) as u32 + 1)).await;
 }
