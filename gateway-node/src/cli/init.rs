@@ -33,6 +33,9 @@ pub struct Args {
 }
 
 pub async fn run(args: Args, _: &Context) -> Result<ExitCode> {
+    if let Some(url) = &args.postgres {
+        crate::store::postgres::check_url(url)?;
+    }
     let dir = &args.folder;
     let text = template::render(
         &args.zone,

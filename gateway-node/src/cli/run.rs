@@ -12,6 +12,9 @@ use super::Context;
 use crate::config::LogFormat;
 use crate::gateway;
 
+/// quinn warns of each datagram that it cannot send, and links report their own state.
+const DEFAULT_FILTER: &str = "warn,bsfg_gateway=info,quinn_udp=error";
+
 /// SIGTERM or Ctrl-C stops it cleanly, and SIGHUP reads bsfg.toml again. It logs to standard
 /// error; BSFG_LOG=debug says more.
 #[derive(clap::Args)]
@@ -43,8 +46,7 @@ pub async fn run(_: Args, context: &Context) -> anyhow::Result<ExitCode> {
 }
 
 fn start_logging(format: LogFormat) {
-    let filter =
-        EnvFilter::try_from_env("BSFG_LOG").unwrap_or_else(|_| "warn,bsfg_gateway=info".into());
+    let filter = EnvFilter::try_from_env("BSFG_LOG").unwrap_or_else(|_| DEFAULT_FILTER.into());
     let logs = tracing_subscriber::fmt()
         .with_env_filter(filter)
         .with_target(false)

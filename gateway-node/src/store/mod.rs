@@ -4,6 +4,7 @@ pub mod copy;
 pub mod files;
 pub mod group;
 pub mod index;
+pub mod postgres;
 pub mod scratch;
 pub mod verify;
 
@@ -49,6 +50,12 @@ pub trait Backend: Send + Sync {
 
     /// Durably erases a whole medium.
     fn remove(&self, name: &str) -> Result<()>;
+
+    /// Fails if another writer may have taken over. Every sync checks as much, so this is for
+    /// answers that need none.
+    fn confirm_writer(&self) -> Result<()> {
+        Ok(())
+    }
 }
 
 pub trait Medium: Send + Sync {
@@ -68,11 +75,10 @@ pub trait Medium: Send + Sync {
 
 /// Opens the store that the configuration names.
 pub fn open(config: &Config, access: Access) -> Result<Arc<dyn Backend>> {
-    anyhow::ensure!(
-        config.postgres.is_none(),
-        "this release keeps zones in files only"
-    );
-    Ok(Arc::new(files::Folder::open(&config.data_dir(), access)?))
+    Ok(match config.postgres {
+        Some(_) => Arc::new(postgres::Database::open(config, access)?),
+        None => Arc::new(files::Folder::open(&config.data_dir(), access)?),
+    })
 }
 
 /// The name of a log's medium. A peer's name is free text, so it is only hinted at.

@@ -1,0 +1,118 @@
+//! What answers on the zone's socket while the gateway is not active: every call is told why.
+
+use std::path::{Path, PathBuf};
+use std::sync::Arc;
+use std::time::Duration;
+
+use anyhow::{Context, Result};
+use connectrpc::{
+    ConnectError, ConnectionInfo, Interceptor, RequestContext, RequestHead, Response, Router,
+    Server, async_trait, handler_fn,
+};
+use parking_lot::Mutex;
+use tokio::net::UnixListener;
+use tokio::task::{JoinSet, spawn_blocking};
+use tokio::time::sleep;
+use tokio_util::task::AbortOnDropHandle;
+
+use crate::api::socket;
+use crate::config::Config;
+use crate::proto::{OPERATOR_SERVICE_SERVICE_NAME, Refusal, ReloadRequest, ReloadResponse};
+use crate::store::InUse;
+
+pub struct Notice {
+    dir: PathBuf,
+    reason: Reason,
+    listening: Option<AbortOnDropHandle<()>>,
+}
+
+#[derive(Clone, Default)]
+struct Reason(Arc<Mutex<String>>);
+
+impl Notice {
+    pub fn new(dir: &Path) -> Self {
+        Self {
+            dir: dir.into(),
+            reason: Reason::default(),
+            listening: None,
+        }
+    }
+
+    /// Gives callers `why` from now on, and logs it if it is news.
+    pub fn show(&mut self, why: &anyhow::Error) -> Result<()> {
+        let reason = if why.is::<InUse>() {
+            format!("standing by, since {why}")
+        } else {
+            format!("waiting for the database: {why:#}")
+        };
+        let is_news = std::mem::replace(&mut *self.reason.0.lock(), reason.clone()) != reason;
+        if self.listening.is_none() {
+            let listener = socket::bind(&self.dir).context("cannot open the API's socket")?;
+            let answer = answer(listener, server(self.dir.clone(), self.reason.clone()));
+            self.listening = Some(AbortOnDropHandle::new(tokio::spawn(answer)));
+        }
+        if is_news {
+            tracing::warn!(?reason, "not active");
+        }
+        Ok(())
+    }
+
+    pub fn show_taking_over(&self) {
+        *self.reason.0.lock() = "taking over".into();
+        tracing::info!("taking over");
+    }
+
+    /// Hangs up on every caller, so that each finds the API when it calls again.
+    pub fn take_down(&mut self) {
+        self.listening = None;
+    }
+}
+
+#[async_trait]
+impl Interceptor for Reason {
+    async fn intercept_head(&self, head: &mut RequestHead<'_>) -> Result<(), ConnectError> {
+        if head.path().ends_with("/Reload") {
+            return Ok(());
+        }
+        let message = format!("this gateway is {}", self.0.lock());
+        Err(Refusal::new("storage_failed", message).into())
+    }
+}
+
+/// It accepts a change to `bsfg.toml` too, since that is read again at the takeover.
+fn server(dir: PathBuf, reason: Reason) -> Server {
+    let reload = handler_fn(move |_: RequestContext, _: ReloadRequest| {
+        let dir = dir.clone();
+        async move {
+            let checked = spawn_blocking(move || Config::load(&dir)).await;
+            let checked = checked.map_err(|error| ConnectError::internal(error.to_string()))?;
+            checked.map_err(|error| Refusal::new("invalid_config", error))?;
+            Response::ok(ReloadResponse {})
+        }
+    });
+    let router = Router::new().route::<_, _, ReloadResponse>(
+        OPERATOR_SERVICE_SERVICE_NAME,
+        "Reload",
+        reload,
+    );
+    Server::new(router).with_interceptor(reason)
+}
+
+async fn answer(listener: UnixListener, server: Server) {
+    let (server, mut connections) = (Arc::new(server), JoinSet::new());
+    loop {
+        let Ok((stream, _)) = listener.accept().await else {
+            // Most likely out of file descriptors, which trying at once would not mend.
+            sleep(Duration::from_millis(200)).await;
+            continue;
+        };
+        while connections.try_join_next().is_some() {}
+        let server = server.clone();
+        connections.spawn(async move {
+            let never = std::future::pending();
+            server
+                .serve_connection(stream, ConnectionInfo::new(), never)
+                .await;
+        });
+    }
+}

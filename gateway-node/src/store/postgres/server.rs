@@ -1,0 +1,212 @@
+//! Where a zone's database is, and how to reach whichever of its hosts is the primary.
+
+use std::net::IpAddr;
+use std::os::unix::ffi::OsStringExt;
+use std::path::{Path, PathBuf};
+use std::sync::Arc;
+use std::{env, fmt, fs, io};
+
+use anyhow::{Context, Result, bail, ensure};
+use futures::StreamExt;
+use futures::stream::FuturesUnordered;
+use itertools::Itertools;
+use rustls::pki_types::CertificateDer;
+use rustls::pki_types::pem::PemObject;
+use rustls::{ClientConfig, RootCertStore};
+use tokio_postgres::config::{Host, SslMode};
+use tokio_postgres_rustls::MakeRustlsConnect;
+
+use super::session::{Passing, Session, is_passing};
+use crate::config::Config;
+
+const DEFAULT_PORT: u16 = 5432;
+
+pub struct Server {
+    pub(super) zone: String,
+    login: tokio_postgres::Config,
+    addresses: Vec<Address>,
+    password_file: Option<PathBuf>,
+    ca: Option<PathBuf>,
+}
+
+#[derive(Clone)]
+pub(super) enum Address {
+    Tcp(String, u16),
+    Unix(PathBuf),
+}
+
+/// Refuses what can be no `postgres.url`.
+pub fn check_url(url: &str) -> Result<()> {
+    parse(url).map(drop)
+}
+
+fn parse(url: &str) -> Result<(tokio_postgres::Config, Vec<Address>)> {
+    // The library knows no such mode, but it is what TLS always means here.
+    let login = url
+        .replace("sslmode=verify-full", "sslmode=require")
+        .parse();
+    let login: tokio_postgres::Config =
+        login.context("postgres.url is not like postgres://USER@HOST:PORT/DATABASE")?;
+    ensure!(
+        login.get_password().is_none(),
+        "postgres.url holds a password; put it in the file that postgres.password_file names, or in PGPASSWORD"
+    );
+    let (hosts, ports) = (login.get_hosts(), login.get_ports());
+    ensure!(!hosts.is_empty(), "postgres.url names no host");
+    ensure!(
+        login.get_hostaddrs().is_empty(),
+        "postgres.url cannot have `hostaddr`; give the address as the host"
+    );
+    let addresses = hosts.iter().enumerate().map(|(index, host)| {
+        let port = *ports.get(index).or(ports.first()).unwrap_or(&DEFAULT_PORT);
+        match host {
+            Host::Tcp(name) => Address::Tcp(name.clone(), port),
+            Host::Unix(folder) => Address::Unix(folder.join(format!(".s.PGSQL.{port}"))),
+        }
+    });
+    let addresses = addresses.collect();
+    Ok((login, addresses))
+}
+
+impl Server {
+    pub fn new(config: &Config) -> Result<Arc<Self>> {
+        let postgres = config.postgres.as_ref().context("the zone is in files")?;
+        let (mut login, addresses) = parse(&postgres.url)?;
+        let mode = match (login.get_ssl_mode(), &postgres.ca) {
+            (SslMode::Disable, Some(_)) => bail!("postgres.ca is set, but the URL disables TLS"),
+            (_, Some(_)) => SslMode::Require,
+            (SslMode::Disable, None) => SslMode::Disable,
+            (SslMode::Prefer, None) if addresses.iter().all(Address::is_local) => SslMode::Disable,
+            (_, None) => bail!(
+                "set postgres.ca to the CA of the database's certificate, or put sslmode=disable in postgres.url"
+            ),
+        };
+        login.ssl_mode(mode).application_name("bsfg");
+        Ok(Arc::new(Self {
+            zone: config.zone.clone(),
+            login,
+            addresses,
+            password_file: postgres.password_file.clone(),
+            ca: postgres.ca.clone(),
+        }))
+    }
+
+    /// Tries every host at once, so that one which hangs delays nothing.
+    pub(super) async fn find_primary(self: &Arc<Self>) -> Result<Session> {
+        let attempts = self.addresses.iter().map(|at| Session::open(self, at));
+        let mut attempts: FuturesUnordered<_> = attempts.collect();
+        let mut errors = Vec::new();
+        while let Some(attempt) = attempts.next().await {
+            match attempt {
+                Ok(session) => return Ok(session),
+                Err(error) => errors.push(error),
+            }
+        }
+        let causes = errors.iter().map(|error| format!("{error:#}"));
+        let causes = causes.sorted().join("; ");
+        ensure!(errors.iter().all(is_passing), causes);
+        Err(Passing(causes).into())
+    }
+
+    /// Read anew for each connection, so that a password or a CA can change without a restart.
+    pub(super) fn credentials(&self) -> Result<(tokio_postgres::Config, MakeRustlsConnect)> {
+        let mut login = self.login.clone();
+        if let Some(path) = &self.password_file {
+            login.password(read(path)?.trim_end_matches(['\r', '\n']));
+        } else if let Some(password) = env::var_os("PGPASSWORD") {
+            login.password(password.into_vec());
+        }
+        let mut roots = RootCertStore::empty();
+        if let Some(path) = &self.ca {
+            let text = read(path)?;
+            roots.add_parsable_certificates(
+                CertificateDer::pem_slice_iter(text.as_bytes()).flatten(),
+            );
+            ensure!(
+                !roots.is_empty(),
+                "{} holds no PEM certificate",
+                path.display()
+            );
+        }
+        #[expect(
+            deprecated,
+            reason = "ring lacks post-quantum key exchange, but builds without cmake"
+        )]
+        let provider = Arc::new(rustls::crypto::ring::default_provider());
+        let tls = ClientConfig::builder_with_provider(provider)
+            .with_safe_default_protocol_versions()?
+            .with_root_certificates(roots)
+            .with_no_client_auth();
+        Ok((login, MakeRustlsConnect::new(tls)))
+    }
+}
+
+fn read(path: &Path) -> Result<String> {
+    fs::File::open(path)
+        .and_then(|file| io::read_to_string(crate::import::text(file)))
+        .with_context(|| format!("cannot read {}", path.display()))
+}
+
+impl Address {
+    fn is_local(&self) -> bool {
+        match self {
+            Self::Tcp(host, _) => {
+                host == "localhost" || host.parse().is_ok_and(|ip: IpAddr| ip.is_loopback())
+            }
+            Self::Unix(_) => true,
+        }
+    }
+}
+
+impl fmt::Display for Address {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        match self {
+            Self::Tcp(host, port) => write!(f, "{host}:{port}"),
+            Self::Unix(path) => path.display().fmt(f),
+        }
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    fn mode(url: &str, more: &str) -> Result<SslMode, String> {
+        let text = format!("zone = 'Z'\n[postgres]\nurl = '{url}'\n{more}");
+        let server = Server::new(&Config::parse(Path::new("."), &text).unwrap());
+        let mode = server.map(|server| server.login.get_ssl_mode());
+        mode.map_err(|error| error.to_string())
+    }
+
+    #[test]
+    fn plain_text_leaves_the_machine_only_when_asked_for() {
+        let ca = "ca = 'ca.crt'";
+        for url in [
+            "postgres://localhost/z",
+            "postgres://[::1]/z",
+            "postgres:///z?host=/run/db",
+        ] {
+            assert_eq!(mode(url, ""), Ok(SslMode::Disable), "{url}");
+        }
+        for url in [
+            "postgres://db.example/z",
+            "postgres://localhost,db.example/z",
+            "postgres://localhost/z?sslmode=verify-full",
+        ] {
+            assert!(mode(url, "").unwrap_err().contains("postgres.ca"), "{url}");
+            assert_eq!(mode(url, ca), Ok(SslMode::Require), "{url}");
+        }
+        let plain = "postgres://db.example/z?sslmode=disable";
+        assert_eq!(mode(plain, ""), Ok(SslMode::Disable));
+        assert!(mode(plain, ca).is_err());
+    }
+
+    #[test]
+    fn a_password_in_the_url_is_refused_and_not_repeated() {
+        let error = format!(
+            "{:#}",
+            check_url("postgres://z:secret@db.example/z").unwrap_err()
+        );
+        assert!(error.contains("password_file") && !error.contains("secret"));
+    }
+}
