@@ -1,6 +1,10 @@
 //! One random run: a site is used and abused, then left in peace to drain, and then audited.
 
-use std::collections::{BTreeMap, BTreeSet};
+use std::{
+    collections::{BTreeMap, BTreeSet},
+    ops::Range,
+    thread,
+};
 
 use bsfg_core::{
     Offset, Refusal,
@@ -57,6 +61,24 @@ struct Chaos {
     begun: BTreeMap<Name, Backup>,
     backups: BTreeMap<Name, Vec<Backup>>,
     flipped: BTreeSet<(Name, Option<LogName<'static>>)>,
+}
+
+/// Runs seeds until one panics, and names that one.
+pub fn run_all(seeds: Range<u64>) {
+    struct Running(u64);
+
+    impl Drop for Running {
+        fn drop(&mut self) {
+            if thread::panicking() {
+                eprintln!("to replay: cargo run -p bsfg-sim -- {}", self.0);
+            }
+        }
+    }
+
+    for seed in seeds {
+        let _running = Running(seed);
+        run(seed);
+    }
 }
 
 /// Runs one seed, and panics if a rule is broken. Returns the world as it ended.

@@ -12,7 +12,7 @@ use bsfg_core::{
 #[derive(Clone, Default)]
 pub struct Index(Rc<RefCell<Contents>>);
 
-#[derive(Default)]
+#[derive(Clone, Default)]
 struct Contents {
     offsets: BTreeMap<Vec<u8>, Vec<Offset>>,
     checkpoint: Position,
@@ -20,6 +20,11 @@ struct Contents {
 }
 
 impl Index {
+    /// An index that shares nothing with this one.
+    pub fn copy(&self) -> Self {
+        Self(Rc::new(RefCell::clone(&self.0)))
+    }
+
     /// Loses every entry, which the next look-up notices.
     pub fn corrupt(&self) {
         let mut contents = self.0.borrow_mut();

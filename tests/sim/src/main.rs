@@ -1,10 +1,8 @@
-//! `bsfg-sim FIRST_SEED [COUNT]` runs seeds, and names each one that breaks a rule. A single
-//! seed is traced.
+//! `bsfg-sim FIRST_SEED [COUNT]` runs seeds until one breaks a rule. A single seed is traced.
 
-use std::{env, panic, process::ExitCode, sync::atomic::Ordering};
+use std::{env, process::ExitCode, sync::atomic::Ordering};
 
-/// Later failures would most likely be the same one again.
-const FAILURES_MAX: usize = 10;
+use bsfg_sim::{IS_TRACING, chaos};
 
 fn main() -> ExitCode {
     let numbers: Result<Vec<u64>, _> = env::args().skip(1).map(|text| text.parse()).collect();
@@ -16,15 +14,8 @@ fn main() -> ExitCode {
             return ExitCode::from(2);
         }
     };
-    bsfg_sim::IS_TRACING.store(count == 1, Ordering::Relaxed);
-    let failures = (first..first.saturating_add(count))
-        .filter(|&seed| panic::catch_unwind(|| drop(bsfg_sim::chaos::run(seed))).is_err())
-        .inspect(|seed| eprintln!("seed {seed} failed"))
-        .take(FAILURES_MAX)
-        .count();
-    if failures > 0 {
-        return ExitCode::FAILURE;
-    }
+    IS_TRACING.store(count == 1, Ordering::Relaxed);
+    chaos::run_all(first..first.saturating_add(count));
     println!("{count} seeds from {first} passed");
     ExitCode::SUCCESS
 }

@@ -60,6 +60,10 @@ impl Machine {
         self.0.steps_left.set(Some(steps));
     }
 
+    pub fn is_cut_pending(&self) -> bool {
+        self.0.steps_left.get().is_some()
+    }
+
     /// Whether the power was cut. Whatever the zone has said since then was never said.
     pub fn is_off(&self) -> bool {
         self.0.is_off.get()

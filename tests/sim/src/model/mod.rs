@@ -37,7 +37,7 @@ pub type Histories = BTreeMap<LogName<'static>, History>;
 #[derive(Default)]
 pub struct Model {
     zones: BTreeMap<Name, Record>,
-    keys: BTreeMap<Vec<u8>, (usize, Vec<String>)>,
+    keys: BTreeMap<Vec<u8>, (usize, Vec<Vec<u8>>)>,
     serial: u64,
     stored: BTreeSet<FactId>,
     /// Facts that something has given cause to be sent again, or late.
@@ -95,9 +95,11 @@ impl Model {
         let next = self.keys.len();
         let known = self.keys.entry(fact.key().into());
         let (key, contents) = known.or_insert((next, Vec::new()));
-        let known = contents.iter().position(|json| json == fact.object_json());
+        let is_same =
+            |bytes: &Vec<u8>| Fact::decode_stored(bytes).is_ok_and(|f| f.same_content(fact));
+        let known = contents.iter().position(is_same);
         let content = known.unwrap_or_else(|| {
-            contents.push(fact.object_json().into());
+            contents.push(fact.as_bytes().into());
             contents.len() - 1
         });
         FactId { key: *key, content }

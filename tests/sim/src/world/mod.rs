@@ -10,7 +10,8 @@ pub use link::Line;
 use std::{cell::RefCell, rc::Rc};
 
 use bsfg_core::{
-    peer::{PullState, message_bytes},
+    Offset,
+    peer::{PullState, Puller, message_bytes},
     route::LogName,
     zone::{
         Host,
@@ -103,9 +104,18 @@ impl World {
     }
 
     pub fn pull_state(&self, source: Name, receiver: Name) -> PullState {
+        self.puller(source, receiver).state()
+    }
+
+    /// The last offset of `source` that `receiver` has committed.
+    pub fn pulled(&self, source: Name, receiver: Name) -> Offset {
+        self.puller(source, receiver).offset()
+    }
+
+    fn puller(&self, source: Name, receiver: Name) -> &Puller {
         let ends = (self.site(source), self.site(receiver));
         let link = self.links.iter().find(|l| (l.source, l.receiver) == ends);
-        link.expect("no such link").puller.state()
+        &link.expect("no such link").puller
     }
 
     /// Has a zone do some work. There is no result if it is down, or loses power meanwhile.

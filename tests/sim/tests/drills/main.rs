@@ -2,4 +2,11 @@
 
 mod bench;
 mod damage;
+mod formats;
+mod history;
+mod network;
 mod power_cuts;
+mod routes;
+mod seeds;
+mod sites;
+mod storage;
