@@ -3,7 +3,7 @@
 use crate::{
     journal::Reader,
     log::{Standing, standing},
-    position::{Gap, GapReason, Position},
+    position::{Gap, GapReason, Position, Tag},
     route::PeerKind,
     storage::StorageError,
     zone::state::{Cursor, Moved},
@@ -24,11 +24,15 @@ pub(super) fn start(
 ) -> Result<Start, StorageError> {
     let base = reader.view().base();
     let found = standing(reader, presented)?;
+    // The receiver passed over facts that this zone, since restored, has no record of moving.
+    let is_past_a_lost_move =
+        presented.tag == Tag::UNKNOWN && presented.offset > moved.through.offset;
     // What the receiver is taken to have. Where its position cannot be checked, the cursor, which
     // was checked when it was stored, may vouch for it. A gap is thus over-reported, never under.
     let trusted = match found {
         Standing::Retained => presented,
         Standing::Unverifiable if presented == cursor.position => presented,
+        Standing::Unverifiable if is_past_a_lost_move => Position::ORIGIN,
         Standing::Unverifiable if presented.offset > cursor.position.offset => cursor.position,
         Standing::Unverifiable | Standing::Foreign => Position::ORIGIN,
     };

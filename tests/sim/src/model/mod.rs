@@ -5,7 +5,7 @@
 //! | Outcome | Excuse |
 //! |---|---|
 //! | a fact is lost unreported | no zone's history has it any more; or it lay in a damaged quarantine |
-//! | a gap | `drop_oldest`; or an end of that link was restored, wiped or damaged |
+//! | a gap | `drop_oldest`; a rewind into a half-erased segment; or an end of that link was restored, wiped or damaged |
 //! | a history mismatch | the source was restored or wiped |
 //! | a fact is repeated | the first copy is gone, and a restore, damage, a rewind, a change of routes, a quarantine or its producer sent it again |
 //! | a fact is overtaken | the same causes |
@@ -24,7 +24,7 @@ use bsfg_core::{
     Offset, Refusal,
     fact::Fact,
     log::{Appended, Arrival, WhenFull},
-    position::Gap,
+    position::{Gap, GapReason},
     route::LogName,
     zone::{Alert, Event, Role, state::Pulled},
 };
@@ -166,7 +166,9 @@ impl Model {
             Event::HistoryMismatch(_) => assert!(record.is_rolled_back, "{zone}: {alert:?}"),
             Event::Gap(gap) => {
                 let is_harmed = record.is_harmed() || self.zones[receiver].is_harmed();
-                let has_cause = is_harmed || record.drops_oldest.contains(&log);
+                // A rewind can reach into an erased segment that a power cut brought back in part.
+                let is_revived = gap.reason == GapReason::Damaged && gap.last <= outbox.trimmed;
+                let has_cause = is_harmed || is_revived || record.drops_oldest.contains(&log);
                 assert!(has_cause, "a gap without a cause in {zone}: {alert:?}");
                 if alert.role == Role::Receiver || self.is_rerouting {
                     outbox.within(gap).for_each(|e| e.is_reported.set(true));
