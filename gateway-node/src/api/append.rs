@@ -35,6 +35,8 @@ impl Request<'_> {
             let (facts, bytes) = (limits::PAGE_FACTS_MAX, limits::PAGE_BYTES_MAX);
             let why =
                 format!("a batch is at most {facts} facts and {bytes} bytes; send smaller ones");
+            zone.counters.turned_away();
+            zone.counters.refused("too_large");
             return Err(Refusal::new("too_large", why));
         }
         let layout = zone.layout();
@@ -43,8 +45,12 @@ impl Request<'_> {
             ..=INLINE_BYTES_MAX => check(),
             _ => tokio::task::block_in_place(check),
         };
+        for (_, refusal) in &refused {
+            zone.counters.refused(&refusal.code);
+        }
         // A caller with no rights here does not even learn whether the stream exists.
         let outcomes = if batch.is_empty() && count > 0 {
+            zone.counters.turned_away();
             Vec::new()
         } else {
             zone.append(self.stream, batch).await?

@@ -34,6 +34,12 @@ impl Batch {
         self.len += 1;
     }
 
+    /// Leaves an empty batch with the same room, since growing each anew fragments the heap.
+    pub fn take(&mut self) -> Self {
+        let request = Vec::with_capacity(self.request.capacity());
+        std::mem::replace(self, Self { request, len: 0 })
+    }
+
     pub fn extend(&mut self, other: &Self) {
         self.request.extend_from_slice(&other.request);
         self.len += other.len;

@@ -66,7 +66,14 @@ impl Edit {
         let table = self.tables(list).remove(index);
         let comments = table.decor().prefix().and_then(|prefix| prefix.as_str());
         let comments = comments.unwrap_or_default().trim_end();
-        if !comments.is_empty() {
+        if comments.is_empty() {
+            return;
+        }
+        if let Some(next) = self.tables(list).get_mut(index) {
+            let own = next.decor().prefix().and_then(|prefix| prefix.as_str());
+            let prefix = format!("{comments}\n{}", own.unwrap_or("\n"));
+            next.decor_mut().set_prefix(prefix);
+        } else {
             let trailing = self.document.trailing().as_str().unwrap_or_default();
             self.document
                 .set_trailing(format!("{comments}\n{trailing}"));

@@ -3,19 +3,17 @@
 use std::net::SocketAddr;
 use std::time::Duration;
 
+use bsfg_core::fact::ZONE_BYTES_MAX;
 use bytesize::ByteSize;
 use serde::de::{DeserializeOwned, Error};
 use serde::{Deserialize, Deserializer};
 use toml::Value;
 
-const ZONE_NAME_BYTES_MAX: usize = 128;
 const STREAM_NAME_BYTES_MAX: usize = 64;
 
 pub fn check_zone_name(name: &str) -> Result<(), String> {
-    if name.len() > ZONE_NAME_BYTES_MAX {
-        Err(format!(
-            "a zone's name is at most {ZONE_NAME_BYTES_MAX} bytes"
-        ))
+    if name.len() > ZONE_BYTES_MAX {
+        Err(format!("a zone's name is at most {ZONE_BYTES_MAX} bytes"))
     } else if name.split('/').any(str::is_empty) {
         Err(format!(
             "the zone name {name:?} is empty, or has an empty part beside a `/`"

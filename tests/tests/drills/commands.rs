@@ -351,4 +351,48 @@ fn the_demo_checks_itself_and_tells_committed_from_accepted() {
             .unwrap_or_else(|| panic!("no {words:?} in: {story}"))
     };
     assert!(at("cut") < at("no outcome") && at("no outcome") < at("accepted_by"));
+    for words in ["B1042-decision", "accepted_by", "committed in IDMZ"] {
+        assert!(story[at("bsfg trace")..].contains(words), "{story}");
+    }
+}
+
+#[test]
+fn a_kept_demo_runs_until_it_is_stopped_and_leaves_nothing() {
+    let folder = tempfile::tempdir().unwrap();
+    let mut demo = Process::spawn(bsfg().args(["demo", "--keep"]).env("TMPDIR", folder.path()));
+    let dir = wait_for("the end of the story", || {
+        assert!(demo.is_running(), "{}", demo.stdout());
+        Some(
+            demo.stdout()
+                .split_once("--dir ")?
+                .1
+                .strip_suffix('\n')?
+                .to_owned(),
+        )
+    });
+    assert!(demo.stdout().contains("http://127.0.0.1:"));
+    run(bsfg().args(["status", "--dir", &dir]), "").success();
+    demo.signal(Signal::TERM);
+    demo.finish().success();
+    assert_eq!(fs::read_dir(folder.path()).unwrap().count(), 0);
+}
+
+#[test]
+fn an_attached_file_is_listed_by_every_fact() {
+    let zone = running();
+    let (record, copy) = (zone.scratch("record"), zone.scratch("copy"));
+    fs::write(&record, "signed").unwrap();
+    zone.try_append(facts("m", 1..=2, "PlantA"), &["--attach", &record])
+        .success();
+    let stored = zone.tail(&[]);
+    assert_eq!(stored[0]["artifacts"], stored[1]["artifacts"]);
+    zone.ok(&[
+        "object",
+        "get",
+        "--digest",
+        stored[0]["artifacts"][0].as_str().unwrap(),
+        "--out",
+        &copy,
+    ]);
+    assert_eq!(fs::read_to_string(copy).unwrap(), "signed");
 }

@@ -8,6 +8,7 @@ mod csv;
 mod delivery;
 mod devices;
 mod history;
+mod manual;
 mod mqtt;
 mod network;
 mod network_limits;

@@ -57,6 +57,14 @@ impl Entries {
         })
     }
 
+    fn take(&mut self) -> Self {
+        let next = Self {
+            entries: Vec::with_capacity(self.entries.capacity()),
+            text: String::with_capacity(self.text.capacity()),
+        };
+        std::mem::replace(self, next)
+    }
+
     fn push(&mut self, origin: Origin<'_>, refusal: Option<Refusal>) {
         let [message_id, to_zone] = [origin.message_id, origin.to_zone].map(|name| {
             let start = self.text.len();
@@ -98,10 +106,7 @@ impl Queue {
                 let state = &mut *self.state.lock();
                 if !state.entries.entries.is_empty() {
                     self.has_room.notify_one();
-                    return Some((
-                        std::mem::take(&mut state.batch),
-                        std::mem::take(&mut state.entries),
-                    ));
+                    return Some((state.batch.take(), state.entries.take()));
                 }
                 if state.ended {
                     return None;

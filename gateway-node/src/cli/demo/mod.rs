@@ -1,6 +1,7 @@
 //! `bsfg demo`: a small site on loopback, and one batch's way through it.
 
 mod cable;
+mod device;
 mod site;
 mod story;
 

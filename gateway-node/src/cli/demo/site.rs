@@ -8,10 +8,11 @@ use std::time::{Duration, Instant};
 
 use anyhow::{Context, Result, ensure};
 use serde_json::Value;
-use tokio::io::AsyncWriteExt;
+use tokio::io::{AsyncBufReadExt, AsyncWriteExt, BufReader};
 use tokio::process::{Child, Command};
 
 use super::cable::Cable;
+use super::device::Device;
 use crate::client::connect_local;
 use crate::proto::StatusRequest;
 use crate::zone::status::Status;
@@ -22,9 +23,10 @@ pub struct Site {
     pub plant: Zone,
     pub dmz: Zone,
     pub enterprise: Zone,
+    pub device: Device,
     /// Between the plant and the DMZ.
     pub cable: Cable,
-    pub processes: Vec<Child>,
+    processes: Vec<Child>,
 }
 
 impl Site {
@@ -52,6 +54,7 @@ impl Site {
             end.add_peer(&dmz, &route).await?;
             dmz.add_peer(end, &[]).await?;
         }
+        let device = Device::start(&plant, &enterprise).await?;
         let processes = vec![
             dmz.start().await?,
             plant.start().await?,
@@ -61,9 +64,27 @@ impl Site {
             plant,
             dmz,
             enterprise,
+            device,
             cable,
             processes,
         })
+    }
+
+    /// Starts the plant's console, and gives its address.
+    pub async fn open_console(&mut self) -> Result<String> {
+        let mut console = self
+            .plant
+            .command(&["console"])?
+            .stdout(Stdio::piped())
+            .stderr(Stdio::null())
+            .spawn()?;
+        let mut address = String::new();
+        BufReader::new(console.stdout.as_mut().expect("piped"))
+            .read_line(&mut address)
+            .await?;
+        ensure!(address.contains("http://"), "`bsfg console` did not start");
+        self.processes.push(console);
+        Ok(address.trim().to_owned())
     }
 
     pub async fn stop(self) {
@@ -92,7 +113,7 @@ pub struct Zone {
 }
 
 impl Zone {
-    pub fn command(&self, args: &[&str]) -> Result<Command> {
+    fn command(&self, args: &[&str]) -> Result<Command> {
         let mut command = Command::new(std::env::current_exe()?);
         command
             .arg("--dir")

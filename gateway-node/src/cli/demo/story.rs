@@ -5,12 +5,13 @@ use std::time::Duration;
 use anyhow::{Result, ensure};
 use serde_json::{Value, json};
 
-use super::site::{Site, wait_for};
+use super::device;
+use super::site::{Site, Zone, wait_for};
 
 const BATCH: &str = "batch:PlantA/B1042";
 const RELEASE: &str = "B1042-release";
 const STEPS: [&str; 6] = ["weigh", "mix", "sterile_filter", "fill", "inspect", "pack"];
-const STEPS_BEFORE_THE_CUT: usize = 2;
+const RECORD: &str = "Batch record B1042: 1,200 vials, no deviations.\n";
 /// Long enough for facts to have arrived, had the link not been cut.
 const OUTAGE: Duration = Duration::from_secs(1);
 
@@ -30,39 +31,59 @@ fn steps() -> Vec<Value> {
 }
 
 pub async fn tell(site: &mut Site, keep: bool) -> Result<()> {
-    println!("Three gateways are running on this machine. Only IDMZ listens on a port.\n");
-    println!("    PlantA ──dials──> IDMZ <──dials── Enterprise");
-    let steps = steps();
-    let (early, late) = steps.split_at(STEPS_BEFORE_THE_CUT);
+    println!("Three gateways and a device are running on this machine. Neither PlantA nor");
+    println!("Enterprise listens on a port.\n");
+    println!(
+        "    PlantA/{} <── PlantA ──> IDMZ <── Enterprise    (arrows show who dials)",
+        device::NAME
+    );
+    let mut steps = steps();
 
     println!(
-        "\n1. PlantA appends the first {} steps of batch B1042, for Enterprise.",
-        early.len()
+        "\n1. A scale's instrument hands its device the first step of batch B1042, for Enterprise."
     );
-    site.plant.json(&["append"], early).await?;
-    show_delivered(site, early.len()).await?;
+    let reply = site.device.ask(&steps[0]).await?;
+    ensure!(reply["status"] == "appended", "the device answered {reply}");
+    show_delivered(site, 1).await?;
 
     println!(
-        "\n2. The link from PlantA to IDMZ is cut. The plant works on, and appends {} more.",
-        late.len()
+        "\n2. The link from PlantA to IDMZ is cut. The plant works on: it appends {} more steps,",
+        steps.len() - 1
     );
+    println!("   the last with the batch record as a file.");
     site.cable.set_cut(true);
-    site.plant.json(&["append"], late).await?;
+    let put = [
+        "object",
+        "put",
+        &scratch_file(&site.plant),
+        "--bucket",
+        "batch-records",
+        "--key",
+        "B1042.txt",
+    ];
+    tokio::fs::write(scratch_file(&site.plant), RECORD).await?;
+    let stored: Value = serde_json::from_str(&site.plant.run(&put, "").await?)?;
+    steps[STEPS.len() - 1]["artifacts"] = json!([stored["digest"]]);
+    let later = &steps[1..];
+    site.plant.json(&["append"], later).await?;
     tokio::time::sleep(OUTAGE).await;
-    show_counts(site, early.len(), late.len()).await?;
+    show_counts(site, 1, later.len()).await?;
 
     println!("\n3. The link heals. Nobody does anything.");
     site.cable.set_cut(false);
     show_delivered(site, steps.len()).await?;
 
-    println!("\n4. An unsure producer appends all {} again.", steps.len());
-    let results = site.plant.json(&["append", "--json"], &steps).await?;
+    println!(
+        "\n4. An unsure producer appends those {} again.",
+        later.len()
+    );
+    let results = site.plant.json(&["append", "--json"], later).await?;
     let duplicates = results
         .iter()
         .filter(|result| result["status"] == "duplicate")
         .count();
     ensure!(
-        duplicates == steps.len(),
+        duplicates == later.len(),
         "only {duplicates} were known as duplicates"
     );
     println!("   PlantA      {duplicates} duplicates, nothing sent");
@@ -75,7 +96,7 @@ pub async fn tell(site: &mut Site, keep: bool) -> Result<()> {
     println!("   PlantA      no outcome recorded: nobody has accepted the batch");
 
     println!(
-        "\n6. Enterprise's release engine fetches the steps, decides, appends its decision, and confirms."
+        "\n6. Enterprise's release engine fetches the steps, appends its decision, and confirms."
     );
     release(site, &steps).await?;
     let outcomes = site.plant.inbox(1).await?;
@@ -83,7 +104,6 @@ pub async fn tell(site: &mut Site, keep: bool) -> Result<()> {
         outcomes.len() == 1 && outcomes[0]["predicate"] == "accepted_by",
         "PlantA got {outcomes:?}"
     );
-    let text = |value: &Value| value.as_str().unwrap_or_default().to_owned();
     let (from, by) = (
         text(&outcomes[0]["from_zone"]),
         text(&outcomes[0]["object"]["by"]),
@@ -91,16 +111,32 @@ pub async fn tell(site: &mut Site, keep: bool) -> Result<()> {
     println!("   PlantA      {BATCH} accepted_by {by}, a fact from {from}");
 
     println!(
-        "\nAll {} facts arrived once and in order, and the outcome came back.",
+        "\n7. All {} steps arrived once and in order. PlantA can tell the whole story:\n",
         steps.len()
+    );
+    println!("$ bsfg trace --correlation {RELEASE}");
+    print!(
+        "{}",
+        site.plant
+            .run(&["trace", "--correlation", RELEASE], "")
+            .await?
     );
     if keep {
         println!(
-            "\nThe zones run until Ctrl-C. Try: bsfg status --dir {}",
-            site.plant.dir.display()
+            "\nThe zones run until Ctrl-C. PlantA's console:\n{}#by=correlation_id&value={RELEASE}",
+            site.open_console().await?
         );
+        println!("Or try: bsfg status --dir {}", site.plant.dir.display());
     }
     Ok(())
+}
+
+fn text(value: &Value) -> &str {
+    value.as_str().unwrap_or_default()
+}
+
+fn scratch_file(zone: &Zone) -> String {
+    zone.dir.join("record.txt").display().to_string()
 }
 
 async fn show_delivered(site: &Site, count: usize) -> Result<()> {
@@ -138,9 +174,31 @@ async fn release(site: &Site, sent: &[Value]) -> Result<()> {
         .iter()
         .filter(|step| step["object"]["result"] == "ok")
         .count();
-    println!("   Enterprise  {passed} of {} steps passed", fetched.len());
 
     let last = &fetched[fetched.len() - 1];
+    let file = scratch_file(&site.enterprise);
+    site.enterprise
+        .run(
+            &[
+                "object",
+                "get",
+                "--digest",
+                text(&last["artifacts"][0]),
+                "--out",
+                &file,
+            ],
+            "",
+        )
+        .await?;
+    ensure!(
+        tokio::fs::read(&file).await? == RECORD.as_bytes(),
+        "the batch record changed on the way"
+    );
+    println!(
+        "   Enterprise  {passed} of {} steps passed, and the batch record is intact",
+        fetched.len()
+    );
+
     let decision = json!({
         "message_id": "B1042-decision", "to_zone": last["from_zone"],
         "subject": BATCH, "predicate": if passed == STEPS.len() { "accepted_by" } else { "rejected_by" },
