@@ -8,7 +8,7 @@ use bytesize::ByteSize;
 use super::Context;
 use super::output::{printable, printable_json, table};
 use crate::proto::StatusRequest;
-use crate::zone::status::{LinkStatus, LogStatus, Status};
+use crate::zone::status::{ArtifactStatus, LinkStatus, LogStatus, Status};
 
 #[derive(clap::Args)]
 pub struct Args {
@@ -113,6 +113,21 @@ fn print(status: &Status) -> io::Result<()> {
             "DUPLICATE HORIZON",
         ],
         used,
+    )?;
+
+    let ArtifactStatus { usage, quota_bytes } = status.artifacts;
+    let artifacts = (usage.count + usage.bytes > 0).then(|| {
+        let size = format!("{} of {}", ByteSize(usage.bytes), ByteSize(quota_bytes));
+        [
+            usage.count.to_string(),
+            size,
+            usage.unlisted.to_string(),
+            usage.damaged.to_string(),
+        ]
+    });
+    section(
+        ["ARTIFACTS", "SIZE", "UNLISTED", "DAMAGED"],
+        artifacts.into_iter(),
     )?;
 
     let consumers = status.logs.iter().flat_map(|log| {

@@ -12,7 +12,7 @@ use prometheus_client::registry::Registry;
 use super::Counters;
 use super::listener::hindrances;
 use crate::zone::Zone;
-use crate::zone::status::{ConsumerStatus, LinkStatus, LogStatus, Status};
+use crate::zone::status::{ArtifactStatus, ConsumerStatus, LinkStatus, LogStatus, Status};
 
 pub const CONTENT_TYPE: &str = "text/plain; version=0.0.4; charset=utf-8";
 
@@ -72,6 +72,7 @@ impl Collector for Scrape {
             alerts,
         )?;
         requests(out, &zone.counters)?;
+        artifacts(out, &status.artifacts)?;
         links(out, &status)?;
         logs(out, &status)?;
         consumers(out, &status)
@@ -120,6 +121,25 @@ fn requests(out: &mut Metrics<'_>, counters: &Counters) -> fmt::Result {
         "bsfg_confirm_requests_total",
         "Applications' calls to confirm.",
         count(&counters.confirm_requests),
+    )
+}
+
+fn artifacts(out: &mut Metrics<'_>, artifacts: &ArtifactStatus) -> fmt::Result {
+    let ArtifactStatus { usage, quota_bytes } = *artifacts;
+    out.single(
+        "bsfg_artifacts",
+        "Artifacts that the zone holds.",
+        usage.count as f64,
+    )?;
+    out.single(
+        "bsfg_artifact_bytes",
+        "Their size, with transfers that are under way.",
+        usage.bytes as f64,
+    )?;
+    out.single(
+        "bsfg_artifact_quota_bytes",
+        "The most that they may take.",
+        quota_bytes as f64,
     )
 }
 

@@ -7,6 +7,7 @@ use bsfg_core::zone::state::{Cursor, waiting_after};
 use serde::{Deserialize, Serialize};
 
 use super::{Alert, Neighbour, SharedLog, Stream, Zone, unix_ms};
+use crate::artifact::Usage;
 
 #[derive(Clone, Debug, Serialize, Deserialize)]
 pub struct Status {
@@ -17,7 +18,15 @@ pub struct Status {
     pub now_unix_ms: u64,
     pub links: Vec<LinkStatus>,
     pub logs: Vec<LogStatus>,
+    pub artifacts: ArtifactStatus,
     pub alerts: Vec<Alert>,
+}
+
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub struct ArtifactStatus {
+    #[serde(flatten)]
+    pub usage: Usage,
+    pub quota_bytes: u64,
 }
 
 #[derive(Clone, Debug, Serialize, Deserialize)]
@@ -95,6 +104,10 @@ impl Zone {
             now_unix_ms: unix_ms(),
             links,
             logs,
+            artifacts: ArtifactStatus {
+                usage: self.artifacts.usage(),
+                quota_bytes: layout.config.artifacts.quota_bytes,
+            },
             alerts: self.alerts(),
         }
     }

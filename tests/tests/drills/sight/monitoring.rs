@@ -77,6 +77,9 @@ fn after_an_outage_the_counts_are_the_tests_own() {
     );
     plant.ok(&["fetch", "--consumer", "m\"e\\s"]);
     plant.ok(&["confirm", "--consumer", "m\"e\\s", "1"]);
+    let file = plant.scratch("report.txt");
+    fs::write(&file, "passed").unwrap();
+    plant.ok(&["object", "put", &file, "--bucket", "reports", "--key", "B1"]);
 
     let metrics = get(&address, "metrics").1;
     promtool(&["check", "metrics"], &metrics);
@@ -90,6 +93,7 @@ fn after_an_outage_the_counts_are_the_tests_own() {
         (r#"bsfg_append_failures_total{code="no_route"}"#, 2),
         (r#"bsfg_append_failures_total{code="stream_full"}"#, 0),
         ("bsfg_confirm_requests_total", 1),
+        ("bsfg_artifacts", 1),
         (r#"bsfg_link_waiting_facts{peer="IDMZ"}"#, 12),
         (
             r#"bsfg_head_offset{stream="operational",outbox="IDMZ"}"#,
@@ -122,6 +126,45 @@ fn after_an_outage_the_counts_are_the_tests_own() {
         ) == 0.0
     });
     assert_eq!(dmz.tail(&[]).len(), 42);
+}
+
+#[test]
+fn every_call_is_counted_once_even_if_it_is_refused() {
+    let (mut zone, address) = monitored("Lab");
+    zone.start();
+    let socket = zone.dir.join("bsfg.sock").display().to_string();
+    let call = |method: &str, request: Value| {
+        let url = format!("http://localhost/bsfg.v1.BoundaryService/{method}");
+        http(
+            &url,
+            &["--unix-socket", &socket, "--json", &request.to_string()],
+        )
+        .0
+    };
+    let append = |stream, object| {
+        let fact = json!({"subject": "s", "predicate": "p", "object_json": object});
+        call(
+            "AppendFact",
+            json!({"stream": stream, "envelope": {"message_id": "m", "to_zone": "Lab"}, "fact": fact}),
+        )
+    };
+    assert_eq!(
+        [append("", "1"), append("", "{"), append("typo", "1")],
+        [200, 400, 404]
+    );
+    assert_eq!([(); 2].map(|()| call("FetchFacts", json!({}))), [200; 2]);
+
+    let metrics = get(&address, "metrics").1;
+    for (series, count) in [
+        ("bsfg_append_requests_total", 3),
+        ("bsfg_append_latency_seconds_count", 2),
+        (r#"bsfg_append_failures_total{code="invalid_fact"}"#, 1),
+        (r#"bsfg_append_failures_total{code="unknown_stream"}"#, 1),
+        ("bsfg_fetch_requests_total", 2),
+    ] {
+        assert_eq!(sample(&metrics, series), f64::from(count), "{series}");
+    }
+    assert!(!metrics.contains("typo"));
 }
 
 #[test]
