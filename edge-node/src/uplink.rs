@@ -21,7 +21,7 @@ pub struct Uplink<'a> {
     input: Input,
     pub puller: Puller,
     server: Server,
-    /// How far the gateway confirmed in earlier sessions, which the stored cursor may trail.
+    /// How far the gateway last said it had got, which the stored cursor may trail.
     confirmed: Offset,
     /// Why there is no session, once that is known.
     pub fault: Option<Fault>,
@@ -104,8 +104,11 @@ impl<'a> Uplink<'a> {
         let mut outcome = Ok(());
         self.link.reply(now_ms, |message, out| {
             let reply = if Message::is_request(message) {
-                self.server
-                    .handle(store, (STREAM, &Gateway), now_ms, message, out)
+                let reply = self
+                    .server
+                    .handle(store, (STREAM, &Gateway), now_ms, message, out);
+                self.confirmed = self.server.confirmed();
+                reply
             } else {
                 self.puller
                     .handle(store, (&routes(zone), GATEWAY), now_ms, message)
@@ -114,7 +117,6 @@ impl<'a> Uplink<'a> {
             outcome = reply.map(drop);
             reply.ok().flatten().unwrap_or(0)
         });
-        self.confirmed = self.confirmed.max(self.server.confirmed());
         outcome
     }
 

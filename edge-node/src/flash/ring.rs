@@ -18,6 +18,7 @@ const LABELS_AT: [u32; 2] = [0, UNIT_BYTES_MAX as u32];
 const SEGMENT_AT: u32 = 2 * UNIT_BYTES_MAX as u32;
 /// A half-programmed bit may read as blank, but hardly this many times in a row.
 const BLANK_READS: usize = 24;
+const ATTEMPTS_PER_ERASE_MAX: u32 = 64;
 
 /// One region of a flash that others share.
 pub struct Ring<'a, F> {
@@ -25,6 +26,8 @@ pub struct Ring<'a, F> {
     region: Region,
     /// Segments below this were given up, though their sectors may not be erased yet.
     oldest: u64,
+    /// The calls for an erase since one last worked.
+    attempts: u32,
 }
 
 impl<'a, F: NorFlash> Ring<'a, F> {
@@ -34,6 +37,7 @@ impl<'a, F: NorFlash> Ring<'a, F> {
             flash,
             region,
             oldest: 0,
+            attempts: 0,
         }
     }
 
@@ -53,6 +57,18 @@ impl<'a, F: NorFlash> Ring<'a, F> {
             offset,
             bytes,
         }
+    }
+
+    /// An erase stalls the board for seconds, so one that keeps failing is tried ever more seldom.
+    fn erase_sector(&mut self, segment: u64) -> Result<(), StorageError> {
+        self.attempts = self.attempts.wrapping_add(1);
+        if !self.attempts.is_power_of_two() && !self.attempts.is_multiple_of(ATTEMPTS_PER_ERASE_MAX)
+        {
+            return Err(StorageError::Failed);
+        }
+        self.sector(segment).erase()?;
+        self.attempts = 0;
+        Ok(())
     }
 
     /// The segment in the sector of this index.
@@ -108,8 +124,8 @@ impl<F: NorFlash> Storage for Ring<'_, F> {
             .copy_from_slice([segment, !segment].map(u64::to_le_bytes).as_flattened());
         let label = &label[..LABEL_BYTES.max(F::WRITE_SIZE)];
         self.oldest = self.oldest.min(segment);
+        self.erase_sector(segment)?;
         let mut sector = self.sector(segment);
-        sector.erase()?;
         LABELS_AT
             .into_iter()
             .try_for_each(|at| sector.program(at, label))

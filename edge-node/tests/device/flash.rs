@@ -154,6 +154,13 @@ fn a_sector_that_will_not_erase_stops_appends_and_nothing_else() {
                 bench.drain(&mut gateway);
             };
             assert_eq!(refusal.code(), "storage_failed");
+            let erased = device.flash.borrow().erased_pages();
+            assert!((0..100).all(|_| bench.append(kept, 200).is_err()));
+            assert_eq!(
+                device.flash.borrow().erased_pages() - erased,
+                6,
+                "retries must not keep stalling it"
+            );
             gateway
                 .command(&format!("after-{}", device.now_ms.get()), "1")
                 .unwrap();

@@ -167,6 +167,20 @@ fn a_replacement_board_gets_only_the_commands_that_the_old_one_never_confirmed()
 }
 
 #[test]
+fn a_wiped_gateway_is_sent_what_the_flash_still_holds() {
+    let (device, mut gateway) = (Device::<4>::new(Shape::SMALL, 1), Gateway::new(KEY));
+    device.boot(|bench| {
+        (0..20).for_each(|number| _ = bench.append(number, 200).unwrap());
+        bench.drain(&mut gateway);
+        let mut wiped = Gateway::new(KEY);
+        wiped.reseed(78);
+        bench.until(&mut wiped, |bench, _| bench.node.status().waiting == 20);
+        bench.drain(&mut wiped);
+        assert_eq!(wiped.ids(), ids(0..20));
+    });
+}
+
+#[test]
 fn facts_that_the_gateway_quarantines_do_not_hold_up_the_rest() {
     let (device, mut gateway) = (Device::<4>::new(Shape::SMALL, 1), Gateway::new(KEY));
     device.boot(|bench| {

@@ -1,14 +1,17 @@
 //! The `bsfg-edge` binary.
 
 use std::fs;
-use std::io::{BufRead, BufReader, Write};
+use std::io::{BufRead, BufReader, Read, Write};
 use std::path::Path;
 use std::process::{Child, Command, Stdio};
+use std::time::Instant;
 
+use rustix::pty::{self, OpenptFlags};
 use serde_json::Value;
 use tempfile::TempDir;
 
-use crate::bench::reading;
+use crate::bench::gateway::Gateway;
+use crate::bench::{KEY, PLANT, ids, reading};
 
 fn folder() -> TempDir {
     let folder = TempDir::new().unwrap();
@@ -42,8 +45,8 @@ struct Running(Child);
 
 impl Running {
     /// Starts a node, gives it all of `input`, and reads this many replies.
-    fn answer(folder: &Path, input: &str, replies: usize) -> (Self, Vec<Value>) {
-        let mut command = command(folder, LISTEN);
+    fn answer(folder: &Path, line: [&str; 2], input: &str, replies: usize) -> (Self, Vec<Value>) {
+        let mut command = command(folder, line);
         let mut node = Self(
             command
                 .stdin(Stdio::piped())
@@ -86,15 +89,41 @@ fn refusal(folder: &Path, line: [&str; 2]) -> String {
 fn facts_outlive_the_process_and_a_last_line_needs_no_ending() {
     let (folder, input) = (folder(), format!("{}\n{}", reading(0), reading(1)));
     for status in ["appended", "duplicate"] {
-        let (_node, replies) = Running::answer(folder.path(), &input, 2);
+        let (_node, replies) = Running::answer(folder.path(), LISTEN, &input, 2);
         assert_eq!([&replies[0]["status"], &replies[1]["status"]], [status; 2]);
     }
 }
 
 #[test]
+fn facts_go_on_over_a_serial_port_after_the_input_has_ended() {
+    let terminal =
+        pty::openpt(OpenptFlags::RDWR | OpenptFlags::NOCTTY | OpenptFlags::CLOEXEC).unwrap();
+    pty::unlockpt(&terminal).unwrap();
+    let port = pty::ptsname(&terminal, []).unwrap().into_string().unwrap();
+    let line = |number| {
+        let mut fact = reading(number);
+        fact["to_zone"] = PLANT.into();
+        format!("{fact}\n")
+    };
+    let input: String = (0..50).map(line).collect();
+    let folder = folder();
+    let _node = Running::answer(folder.path(), ["--serial", &port], &input, 50);
+
+    let (mut terminal, mut gateway) = (fs::File::from(terminal), Gateway::new(KEY));
+    let (started, mut buffer) = (Instant::now(), [0; 4096]);
+    while gateway.received() < 50 {
+        assert!(started.elapsed().as_secs() < 120, "the node is stuck");
+        let len = terminal.read(&mut buffer).unwrap();
+        let output = gateway.exchange(&buffer[..len], started.elapsed().as_millis() as u64);
+        terminal.write_all(&output).unwrap();
+    }
+    assert_eq!(gateway.ids(), ids(0..50));
+}
+
+#[test]
 fn an_image_serves_one_node_at_a_time() {
     let folder = folder();
-    let _first = Running::answer(folder.path(), "{\"op\":\"status\"}\n", 1);
+    let _first = Running::answer(folder.path(), LISTEN, "{\"op\":\"status\"}\n", 1);
     assert!(refusal(folder.path(), LISTEN).contains("image: another node is using it"));
 }
 

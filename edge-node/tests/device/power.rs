@@ -47,11 +47,9 @@ fn cut_each_kind_of_step<const UNIT: usize>(erase_stride: usize) {
         device.boot(|bench| perform(bench, step)).unwrap();
         let after = device.flash.borrow().clone();
         let erased = (0..4).find(|&page| after.erases[page] > before.erases[page]);
-        // Each of: a plain write, a first sector, a second one, and a sector used again.
-        if !kinds.insert((
-            step % 2,
-            erased.map(|page| (page + 2 * before.erases[page]).min(page / 2 * 2 + 2)),
-        )) {
+        // For both the inbox and the table: a plain write, a first sector, a second, and one reused.
+        let sector = erased.map(|page| (page / 2, (page % 2 + 2 * before.erases[page]).min(2)));
+        if !kinds.insert(sector.ok_or(step % 2)) {
             continue;
         }
         let erase_bytes = (after.erased_pages() - before.erased_pages()) * PAGE_BYTES;
@@ -63,7 +61,7 @@ fn cut_each_kind_of_step<const UNIT: usize>(erase_stride: usize) {
             device.flash.replace(before.clone());
             device.flash.borrow_mut().cut_after(cut);
             assert_eq!(
-                device.boot(|bench| perform(bench, step)),
+                device.try_boot(|bench| perform(bench, step)).flatten(),
                 None,
                 "acknowledged with no power"
             );
