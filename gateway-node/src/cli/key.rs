@@ -84,7 +84,7 @@ async fn switch(dir: &Path) -> Result<()> {
     for name in [NEXT.key, NEXT.certificate] {
         fs::remove_file(dir.join(name)).with_context(|| format!("cannot remove {name}"))?;
     }
-    eprintln!("This zone has {note}. Peers can now drop the old certificate.");
+    eprintln!("This zone has {note}. Have each peer and client drop the old certificate.");
     Ok(())
 }
 
