@@ -16,7 +16,7 @@ use crate::zone::Zone;
 
 /// The alerts that mean that facts are not moving.
 const BLOCKING_ALERTS: [&str; 4] = ["storage_failed", "stream_full", "stalled", "paused"];
-/// A connected peer may confirm nothing for this long, as while it fetches a large artifact.
+/// A connected peer may take neither a fact nor a part of an artifact for this long.
 const STANDSTILL_MAX: Duration = Duration::from_secs(300);
 
 type Current = watch::Receiver<Option<Zone>>;

@@ -68,6 +68,13 @@ impl Trends {
         has_grown.then(|| (held_bytes - least) as f64 / since.elapsed().as_secs_f64())
     }
 
+    /// An artifact is on its way to `peer`, whose cursor cannot move until all of it is there.
+    pub fn note_transfer(&self, stream: &str, peer: &str) {
+        if let Some(trend) = self.0.lock().get_mut(&(stream.into(), Some(peer.into()))) {
+            trend.standstill = None;
+        }
+    }
+
     /// How long an outbox's peer has been connected without confirming any of what waits for it.
     pub(super) fn standstill(&self, log: &SharedLog) -> Option<Duration> {
         Some(self.0.lock().get(&key(log))?.standstill?.1.elapsed())
