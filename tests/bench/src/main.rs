@@ -14,7 +14,7 @@ mod table;
 use std::process::ExitCode;
 use std::time::Instant;
 
-use anyhow::{Result, bail};
+use anyhow::Result;
 use clap::{Parser, ValueEnum};
 
 use rows::Group;
@@ -27,7 +27,7 @@ async fn main() -> Result<ExitCode> {
     // Returning, unlike dying of the signal, stops the servers and removes their data.
     tokio::select! {
         biased;
-        _ = tokio::signal::ctrl_c() => bail!("interrupted"),
+        _ = tokio::signal::ctrl_c() => Ok(ExitCode::FAILURE),
         code = run(&bench) => code,
     }
 }

@@ -10,6 +10,7 @@ use crate::server::{Server, consume_rate, fill, fill_rate};
 use crate::setup::Bench;
 
 const TRIAL_FACTS: u64 = 100_000;
+const FINALISTS: usize = 3;
 /// Both products get the same choice.
 const BATCHES_IN_FLIGHT: [usize; 2] = [1, 4];
 
@@ -27,15 +28,18 @@ pub async fn best<M: Copy>(
     name: impl Fn(M) -> String,
     mut trial: impl AsyncFnMut(M) -> Result<f64>,
 ) -> Result<M> {
-    let mut rates = Vec::new();
-    for mode in modes {
-        let what = format!("trial of {}", name(mode));
-        let rate = trial(mode).await.context(what.clone())?;
-        bench.note_rate(&what, rate);
-        rates.push((mode, rate));
+    let mut rates: Vec<_> = modes.into_iter().map(|mode| (mode, 0.0)).collect();
+    // Noise only ever slows a trial, so the leaders run again and keep their better rate.
+    for entrants in [rates.len(), FINALISTS] {
+        for (mode, best) in rates.iter_mut().take(entrants) {
+            let what = format!("trial of {}", name(*mode));
+            let rate = trial(*mode).await.context(what.clone())?;
+            bench.note_rate(&what, rate);
+            *best = rate.max(*best);
+        }
+        rates.sort_by(|a, b| b.1.total_cmp(&a.1));
     }
-    let best = rates.into_iter().max_by(|a, b| a.1.total_cmp(&b.1));
-    Ok(best.expect("at least one mode").0)
+    Ok(rates[0].0)
 }
 
 pub fn trial_facts(bench: &Bench) -> Facts {

@@ -1,9 +1,10 @@
 //! One zone, filled once with ten million facts, beside itself at one million.
 
-use std::time::Instant;
+use std::time::{Duration, Instant};
 
 use anyhow::{Result, ensure};
 use bsfg_gateway::client::Batch;
+use bsfg_tests::harness::PATIENCE;
 use serde_json::Value;
 
 use super::MILLION;
@@ -12,7 +13,7 @@ use crate::facts::{Fact, Facts, Tally};
 use crate::gateway::{Gateway, draft};
 use crate::machine::{self, output};
 use crate::modes;
-use crate::server::{Server, check, fill_rate, restart_time, retry};
+use crate::server::{Server, check, fill_rate, restart_time};
 use crate::setup::Bench;
 use crate::table::{Row, Target, Unit, amount, median};
 
@@ -51,6 +52,7 @@ pub async fn run(bench: &Bench) -> Result<()> {
     tokio::time::sleep(SETTLE).await;
     let memory = machine::memory(gateway.process().1)?;
     let (gateway, last_restart) = restart_time(bench, gateway, REPEATS, &mut sent).await?;
+    let indexing = background_time(bench, &gateway).await?;
     check(bench, &gateway, sent).await?;
 
     let work = format!("Durable append from {nine} to {ten} retained facts");
@@ -70,7 +72,9 @@ pub async fn run(bench: &Bench) -> Result<()> {
         .print(Target::AtMost(2.0));
 
     let work = format!("`bsfg trace` of {STORY_FACTS} facts among {ten}");
-    Row::new(work, Unit::Seconds, trace_time(bench, &gateway).await?).print(Target::AtMost(0.1));
+    Row::new(work, Unit::Seconds, trace_time(bench, &gateway)?).print(Target::AtMost(0.1));
+    let work = format!("Background work left after {ten} appends at full speed");
+    Row::new(work, Unit::Seconds, indexing).print(Target::None);
     let disk = machine::disk_bytes(gateway.zone.dir())? / sent.count as f64;
     Row::new(format!("Disk for each fact, at {ten}"), Unit::Bytes, disk).print(Target::None);
     Ok(())
@@ -93,8 +97,31 @@ async fn append_chapter(gateway: &Gateway, chapter: u64) -> Result<Tally> {
     Ok(sent)
 }
 
-/// The median seconds of the whole command, once the index, which trails the log, has the story.
-async fn trace_time(bench: &Bench, gateway: &Gateway) -> Result<f64> {
+/// The seconds until the gateway rests, which is when the index that trails the log has caught up.
+async fn background_time(bench: &Bench, gateway: &Gateway) -> Result<f64> {
+    const LOOK: Duration = Duration::from_secs(2);
+    let busy = || {
+        anyhow::Ok(
+            machine::cpu_seconds(gateway.process().1)?
+                .iter()
+                .sum::<f64>(),
+        )
+    };
+    let watch = bench.time("background work", &[gateway.process()])?;
+    let start = Instant::now();
+    loop {
+        let (waited, before) = (start.elapsed(), busy()?);
+        ensure!(waited < 5 * PATIENCE, "the gateway does not come to rest");
+        tokio::time::sleep(LOOK).await;
+        if busy()? - before < 0.008 * LOOK.as_secs_f64() {
+            watch.stop()?;
+            return Ok(waited.as_secs_f64());
+        }
+    }
+}
+
+/// The median seconds of the whole command.
+fn trace_time(bench: &Bench, gateway: &Gateway) -> Result<f64> {
     let trace = || {
         let args = ["trace", "--correlation", STORY, "--json"];
         let start = Instant::now();
@@ -105,9 +132,6 @@ async fn trace_time(bench: &Bench, gateway: &Gateway) -> Result<f64> {
         ensure!(found == STORY_FACTS, "the trace has {found} facts");
         Ok(seconds)
     };
-    let watch = bench.time("wait for the trace index", &[gateway.process()])?;
-    retry("the whole trace", async || trace()).await?;
-    watch.stop()?;
     let watch = bench.time(&format!("{REPEATS} traces"), &[gateway.process()])?;
     let seconds: Vec<_> = (0..REPEATS).map(|_| trace()).collect::<Result<_>>()?;
     watch.stop()?;
