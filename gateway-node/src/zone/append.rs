@@ -7,6 +7,9 @@ pub use bsfg_core::log::Appended;
 use bsfg_core::zone::state::{Cursor, waiting_after};
 use bsfg_core::zone::{self, Host};
 use bsfg_core::{Fullness, Refusal as Cause};
+use hashbrown::HashMap;
+use parking_lot::Mutex;
+use tokio::sync::oneshot;
 
 use super::{Refusal, SharedLog, StreamHost, Zone};
 
@@ -58,21 +61,61 @@ impl Batch {
 /// What became of each fact of a batch, in order.
 pub type Outcomes = Vec<Result<Appended, Refusal>>;
 
+type Waiting = (Batch, oneshot::Sender<Result<Outcomes, Refusal>>);
+
+/// The batches that wait for each stream's writer. A stream is here while it has one.
+#[derive(Default)]
+pub(super) struct Queues(Mutex<HashMap<String, Vec<Waiting>>>);
+
+impl Queues {
+    /// Queues a batch, and says whether the stream needs a writer started.
+    fn push(&self, stream: &str, waiting: Waiting) -> bool {
+        let mut queues = self.0.lock();
+        let is_idle = !queues.contains_key(stream);
+        queues.entry_ref(stream).or_default().push(waiting);
+        is_idle
+    }
+
+    /// All that waits. If nothing does, the writer must stop.
+    fn take(&self, stream: &str) -> Option<Vec<Waiting>> {
+        let mut queues = self.0.lock();
+        let waiting = queues.get_mut(stream).map(std::mem::take).filter(|waiting| !waiting.is_empty());
+        waiting.or_else(|| queues.remove(stream).and(None))
+    }
+}
+
 impl Zone {
     /// Appends facts in order, and returns once they are durable. An outer refusal acknowledges
     /// nothing, though some facts may be there; appending them again is safe.
     pub async fn append(&self, stream: &str, batch: Batch) -> Result<Outcomes, Refusal> {
-        let (began, name) = (Instant::now(), stream.to_owned());
-        let outcomes = self
-            .blocking(move |zone| zone.on_stream(&name, |host| host.append_all(&batch)))
-            .await;
+        let (began, (reply, outcomes)) = (Instant::now(), oneshot::channel());
+        if self.appends.push(stream, (batch, reply)) {
+            let (zone, stream) = (self.clone(), stream.to_owned());
+            tokio::task::spawn_blocking(move || zone.write_queued(&stream));
+        }
+        let outcomes = outcomes.await.unwrap_or_else(|_| Err(Cause::StorageFailed.into()));
         self.counters.appended(stream, began.elapsed(), &outcomes);
         outcomes
+    }
+
+    /// One thread and one sync serve all the calls that came during the last.
+    fn write_queued(&self, stream: &str) {
+        while let Some(waiting) = self.appends.take(stream) {
+            let written = self.on_stream(stream, |host| {
+                let staged: Vec<_> = waiting.iter().map(|(batch, _)| host.stage(batch)).collect();
+                host.commit().map_err(|error| host.explain_failure(error.into()))?;
+                Ok(staged)
+            });
+            let outcomes = written.unwrap_or_else(|refusal| vec![Err(refusal); waiting.len()]);
+            for ((_, reply), outcomes) in waiting.into_iter().zip(outcomes) {
+                let _ = reply.send(outcomes);
+            }
+        }
     }
 }
 
 impl StreamHost<'_> {
-    fn append_all(&mut self, batch: &Batch) -> Result<Outcomes, Refusal> {
+    fn stage(&mut self, batch: &Batch) -> Result<Outcomes, Refusal> {
         let routes = self.routes();
         let mut outcomes = Vec::with_capacity(batch.len());
         // A small fact must not overtake a larger one that its log has just had no room for.
@@ -93,8 +136,6 @@ impl StreamHost<'_> {
                 }),
             });
         }
-        self.commit()
-            .map_err(|error| self.explain_failure(error.into()))?;
         Ok(outcomes)
     }
 

@@ -55,6 +55,7 @@ pub struct Shared {
     layout: watch::Sender<Arc<Layout>>,
     /// Read by all work on a stream, and written while routes change and facts move.
     routing: RwLock<()>,
+    appends: append::Queues,
     conditions: Mutex<alerts::Conditions>,
     started: Instant,
 }
@@ -84,6 +85,7 @@ impl Zone {
             reloads: reconfigure::Reloads::default(),
             layout: watch::Sender::new(Arc::new(layout)),
             routing: RwLock::new(()),
+            appends: append::Queues::default(),
             conditions: Mutex::default(),
             started: Instant::now(),
         }));
