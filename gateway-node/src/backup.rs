@@ -1,23 +1,25 @@
-//! Backups. One is a zone's folder with its data in files, and a marker that says it is complete.
+//! Backups. One is a zone's folder with its data in files, and a list of what that holds, written last.
 
 use std::fs::{self, DirBuilder, File};
 use std::os::unix::fs::{DirBuilderExt, PermissionsExt};
 use std::path::Path;
 use std::sync::Arc;
 
-use anyhow::{Context, Result, ensure};
+use anyhow::{Context, Result, bail, ensure};
 use bsfg_core::log::Holds;
 use bsfg_core::route::LogName;
-use bsfg_core::zone::state::LogHolds;
+use bsfg_core::zone::state::{Cursor, Kind, LogHolds, Pulled};
 
+use crate::artifact;
 use crate::config::edit::write_durably;
 use crate::config::{CONFIG_FILE, Config, DATA_DIR};
 use crate::gateway::RESTORING_FILE;
 use crate::store::copy::{copy_all, examine};
 use crate::store::files::Folder;
-use crate::store::{self, Access, Backend, LOGS, STATE, log_medium};
-use crate::zone::index_dir;
-use crate::zone::table::SharedTable;
+use crate::store::verify::verify;
+use crate::store::{self, ARTIFACTS, Access, Backend, LOGS, STATE, log_medium};
+use crate::zone::table::{SharedTable, encode};
+use crate::zone::{each_kept, index_dir};
 
 const COMPLETE_FILE: &str = "backup-complete";
 
@@ -36,12 +38,9 @@ pub fn back_up(config: &Config, to: &Path, progress: &dyn Fn(u64)) -> Result<()>
     );
     let from = store::open(config, Access::Read)?;
     copy_settings(config, &config.dir, to)?;
-    copy_all(
-        &*from,
-        &Folder::open(&to.join(DATA_DIR), Access::Write)?,
-        progress,
-    )?;
-    let note = format!("{}\n", jiff::Timestamp::now());
+    let copy = Folder::open(&to.join(DATA_DIR), Access::Write)?;
+    copy_all(&*from, &copy, progress)?;
+    let note = contents(&copy)?;
     Ok(write_durably(
         &to.join(COMPLETE_FILE),
         note.as_bytes(),
@@ -51,12 +50,40 @@ pub fn back_up(config: &Config, to: &Path, progress: &dyn Fn(u64)) -> Result<()>
 
 /// Replaces the data of the stopped zone in `dir` with a backup's, wherever that zone's own
 /// `bsfg.toml` keeps it. Settings and keys that the folder lacks come from the backup too.
-pub fn restore(backup: &Path, dir: &Path, force: bool, progress: &dyn Fn(u64)) -> Result<()> {
-    let is_complete = backup.join(COMPLETE_FILE).exists();
+/// Returns the damage that the backup had, which only `force` lets through.
+pub fn restore(
+    backup: &Path,
+    dir: &Path,
+    force: bool,
+    progress: &dyn Fn(u64),
+) -> Result<Vec<String>> {
+    let listed = fs::read_to_string(backup.join(COMPLETE_FILE)).with_context(|| {
+        format!(
+            "{} is not a backup, or `bsfg backup` did not finish it",
+            backup.display()
+        )
+    })?;
+    let source = Folder::open(&backup.join(DATA_DIR), Access::Read)?;
+    let found = contents(&source)?;
+    if let Some(line) = listed
+        .lines()
+        .find(|line| found.lines().all(|other| other != *line))
+    {
+        bail!("the backup has lost or gained data since it was made: it listed {line}");
+    }
+    let mut faults = artifact::verify(&source, &|_| {})?;
+    for name in source
+        .names()?
+        .iter()
+        .filter(|name| !name.starts_with(ARTIFACTS))
+    {
+        let report = verify(name, &source.medium(name), &[], &|_| {})?;
+        faults.extend(report.faults.iter().map(|fault| format!("{name}: {fault}")));
+    }
     ensure!(
-        is_complete,
-        "{} is not a backup, or `bsfg backup` did not finish it",
-        backup.display()
+        force || faults.is_empty(),
+        "the backup is damaged; --force restores the rest\n{}",
+        faults.join("\n")
     );
     ensure!(
         fs::canonicalize(dir).ok() != Some(fs::canonicalize(backup)?),
@@ -93,16 +120,37 @@ pub fn restore(backup: &Path, dir: &Path, force: bool, progress: &dyn Fn(u64)) -
     if index_dir(&config).exists() {
         fs::remove_dir_all(index_dir(&config))?;
     }
-    copy_all(
-        &Folder::open(&backup.join(DATA_DIR), Access::Read)?,
-        &*target,
-        progress,
-    )?;
+    copy_all(&source, &*target, progress)?;
+    release_pulled(&*target)?;
     fs::remove_file(marker)?;
-    Ok(File::open(dir)?.sync_all()?)
+    File::open(dir)?.sync_all()?;
+    Ok(faults)
 }
 
-/// How many facts some consumer or peer has yet to confirm.
+/// A backup's positions are older than its logs. Facts past them would hold the very room that
+/// the links need in order to catch up.
+fn release_pulled(backend: &dyn Backend) -> Result<()> {
+    let (table, mut rows) = (SharedTable::open(backend.medium(STATE))?, Vec::new());
+    table
+        .rows()
+        .scan(&encode(&Kind::Pulled), &mut |key, value| {
+            rows.extend(
+                postcard::from_bytes(value).map(|pulled: Pulled| (key.to_vec(), pulled.released())),
+            );
+        });
+    Ok(rows
+        .iter()
+        .try_for_each(|(key, pulled)| table.store(key, &encode(pulled)))?)
+}
+
+/// A line for each medium, with its segments.
+fn contents(backend: &dyn Backend) -> Result<String> {
+    let line = |name: &String| Ok(format!("{name} {:?}\n", backend.medium(name).segments()?));
+    backend.names()?.iter().map(line).collect()
+}
+
+/// How many facts are in quarantine, or have yet to be confirmed by a consumer or peer. An audit
+/// inbox that nobody consumes does not count, or no zone could ever be restored unforced.
 fn unconfirmed(config: &Config, backend: &Arc<dyn Backend>) -> Result<u64> {
     let table = SharedTable::open(backend.medium(STATE))?;
     let peers = config
@@ -115,6 +163,7 @@ fn unconfirmed(config: &Config, backend: &Arc<dyn Backend>) -> Result<u64> {
         .chain([LogName::Inbox])
         .collect();
     let mut count = 0;
+    each_kept(table.rows(), |_, _, _, _| count += 1);
     for name in backend
         .names()?
         .iter()
@@ -123,6 +172,13 @@ fn unconfirmed(config: &Config, backend: &Arc<dyn Backend>) -> Result<u64> {
         let view = examine(&backend.medium(name))?.view;
         let stream = name.split('/').nth(1).unwrap_or_default();
         let log = logs.iter().find(|&&log| log_medium(stream, log) == *name);
+        let mut is_consumed = false;
+        Cursor::each(table.rows(), stream, LogName::Inbox, |_, _| {
+            is_consumed = true
+        });
+        if *name == log_medium("audit", LogName::Inbox) && !is_consumed {
+            continue;
+        }
         let confirmed = log.map(|&log| {
             LogHolds {
                 rows: table.rows(),

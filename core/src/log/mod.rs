@@ -146,7 +146,7 @@ impl<S: Storage, I: IdIndex> Log<S, I> {
         }
         let bytes = fact.as_bytes();
         if !matches!(arrival, Arrival::Moved) {
-            match self.find(fact, context.scratch)? {
+            match self.find(fact, context)? {
                 Some((offset, true)) => {
                     return Ok(Appended {
                         offset,
@@ -191,14 +191,20 @@ impl<S: Storage, I: IdIndex> Log<S, I> {
     fn find(
         &mut self,
         fact: &Fact<'_>,
-        scratch: &mut [u8],
+        Context { holds, scratch, .. }: &mut Context<'_>,
     ) -> Result<Option<(Offset, bool)>, StorageError> {
         for _ in 0..2 {
             let mut found = Ok(None);
             let (journal, bookmark) = (&mut self.journal, &mut self.bookmark);
             let answered = self.index.candidates(fact.key(), &mut |offsets| {
                 let Ok(earlier) = found else { return };
-                let here = search(&mut journal.read_staged(scratch), bookmark, offsets, fact);
+                let here = search(
+                    &mut journal.read_staged(scratch),
+                    bookmark,
+                    offsets,
+                    fact,
+                    *holds,
+                );
                 found = here.map(|here| here.into_iter().chain(earlier).min());
             });
             match answered {
@@ -254,6 +260,7 @@ fn search(
     bookmark: &mut Option<Bookmark>,
     offsets: RangeInclusive<Offset>,
     fact: &Fact<'_>,
+    holds: &dyn Holds,
 ) -> Result<Option<(Offset, bool)>, StorageError> {
     let mut reached = offsets.start().previous();
     reader.resume(reached, *bookmark)?;
@@ -261,7 +268,9 @@ fn search(
         && let Some(item) = reader.next_item()?
     {
         reached = item.end().offset;
-        if let Some(stored) = stored_fact(&item).filter(|stored| stored.key() == fact.key()) {
+        if let Some(stored) = stored_fact(&item).filter(|stored| stored.key() == fact.key())
+            && !holds.is_moved(reached)
+        {
             let is_same = stored.same_content(fact);
             *bookmark = reader.bookmark();
             return Ok(Some((reached, is_same)));

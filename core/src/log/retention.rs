@@ -44,6 +44,11 @@ pub trait Holds {
 
     /// Whether the stored position of a pulled fact's link has passed it.
     fn has_passed(&self, via: Via) -> bool;
+
+    /// Whether the fact here took another route, so that this copy will never be sent.
+    fn is_moved(&self, _offset: Offset) -> bool {
+        false
+    }
 }
 
 impl<S: Storage, I: IdIndex> Log<S, I> {

@@ -240,10 +240,9 @@ impl Server {
                 .then_some(Event::HistoryMismatch(presented)),
         );
         alert(host, name, start.gap.map(Event::Gap));
-        // Moved facts are not confirmed until the receiver has stored that it passed them, or a
-        // lost reply would leave it behind the cursor, like a receiver that was restored.
-        let is_skipping = start.gap.is_none() && start.position.offset > presented.offset;
-        let at = if is_skipping && cursor.position.offset < start.position.offset {
+        // The cursor vouches for what the receiver has. So it passes a gap, or moved facts, only
+        // when the receiver confirms that it has stored as much: this reply may be lost.
+        let at = if start.position != presented && cursor.position.offset < start.position.offset {
             cursor.position
         } else {
             start.position

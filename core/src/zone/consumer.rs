@@ -2,7 +2,7 @@
 
 use super::{
     Host,
-    state::{CONSUMER_BYTES_MAX, Cursor, Key, Moved},
+    state::{CONSUMER_BYTES_MAX, Cursor, Key, Moved, Pulled},
 };
 use crate::{
     Refusal,
@@ -67,7 +67,7 @@ impl<'a> Consumer<'a> {
             Some(cursor) if position.offset <= cursor => return Ok(cursor),
             Some(_) => position,
             None if self.count(host) >= CONSUMERS_MAX => return Err(Refusal::TooManyConsumers),
-            None if position.offset < base.offset => base,
+            None if position == Position::ORIGIN => base,
             None => position,
         };
         self.key().put(host, &Cursor::at(position))?;
@@ -124,6 +124,14 @@ impl<'a> Consumer<'a> {
         });
         count
     }
+}
+
+/// Lets what was pulled from `peer` be trimmed, whatever the link's stored position says: that
+/// peer has gone, or the position comes from a backup and is older than the logs.
+pub fn release(host: &mut impl Host, stream: &str, peer: &str) -> Result<(), StorageError> {
+    let key = Pulled::key(stream, peer);
+    key.get(host.rows())
+        .map_or(Ok(()), |pulled: Pulled| key.put(host, &pulled.released()))
 }
 
 /// Sends every cursor that is not of the log's history back to its oldest fact, and counts them.

@@ -160,6 +160,15 @@ impl Pulled {
         Key::new(Kind::Pulled, stream).and(peer)
     }
 
+    /// The same position, in an era far from any that the logs' records can name.
+    #[must_use]
+    pub fn released(self) -> Self {
+        Self {
+            era: self.era.wrapping_add(1 << 12),
+            ..self
+        }
+    }
+
     pub fn link(peer: &str) -> u32 {
         crc32(peer.as_bytes())
     }
@@ -220,6 +229,14 @@ impl Holds for LogHolds<'_> {
             }
         });
         least.unwrap_or_default()
+    }
+
+    fn is_moved(&self, offset: Offset) -> bool {
+        let moved = self
+            .log
+            .peer()
+            .map(|peer| Moved::of(self.rows, self.stream, peer));
+        moved.is_some_and(|moved| moved.skips(offset.previous()).is_some())
     }
 
     fn has_passed(&self, via: Via) -> bool {

@@ -2,6 +2,7 @@
 
 use bsfg_core::Offset;
 use bsfg_core::fact::{Fact, line};
+use bsfg_core::storage::StorageError;
 use connectrpc::{ConnectError, RequestContext, Response, ServiceRequest, ServiceResult};
 
 use super::{Caller, rights};
@@ -105,6 +106,9 @@ impl OperatorService for Operator {
             by: self.operator(&context)?,
         };
         self.zone.reloads.request(change).await.map_err(|error| {
+            let error = error
+                .downcast::<StorageError>()
+                .map_or_else(|error| error, |error| Refusal::from(error).into());
             refuse(
                 error
                     .downcast()

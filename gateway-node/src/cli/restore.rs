@@ -4,7 +4,7 @@ use std::path::PathBuf;
 use std::process::ExitCode;
 
 use super::Context;
-use super::output::byte_progress;
+use super::output::{byte_progress, printable};
 
 /// The zone's folder may be new. If it has a bsfg.toml and keys, those stay, and the data goes
 /// where that file says: this is also how a zone moves between files and PostgreSQL.
@@ -12,17 +12,20 @@ use super::output::byte_progress;
 pub struct Args {
     /// A folder that `bsfg backup` made
     backup: PathBuf,
-    /// Even if the zone holds unconfirmed facts
+    /// Even if the zone holds unconfirmed facts, or the backup is damaged
     #[arg(long)]
     force: bool,
 }
 
 pub async fn run(args: Args, context: &Context) -> anyhow::Result<ExitCode> {
     let (dir, bar) = (context.local_dir()?, byte_progress(None));
-    tokio::task::block_in_place(|| {
+    let faults = tokio::task::block_in_place(|| {
         crate::backup::restore(&args.backup, dir, args.force, &|bytes| bar.inc(bytes))
     })?;
     bar.finish_and_clear();
+    faults
+        .iter()
+        .for_each(|fault| eprintln!("warning: {}", printable(fault)));
     eprintln!(
         "restored {} to {}",
         bytesize::ByteSize(bar.position()),

@@ -9,7 +9,7 @@ use super::Context;
 use super::output::{byte_progress, printable};
 use crate::artifact;
 use crate::store::verify::{Head, verify};
-use crate::store::{self, ARTIFACTS, Access, LOGS};
+use crate::store::{self, ARTIFACTS, Access, LOGS, STATE};
 
 /// Prints each log's head, one a line, and exits 1 on damage. The gateway may be running or not.
 /// Keep heads somewhere else: only against those does the chain show tampering.
@@ -33,6 +33,10 @@ pub async fn run(args: Args, context: &Context) -> Result<ExitCode> {
         let mut faults: Vec<_> = absent
             .map(|head| format!("{}: there is no such log", head.medium))
             .collect();
+        if names.iter().all(|name| name != STATE) {
+            faults
+                .push("the zone has no stored state: it has never run, or its data is gone".into());
+        }
         let (mut facts, mut heads) = (0, Vec::new());
         for name in names.iter().filter(|name| !name.starts_with(ARTIFACTS)) {
             let report = verify(name, &backend.medium(name), &args.heads, &progress)?;

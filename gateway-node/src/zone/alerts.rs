@@ -1,10 +1,11 @@
 //! What needs an operator now: stored incidents, and conditions that clear by themselves.
 
-use std::collections::HashMap;
+use std::collections::{HashMap, VecDeque};
 use std::time::{Duration, Instant};
 
 use bsfg_core::log::{Holds, WhenFull};
 use bsfg_core::peer::{Pause, PullState};
+use bsfg_core::route::Peer;
 use bsfg_core::zone::state::{LogHolds, waiting_after};
 use itertools::Itertools;
 use serde::{Deserialize, Serialize};
@@ -12,13 +13,14 @@ use serde_json::json;
 use sha2::{Digest, Sha256};
 
 use super::incident::Incident;
-use super::{Layout, Refusal, SharedLog, Stream, Zone, unix_ms};
+use super::{Layout, Refusal, SharedLog, Stream, Zone, audit, unix_ms};
 
 /// A link may be down this long, as in a restart, before it is an alert.
 const DOWN_TIME_MAX: Duration = Duration::from_secs(30);
 const WARN_AT_PERCENT: u64 = 80;
 /// An alert that keeps changing, or comes and goes, is audited no more often than this.
 const AUDIT_INTERVAL: Duration = Duration::from_secs(60);
+const UNRECORDED_MAX: usize = 256;
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 pub struct Alert {
@@ -58,8 +60,10 @@ impl Alert {
 
 #[derive(Default)]
 pub(super) struct Conditions {
-    /// Since when each has held, and whether it is acknowledged. A restart forgets both.
-    holding: HashMap<String, (u64, bool)>,
+    /// Since when each has held, and the ranges that it was acknowledged with. A restart forgets both.
+    holding: HashMap<String, (u64, Option<Vec<[u64; 2]>>)>,
+    /// Announced, but not yet in the audit stream, which was full or could not be written.
+    unrecorded: VecDeque<Alert>,
     /// When each alert was last audited, and as what.
     audited: HashMap<String, (Instant, Alert)>,
 }
@@ -71,11 +75,10 @@ impl Zone {
         let holding = &mut self.conditions.lock().holding;
         holding.retain(|id, _| current.iter().any(|alert| alert.id == *id));
         current.retain_mut(|alert| {
-            let (since, is_acknowledged) = *holding
-                .entry(alert.id.clone())
-                .or_insert((unix_ms(), false));
-            alert.since_unix_ms = since;
-            !is_acknowledged
+            let (since, acknowledged) =
+                holding.entry(alert.id.clone()).or_insert((unix_ms(), None));
+            alert.since_unix_ms = *since;
+            acknowledged.as_ref() != Some(&alert.ranges)
         });
         let incidents = Incident::all(self.table.rows())
             .into_iter()
@@ -111,7 +114,7 @@ impl Zone {
                 .lock()
                 .holding
                 .entry(alert.id.clone())
-                .and_modify(|held| held.1 = true);
+                .and_modify(|held| held.1 = Some(alert.ranges.clone()));
         }
         for (incident, _) in Incident::all(self.table.rows()) {
             if alerts
@@ -127,6 +130,7 @@ impl Zone {
     /// Logs and audits the alerts that are new, or that now cover more.
     pub(super) fn announce_alerts(&self) {
         let mut alerts = self.alerts();
+        let can_record = alerts.iter().all(|alert| alert.code != "storage_failed");
         {
             let audited = &mut self.conditions.lock().audited;
             let is_recent = |at: &Instant| at.elapsed() < AUDIT_INTERVAL;
@@ -145,10 +149,19 @@ impl Zone {
                     .map(|alert| (alert.id.clone(), (Instant::now(), alert.clone()))),
             );
         }
+        let mut unrecorded = std::mem::take(&mut self.conditions.lock().unrecorded);
         for alert in alerts {
             tracing::warn!(code = alert.code, "{}", alert.message);
-            self.audit_alert(&alert);
+            if !self.audit_alert(&alert) && unrecorded.len() < UNRECORDED_MAX {
+                unrecorded.push_back(alert);
+            }
         }
+        while can_record
+            && unrecorded
+                .pop_front_if(|alert| self.audit_alert(alert))
+                .is_some()
+        {}
+        self.conditions.lock().unrecorded = unrecorded;
     }
 
     fn conditions_now(&self, layout: &Layout) -> Vec<Alert> {
@@ -170,16 +183,46 @@ impl Zone {
                 Alert::condition(code, &log.stream, log.peer.as_deref(), message)
             }));
         }
-        for ((stream, peer), count) in self.quarantine_counts() {
+        let audit = layout
+            .stream(audit::STREAM)
+            .map(|stream| layout.routes(stream));
+        for zone in layout
+            .config
+            .alerts_to
+            .iter()
+            .filter(|&zone| *zone != layout.config.zone)
+        {
+            let peer = audit.as_ref().ok().and_then(|routes| routes.side_of(zone));
+            if peer.is_none_or(|peer| !peer.carries(audit::STREAM)) {
+                let message =
+                    format!("alerts_to names {zone:?}, to which the audit stream has no route");
+                alerts.push(Alert::condition(
+                    "no_route",
+                    audit::STREAM,
+                    Some(zone),
+                    message,
+                ));
+            }
+        }
+        for ((stream, peer), offsets) in self.quarantined_offsets() {
+            let count = offsets.len();
+            let runs = offsets.into_iter().map(|offset| [offset; 2]);
+            let ranges = runs
+                .coalesce(|a, b| {
+                    if a[1] + 1 == b[0] {
+                        Ok([a[0], b[1]])
+                    } else {
+                        Err((a, b))
+                    }
+                })
+                .collect();
             let message = format!(
                 "{count} {stream} facts on the link with {peer:?} are in quarantine; see `bsfg quarantine list`"
             );
-            alerts.push(Alert::condition(
-                "quarantined",
-                &stream,
-                Some(&peer),
-                message,
-            ));
+            alerts.push(Alert {
+                ranges,
+                ..Alert::condition("quarantined", &stream, Some(&peer), message)
+            });
         }
         for peer in layout.neighbours.iter().map(|neighbour| &neighbour.name) {
             let link = self.links.get(peer);
@@ -225,9 +268,8 @@ impl Zone {
                 format!("{log} cannot be written: {}", log.medium.last_error()),
             )
         });
-        let stranded = log.peer.as_ref().filter(|peer| layout.neighbour(&log.stream, peer).is_none()).map(|peer| {
-            let count = view.head().offset.since(waiting_after(self.table.rows(), &log.stream, peer));
-            ("stranded", format!("{count} facts wait in {log}, which is no longer a peer; add a route for them"))
+        let stranded = log.peer.as_ref().filter(|peer| layout.neighbour(&log.stream, peer).is_none()).and_then(|peer| { let count = view.head().offset.since(waiting_after(self.table.rows(), &log.stream, peer));
+            (count > 0).then(|| ("stranded", format!("{count} facts wait in {log}, which is no longer a peer; add a route for them")))
         });
         let is_high = |bytes: u64| bytes >= policy.max_bytes / 100 * WARN_AT_PERCENT;
         let full = if let Some((fullness, _)) = health

@@ -8,6 +8,7 @@ use bsfg_core::zone::state::{Cursor, waiting_after};
 use bsfg_core::zone::{self, Host};
 use bsfg_core::{Fullness, Refusal as Cause};
 use hashbrown::HashMap;
+use itertools::Itertools;
 use parking_lot::Mutex;
 use tokio::sync::oneshot;
 
@@ -79,7 +80,10 @@ impl Queues {
     /// All that waits. If nothing does, the writer must stop.
     fn take(&self, stream: &str) -> Option<Vec<Waiting>> {
         let mut queues = self.0.lock();
-        let waiting = queues.get_mut(stream).map(std::mem::take).filter(|waiting| !waiting.is_empty());
+        let waiting = queues
+            .get_mut(stream)
+            .map(std::mem::take)
+            .filter(|waiting| !waiting.is_empty());
         waiting.or_else(|| queues.remove(stream).and(None))
     }
 }
@@ -93,7 +97,9 @@ impl Zone {
             let (zone, stream) = (self.clone(), stream.to_owned());
             tokio::task::spawn_blocking(move || zone.write_queued(&stream));
         }
-        let outcomes = outcomes.await.unwrap_or_else(|_| Err(Cause::StorageFailed.into()));
+        let outcomes = outcomes
+            .await
+            .unwrap_or_else(|_| Err(Cause::StorageFailed.into()));
         self.counters.appended(stream, began.elapsed(), &outcomes);
         outcomes
     }
@@ -103,7 +109,20 @@ impl Zone {
         while let Some(waiting) = self.appends.take(stream) {
             let written = self.on_stream(stream, |host| {
                 let staged: Vec<_> = waiting.iter().map(|(batch, _)| host.stage(batch)).collect();
-                host.commit().map_err(|error| host.explain_failure(error.into()))?;
+                host.commit()
+                    .map_err(|error| host.explain_failure(error.into()))?;
+                // Duplicates alone cause no sync, which is what shows that another gateway has taken over.
+                if staged
+                    .iter()
+                    .flatten()
+                    .flatten()
+                    .flatten()
+                    .all(|appended| appended.duplicate)
+                {
+                    let failed =
+                        |cause| Refusal::from(Cause::StorageFailed).and(format!("{cause:#}"));
+                    self.backend.confirm_writer().map_err(failed)?;
+                }
                 Ok(staged)
             });
             let outcomes = written.unwrap_or_else(|refusal| vec![Err(refusal); waiting.len()]);
@@ -154,6 +173,9 @@ impl StreamHost<'_> {
             (Cause::StorageFailed, Some(log)) => refusal.and(log.medium.last_error()),
             (Cause::NoRoute | Cause::StreamNotCarried, _) => {
                 refusal.and(format!("to_zone is {:?}", fact.to_zone()))
+            }
+            (Cause::MissingArtifact, _) => {
+                refusal.and(format!("it lists {}", fact.artifacts().join(", ")))
             }
             (Cause::ForeignOrigin, _) => {
                 refusal.and(format!("this zone is {:?}", self.layout.config.zone))

@@ -10,7 +10,7 @@ use sha2::{Digest, Sha256};
 use super::{Alert, Refusal, Zone, unix_ms};
 use crate::store::random;
 
-const STREAM: &str = "audit";
+pub(super) const STREAM: &str = "audit";
 
 impl Zone {
     /// Records what an operator did. Not even a full log turns that away, since the change may be
@@ -19,8 +19,9 @@ impl Zone {
         self.audit(&random::<16>(), predicate, Some(by), object, Arrival::Moved);
     }
 
-    /// Its id comes from its content, so that a restart does not record an alert twice.
-    pub(super) fn audit_alert(&self, alert: &Alert) {
+    /// Its id comes from its content, so that a restart does not record an alert twice. If this
+    /// returns false, it is worth trying again.
+    pub(super) fn audit_alert(&self, alert: &Alert) -> bool {
         let object = json!(alert);
         self.audit(
             &Sha256::digest(object.to_string())[..16],
@@ -28,7 +29,7 @@ impl Zone {
             None,
             &object,
             Arrival::Local,
-        );
+        )
     }
 
     fn audit(
@@ -38,11 +39,12 @@ impl Zone {
         by: Option<&str>,
         object: &Value,
         arrival: Arrival,
-    ) {
+    ) -> bool {
         let (id, object) = (format!("bsfg-{}", hex::encode(id)), object.to_string());
         let (mut out, mut scratch) = (vec![0; FACT_BYTES_MAX], vec![0; FACT_BYTES_MAX]);
         let config = &self.layout().config;
         let subject = format!("zone:{}", config.zone);
+        let mut is_final = true;
         for to_zone in [&config.zone].into_iter().chain(&config.alerts_to).unique() {
             let mut draft = Draft::new(&id, &subject, predicate, &object);
             (draft.from_zone, draft.to_zone) = (Some(&*config.zone), Some(&**to_zone));
@@ -52,7 +54,10 @@ impl Zone {
                 host.append(host.routes().route(&fact, None)?, &fact, arrival)?;
                 host.commit().map_err(Refusal::from)
             });
-            if let Err(refusal) = recorded {
+            let Err(refusal) = recorded else { continue };
+            is_final &= !matches!(refusal.code(), "storage_failed" | "stream_full");
+            // An alert has been logged already.
+            if by.is_some() {
                 tracing::warn!(
                     ?to_zone,
                     predicate,
@@ -61,5 +66,6 @@ impl Zone {
                 );
             }
         }
+        is_final
     }
 }

@@ -167,9 +167,14 @@ impl Zone {
         self.blocking(move |zone| {
             let page = log.read(|reader| Page::read(reader, after, fetch.limit));
             let page = page.map_err(|error| Refusal::from(error).and(log.medium.last_error()))?;
+            // Only a consumer that was owed those facts has missed them.
+            let owed = fetch
+                .consumer
+                .as_deref()
+                .filter(|_| cursor.is_some() && fetch.after.is_none());
             page.gaps
                 .iter()
-                .for_each(|gap| zone.report_gap(&log, fetch.consumer.as_deref(), *gap));
+                .for_each(|gap| zone.report_gap(&log, owed, *gap));
             Ok(page)
         })
         .await

@@ -56,7 +56,7 @@ pub struct Layout {
 pub struct Stream {
     pub name: String,
     pub inbox: Arc<SharedLog>,
-    /// By peer. One whose peer has gone stays for as long as facts are stranded in it.
+    /// By peer. One that has been used stays when its peer goes.
     pub outboxes: BTreeMap<String, Arc<SharedLog>>,
     inbox_policy: Policy,
     outbox_policy: Policy,

@@ -14,6 +14,7 @@ mod quarantine;
 mod reconfigure;
 mod refusal;
 pub mod status;
+mod stored;
 pub mod table;
 mod upkeep;
 
@@ -32,7 +33,7 @@ pub use self::host::StreamHost;
 pub use self::layout::{Layout, Neighbour, Stream, index_dir};
 pub use self::links::{Lane, Link, Links};
 pub use self::log::SharedLog;
-pub use self::quarantine::Quarantined;
+pub use self::quarantine::{Quarantined, each_kept};
 pub use self::reconfigure::{Change, reconfigure_stopped};
 pub use self::refusal::Refusal;
 use self::table::SharedTable;
@@ -73,7 +74,7 @@ impl Zone {
     pub fn open(config: Config, backend: Arc<dyn Backend>) -> Result<Self> {
         let table = SharedTable::open(backend.medium(store::STATE))?;
         table.reserve();
-        let stored = reconfigure::Stored::load(table.rows());
+        let stored = stored::Stored::load(table.rows());
         let layout = Layout::open(config, &*backend, None, &stored.outboxes)?;
         let zone = Self(Arc::new(Shared {
             artifacts: artifact::Store::open(&layout.config, &backend)?,

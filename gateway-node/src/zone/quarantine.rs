@@ -27,7 +27,11 @@ pub struct Quarantined {
     pub bytes: Vec<u8>,
 }
 
-fn each_kept(rows: &dyn Rows, mut visit: impl FnMut(&[u8], (&str, &str, Position), Held, &[u8])) {
+/// Visits each quarantined fact with its row's key, and its stream, peer and position.
+pub fn each_kept(
+    rows: &dyn Rows,
+    mut visit: impl FnMut(&[u8], (&str, &str, Position), Held, &[u8]),
+) {
     rows.scan(&encode(&Kind::Quarantine), &mut |key, value| {
         if let Ok(name) = postcard::from_bytes(&key[1..])
             && let Ok((
@@ -64,13 +68,16 @@ impl Zone {
         all
     }
 
-    /// By stream and peer.
-    pub fn quarantine_counts(&self) -> BTreeMap<(String, String), u64> {
-        let mut counts = BTreeMap::new();
-        each_kept(self.table.rows(), |_, (stream, peer, _), _, _| {
-            *counts.entry((stream.into(), peer.into())).or_default() += 1;
+    /// The source's offsets of the quarantined facts, by stream and peer.
+    pub(super) fn quarantined_offsets(&self) -> BTreeMap<(String, String), Vec<u64>> {
+        let mut offsets = BTreeMap::<_, Vec<_>>::new();
+        each_kept(self.table.rows(), |_, (stream, peer, position), _, _| {
+            offsets
+                .entry((stream.into(), peer.into()))
+                .or_default()
+                .push(position.offset.0);
         });
-        counts
+        offsets
     }
 
     /// The quarantined facts with these ids, or all if there are none.

@@ -3,17 +3,16 @@
 use std::sync::Arc;
 
 use anyhow::{Result, ensure};
-use bsfg_core::table::Rows;
-use bsfg_core::zone::consumer::reconcile;
+use bsfg_core::route::Peer;
+use bsfg_core::zone::consumer::{reconcile, release};
 use bsfg_core::zone::reroute::{reroute, survey};
 use bsfg_core::zone::state::{Key, Kind};
 use bsfg_core::zone::{Host, Role};
-use serde::{Deserialize, Serialize};
 use serde_json::json;
 use tokio::sync::{Mutex, mpsc, oneshot};
 
-use super::table::{RowKind, encode};
-use super::{Layout, Neighbour, Refusal, StreamHost, Zone, index_dir};
+use super::stored::Stored;
+use super::{Layout, Neighbour, Refusal, SharedLog, StreamHost, Zone, index_dir};
 use crate::config::Config;
 use crate::store::scratch::PAGES;
 use crate::store::{self, Access, log_medium};
@@ -49,45 +48,6 @@ impl Reloads {
 
     pub async fn next(&self) -> Option<Request> {
         self.1.lock().await.recv().await
-    }
-}
-
-/// The routes that the logs were last sorted by.
-#[derive(Debug, Default, PartialEq, Serialize, Deserialize)]
-pub(super) struct Stored {
-    zone: String,
-    neighbours: Vec<Neighbour>,
-    /// By stream and peer.
-    pub outboxes: Vec<(String, String)>,
-}
-
-impl Stored {
-    pub fn load(rows: &dyn Rows) -> Self {
-        // It is split over rows, since one row is no larger than a fact.
-        let mut bytes = Vec::new();
-        rows.scan(&encode(&RowKind::Layout), &mut |_, part| {
-            bytes.extend_from_slice(part)
-        });
-        postcard::from_bytes(&bytes).unwrap_or_default()
-    }
-
-    fn of(layout: &Layout) -> Self {
-        let outboxes = layout
-            .logs()
-            .filter_map(|(stream, log)| Some((stream.name.clone(), log.peer.clone()?)));
-        Self {
-            zone: layout.config.zone.clone(),
-            neighbours: layout.neighbours.clone(),
-            outboxes: outboxes.collect(),
-        }
-    }
-
-    fn store(&self, zone: &Zone) -> Result<(), Refusal> {
-        for (index, part) in encode(self).chunks(128 << 10).enumerate() {
-            zone.table
-                .store(&encode(&(RowKind::Layout, index as u8)), part)?;
-        }
-        Ok(())
     }
 }
 
@@ -127,8 +87,10 @@ impl Zone {
             }
         }
         self.reconcile(&layout, None)?;
-        if *stored != Stored::of(&layout) {
-            self.sort_facts(layout, false)?;
+        if !stored.is_sorted_for(&layout) {
+            // A zone that cannot write must still start, in order to drain.
+            let _ = Stored::unsorted(&layout).store(self);
+            self.sort_facts(&layout, stored, &[]);
         }
         Ok(())
     }
@@ -141,47 +103,47 @@ impl Zone {
             config.postgres == old.config.postgres,
             "moving a zone's storage takes `bsfg backup` and `bsfg restore`"
         );
-        let new = Layout::open(
-            config.clone(),
-            &*self.backend,
-            Some(&old),
-            &Stored::of(&old).outboxes,
-        )?;
-        if force {
-            return Ok(Arc::new(new));
-        }
-        for (stream, log) in old
-            .logs()
-            .filter(|(_, log)| log.view().base() != log.view().head())
-        {
-            let Ok(now) = new.stream(&stream.name) else {
-                let count = log.view().head().offset.since(log.view().base().offset);
-                return Err(needs_force(format!(
-                    "{log} holds {count} facts, and its stream would go"
-                )));
-            };
-            if let Some(peer) = log
-                .peer
-                .as_ref()
-                .filter(|_| old.neighbours != new.neighbours)
-            {
-                let stranded = |layout: &Layout, stream| {
-                    survey(
-                        &mut StreamHost::new(self, layout, stream),
-                        &layout.routes(stream),
-                        peer,
-                    )
-                    .map(|found| found.stranded)
-                };
-                let count = stranded(&new, now)?;
-                if count > 0 && count > stranded(&old, stream)? {
-                    return Err(needs_force(format!(
-                        "{count} facts waiting in {log} would have no route"
-                    )));
+        let before = Stored::of(&old);
+        let new = Layout::open(config.clone(), &*self.backend, Some(&old), &before.outboxes)?;
+        let mut losses = Vec::new();
+        for (stream, log) in old.logs().filter(|_| !force) {
+            let retained = log.view().head().offset.since(log.view().base().offset);
+            match (new.stream(&stream.name), &log.peer) {
+                (Err(_), _) if retained > 0 => losses.push(format!(
+                    "{log} holds {retained} facts, and its stream would go"
+                )),
+                (Ok(now), Some(peer))
+                    if old.neighbour(&stream.name, peer).is_some()
+                        && before.may_reroute(&new, peer) =>
+                {
+                    let stranded = |layout: &Layout, stream| {
+                        survey(
+                            &mut StreamHost::new(self, layout, stream),
+                            &layout.routes(stream),
+                            peer,
+                        )
+                        .map(|found| found.stranded)
+                    };
+                    let count = stranded(&new, now)?;
+                    let is_removed = new.neighbour(&stream.name, peer).is_none();
+                    if count > 0 && (is_removed || count > stranded(&old, stream)?) {
+                        losses.push(format!(
+                            "{count} facts waiting in {log} would have no route"
+                        ));
+                    }
                 }
+                _ => {}
             }
         }
-        Ok(Arc::new(new))
+        let refusal = Refusal::new(
+            "needs_force",
+            format!("{}; let them drain, or use --force", losses.join(", and ")),
+        );
+        if losses.is_empty() {
+            Ok(Arc::new(new))
+        } else {
+            Err(refusal.into())
+        }
     }
 
     /// Takes on a configuration, and moves waiting facts to their new outboxes.
@@ -189,12 +151,24 @@ impl Zone {
         let discarded = {
             let _routing = self.routing.write();
             let (old, new) = (self.layout(), self.check(&config, change.force)?);
+            let stored = Stored::load(self.table.rows());
             self.reconcile(&new, Some(&old))?;
-            if change.force || Stored::load(self.table.rows()) != Stored::of(&new) {
-                self.sort_facts(new, change.force)?
+            let is_sorted = stored.is_sorted_for(&new);
+            if !is_sorted {
+                // Every outbox is on record before a fact goes into it. From here on there is no
+                // way back, since facts that have moved are where only the new routes find them.
+                Stored::unsorted(&new).store(self)?;
+            }
+            self.layout.send_replace(new.clone());
+            let discardable = if change.force {
+                &old.neighbours[..]
             } else {
-                self.layout.send_replace(new);
+                &[]
+            };
+            if is_sorted {
                 0
+            } else {
+                self.sort_facts(&new, &stored, discardable)
             }
         };
         self.audit_change(
@@ -225,57 +199,77 @@ impl Zone {
         Ok(())
     }
 
-    /// Reroutes, and puts `layout` in force less the outboxes that are no longer needed. Returns
-    /// how many facts went with those.
-    fn sort_facts(&self, layout: Arc<Layout>, discard: bool) -> Result<u64> {
-        let (mut discarded, mut leftovers, mut gone) = (0, Vec::new(), Vec::new());
-        for (stream, log) in layout.logs() {
-            let Some(peer) = &log.peer else { continue };
-            let mut host = StreamHost::new(self, &layout, stream);
-            let stranded =
-                reroute(&mut host, &layout.routes(stream), peer, &mut PAGES.take())?.stranded;
-            if layout.neighbour(&stream.name, peer).is_some() {
-                continue;
-            } else if stranded > 0 && !discard {
-                leftovers.push((stream.name.clone(), peer.clone()));
-            } else {
-                discarded += stranded;
-                gone.push((host, log, peer));
+    /// Moves what waits to where `layout` routes it, and returns how many facts were discarded:
+    /// those stranded by the removal of a `discardable` peer. Should it fail, every fact is still
+    /// in an outbox that is on record, and the next reload or start tries again.
+    fn sort_facts(&self, layout: &Layout, before: &Stored, discardable: &[Neighbour]) -> u64 {
+        let mut discarded = 0;
+        let mut sort = || -> Result<()> {
+            let mut kept = Vec::new();
+            for (stream, log) in layout.logs() {
+                let Some(peer) = &log.peer else { continue };
+                let mut host = StreamHost::new(self, layout, stream);
+                let mut stranded = 0;
+                if before.may_reroute(layout, peer) {
+                    stranded = reroute(&mut host, &layout.routes(stream), peer, &mut PAGES.take())?
+                        .stranded;
+                }
+                let is_discardable = discardable
+                    .iter()
+                    .any(|old| old.name == *peer && old.carries(&stream.name));
+                if layout.neighbour(&stream.name, peer).is_none() {
+                    let discards = is_discardable && stranded > 0;
+                    self.retire(&mut host, log, peer, discards)?;
+                    discarded += if discards { stranded } else { 0 };
+                    if discards {
+                        continue;
+                    }
+                }
+                kept.push((stream.name.clone(), peer.clone(), log));
             }
+            // Facts may have been moved into any of these, so only now is it known which are unused.
+            let used = kept
+                .into_iter()
+                .filter(|(.., log)| !log.view().segments().is_empty());
+            let used: Vec<_> = used.map(|(stream, peer, _)| (stream, peer)).collect();
+            let sorted = Layout::open(layout.config.clone(), &*self.backend, Some(layout), &used)?;
+            let stored = Stored::of(&sorted);
+            self.layout.send_replace(Arc::new(sorted));
+            Ok(stored.store(self)?)
+        };
+        if let Err(error) = sort() {
+            let what = format!(
+                "waiting facts could not be moved to their new routes ({error:#}); once that is put right, send SIGHUP"
+            );
+            self.report("reroute_failed", "", None, what);
         }
-        let kept = Arc::new(Layout::open(
-            layout.config.clone(),
-            &*self.backend,
-            Some(&layout),
-            &leftovers,
-        )?);
-        self.layout.send_replace(kept.clone());
-        // In this order, a crash leaves nothing that the next start does not finish.
-        for (mut host, log, peer) in gone {
+        discarded
+    }
+
+    /// Ends the link with a peer that has gone. Unless it is discarded, its outbox stays for
+    /// retention to empty, and the two go on where they were if the peer comes back.
+    fn retire(
+        &self,
+        host: &mut StreamHost<'_>,
+        log: &SharedLog,
+        peer: &str,
+        discards: bool,
+    ) -> Result<()> {
+        self.links.interrupt(&log.stream, peer, Role::Source);
+        self.links.interrupt(&log.stream, peer, Role::Receiver);
+        // What it delivered must not wait, untrimmed, for a link that may never return.
+        release(host, &log.stream, peer)?;
+        if discards {
             let medium = log_medium(&log.stream, log.name());
             self.backend.remove(&medium)?;
-            let _ = std::fs::remove_dir_all(index_dir(&layout.config).join(medium));
-            for kind in [Kind::Cursor, Kind::Pulled, Kind::Moved, Kind::Verdict] {
-                let mut keys = Vec::new();
-                self.table.rows().scan(
-                    Key::of_log(kind, &log.stream, log.name()).as_bytes(),
-                    &mut |key, _| keys.push(key.to_vec()),
-                );
+            let _ = std::fs::remove_dir_all(index_dir(&host.layout.config).join(medium));
+            for kind in [Kind::Cursor, Kind::Moved, Kind::Verdict] {
+                let (prefix, mut keys) = (Key::of_log(kind, &log.stream, log.name()), Vec::new());
+                host.rows()
+                    .scan(prefix.as_bytes(), &mut |key, _| keys.push(key.to_vec()));
                 keys.iter().try_for_each(|key| host.put(key, &[]))?;
             }
-            host.commit()?;
-            self.links.interrupt(&log.stream, peer, Role::Source);
-            self.links.interrupt(&log.stream, peer, Role::Receiver);
         }
-        Stored::of(&kept).store(self)?;
-        Ok(discarded)
+        Ok(host.commit()?)
     }
-}
-
-fn needs_force(what: String) -> anyhow::Error {
-    Refusal::new(
-        "needs_force",
-        format!("{what}; let them drain, or use --force"),
-    )
-    .into()
 }

@@ -91,7 +91,8 @@ impl Zone {
             .iter()
             .map(|peer| self.link_status(peer, &logs))
             .collect();
-        for ((_, peer), count) in self.quarantine_counts() {
+        for ((_, peer), offsets) in self.quarantined_offsets() {
+            let count = offsets.len() as u64;
             links
                 .iter_mut()
                 .filter(|link| link.peer == peer)

@@ -1,6 +1,7 @@
 //! Restores, wipes, changed routes and quarantine, and the operator's commands for them.
 
 use std::fs;
+use std::process::Command;
 
 use bsfg_tests::harness::*;
 use serde_json::{Value, json};
@@ -198,6 +199,10 @@ fn a_conflict_from_a_peer_is_quarantined_and_the_link_flows_on() {
         dmz.ok(&["quarantine", "show", id]).json()["object"],
         "\u{1b}[2J other content"
     );
+    assert_eq!(
+        dmz.status()["alerts"].as_array().unwrap().last().unwrap()["ranges"],
+        json!([[1, 1]])
+    );
     dmz.run(&["quarantine", "retry", id])
         .refused("conflicting_duplicate");
     dmz.run(&["quarantine", "drop", id])
@@ -300,4 +305,132 @@ fn a_rewound_consumer_reads_again_and_every_change_is_audited() {
         plant.confirmed_by("IDMZ") == 10
     });
     assert_eq!(dmz.tail(&[]).len(), 10);
+}
+
+#[test]
+fn a_reroute_that_fails_part_way_loses_nothing_and_finishes_later() {
+    let (mut plant, old, mut new) = (
+        Zone::new("PlantA"),
+        Zone::new("Old"),
+        Zone::listening("Site/new"),
+    );
+    plant.add_peer(&old, &["--behind", "Site"]);
+    new.add_peer(&plant, &[]);
+    plant.start();
+    plant.append(facts("first", 1..=5, "Site/new"));
+    plant
+        .try_append(
+            facts("second", 1..=5, "Site/new"),
+            &["--stream", "documents"],
+        )
+        .success();
+    // A dangling link where the second stream's new outbox would go makes that move fail.
+    let obstacle = plant
+        .dir
+        .join("data/logs/documents/to-Site_new-eddbccb701c84261");
+    std::os::unix::fs::symlink("absent", &obstacle).unwrap();
+
+    plant.add_peer(&new, &["--dial", &new.address().to_string()]);
+    plant.wait_for_alert("reroute_failed");
+    fs::remove_file(obstacle).unwrap();
+    plant.kill_and_restart();
+    new.start();
+    assert_eq!(ids(&new.wait_for_facts(5)), numbered("first", 1..=5));
+    assert_eq!(
+        ids(&new.wait_for_facts_in(&["--stream", "documents"], 5)),
+        numbered("second", 1..=5)
+    );
+}
+
+#[test]
+fn removing_a_peer_discards_only_what_was_counted() {
+    let (mut plant, dmz) = linked();
+    plant.append(facts("f", 1..=9, "IDMZ"));
+    wait_until("the confirmation", || plant.confirmed_by("IDMZ") == 9);
+    plant.ok(&["peer", "remove", &dmz.name]);
+    let other = Zone::new("Other");
+    plant.add_peer(&other, &[]);
+    plant.append(facts("g", 1..=2, "Other"));
+    plant
+        .try_append(facts("g", 1..=3, "Other"), &["--stream", "documents"])
+        .success();
+    let refusal = plant
+        .run(&["peer", "remove", "Other"])
+        .refused("2 facts waiting");
+    assert!(
+        refusal.stderr.contains("3 facts waiting"),
+        "{}",
+        refusal.stderr
+    );
+    plant.ok(&["peer", "remove", "Other", "--force"]);
+    plant.kill_and_restart();
+    assert_eq!(
+        audited(&plant, "configuration_changed").last().unwrap()["object"]["discarded"],
+        5
+    );
+    assert_eq!(plant.tail(&["--outbox", "IDMZ"]).len(), 9);
+}
+
+#[test]
+fn an_incomplete_backup_is_refused_before_anything_is_touched() {
+    let mut zone = Zone::new("A");
+    zone.start();
+    zone.append(facts("f", 1..=5, "A"));
+    let backup = back_up(&zone);
+    zone.stop();
+    fs::remove_dir_all(format!("{backup}/data/logs")).unwrap();
+    zone.run(&["restore", &backup, "--force"])
+        .refused("logs/operational/inbox");
+    zone.start();
+    assert_eq!(zone.tail(&[]).len(), 5);
+}
+
+#[test]
+fn facts_discarded_on_a_wrong_route_can_be_appended_again() {
+    let [mut plant, mut dmz, _] = three_zones();
+    plant.start();
+    plant.append(facts("f", 1..=3, "Enterprise/erp"));
+    plant.add_peer(&Zone::new("Wrong"), &["--behind", "Enterprise/erp"]);
+    plant.ok(&["peer", "set", "IDMZ", "--behind", "Elsewhere"]);
+    plant.ok(&["peer", "remove", "Wrong", "--force"]);
+    plant.ok(&["peer", "set", "IDMZ", "--behind", "Enterprise"]);
+    assert_eq!(
+        plant.append(facts("f", 1..=3, "Enterprise/erp"))[0]["status"],
+        "appended"
+    );
+    dmz.start();
+    assert_eq!(
+        dmz.wait_for_facts_in(&["--outbox", "Enterprise"], 3).len(),
+        3
+    );
+}
+
+#[test]
+fn a_folder_stored_by_the_first_release_opens_whole() {
+    let mut zone = Zone::new("IDMZ");
+    let fixture = repository().join("tests/fixtures/gateway-1/.");
+    run(Command::new("cp").arg("-r").arg(fixture).arg(&zone.dir), "").success();
+    let heads = fs::read_to_string(zone.dir.join("heads")).unwrap();
+    zone.ok(&[
+        &["verify", "--head"],
+        &heads.lines().collect::<Vec<_>>()[..],
+    ]
+    .concat());
+    zone.start();
+    assert_eq!(
+        ids(&zone.ok(&["fetch", "--consumer", "historian"]).json_lines()),
+        ["f-3", "f-4"]
+    );
+    assert_eq!(ids(&zone.tail(&["--outbox", "PlantA"])), ["command-1"]);
+    assert!(zone.ok(&["quarantine", "list"]).stdout.contains("lost-1"));
+    assert!(zone.alerts().contains(&"history_mismatch".into()));
+    assert_eq!(
+        zone.append(facts("command", 1..=1, "PlantA"))[0]["status"],
+        "duplicate"
+    );
+    let out = zone.scratch("record");
+    zone.ok(&[
+        "object", "get", "--bucket", "records", "--key", "B1", "--out", &out,
+    ]);
+    assert_eq!(fs::read_to_string(out).unwrap(), "a record\n");
 }

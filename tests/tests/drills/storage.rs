@@ -352,3 +352,17 @@ fn failing_syncs_acknowledge_nothing_and_then_recover() {
     strace.finish();
     recovers(&plant, &dmz);
 }
+
+#[test]
+fn a_first_confirmation_skips_nothing_that_was_trimmed_meanwhile() {
+    let zone =
+        running("[streams.operational.inbox]\nmax_bytes = \"64 KiB\"\nwhen_full = \"drop_oldest\"");
+    zone.append(facts("f", 1..=2000, "A"));
+    zone.ok(&["confirm", "--consumer", "late", "10"]);
+    let fetched = zone.run(&["fetch", "--consumer", "late"]);
+    assert!(
+        fetched.stderr.contains("offsets 11 to"),
+        "{}",
+        fetched.stderr
+    );
+}

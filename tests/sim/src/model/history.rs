@@ -40,6 +40,8 @@ pub struct History {
     /// The last offset that readers could see.
     pub shown: Offset,
     pub trimmed: Offset,
+    /// The run that took another route, whose copies here are no longer duplicates.
+    pub moved: bsfg_core::zone::state::Moved,
     /// How many records may be damaged, and those that are.
     pub flips: usize,
     damaged: Vec<Offset>,
@@ -72,6 +74,7 @@ impl History {
     pub fn check_answer(&self, fact: FactId, arrival: Arrival, answer: &Result<Appended, Refusal>) {
         let retained = (self.trimmed.0 + 1..=self.entries.len() as u64)
             .map(Offset)
+            .filter(|offset| self.moved.skips(offset.previous()).is_none())
             .find(|&offset| self.at(offset).fact.key == fact.key && self.is_retained(offset));
         let (first, is_same) = match *answer {
             Ok(Appended { offset, duplicate }) if !duplicate => {

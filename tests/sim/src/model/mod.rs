@@ -137,6 +137,17 @@ impl Model {
             let is_repeat = !broke_log && logs[&log].has(id);
             let is_excused = !is_repeat || self.disturbed.contains(&id);
             assert!(is_excused, "{zone} took {fact:?} twice");
+            if is_repeat {
+                // Its room may come from facts that follow it on the link, which are then sent again too.
+                let follows = |entry: &&Rc<Entry>| matches!(entry.arrival, Arrival::Pulled(other) if other.link == via.link && other.offset >= via.offset);
+                self.disturbed.extend(
+                    logs[&log]
+                        .entries
+                        .iter()
+                        .filter(follows)
+                        .map(|entry| entry.fact),
+                );
+            }
         }
         self.serial += 1;
         let entry = Rc::new(Entry {

@@ -108,7 +108,7 @@ impl World {
             slot.drive = Drive::from_image(&zone.machine, image.clone());
             slot.index = Index::default();
         }
-        zone.must_reroute = true;
+        (zone.must_reroute, zone.is_restored) = (true, true);
         let histories = backup.histories.clone();
         self.model.borrow_mut().rolled_back(backup.zone, histories);
         self.restart(backup.zone);

@@ -49,6 +49,10 @@ impl Host for Zone {
         );
         self.logs[slot].is_staged = true;
         let place = (self.plan.name, self.logs[slot].name);
+        if let Some(peer) = log.peer() {
+            self.model.borrow_mut().history(place.0, place.1).moved =
+                bsfg_core::zone::state::Moved::of(&self.rows, crate::STREAM, peer);
+        }
         (self.model.borrow_mut()).appended(place, (fact, arrival), &answer, broke_log);
         self.observe(slot);
         answer

@@ -11,7 +11,12 @@ use bsfg_core::{
     route::LogName,
     storage::StorageError,
     table::Table,
-    zone::{Alert, consumer::reconcile, reroute::reroute, state::LogHolds},
+    zone::{
+        Alert,
+        consumer::{reconcile, release},
+        reroute::reroute,
+        state::LogHolds,
+    },
 };
 
 use crate::{
@@ -38,6 +43,8 @@ pub struct Zone {
     pub(crate) table_drive: Drive,
     /// Whether facts may be waiting in an outbox that the routes no longer give them.
     pub(crate) must_reroute: bool,
+    /// Its drives have just come from a backup.
+    pub(crate) is_restored: bool,
     table: Table<Drive>,
     rows: RowMap,
     is_table_staged: bool,
@@ -89,6 +96,7 @@ impl Zone {
             epoch_unix_ms: 0,
             uptime_ms: 0,
             must_reroute: false,
+            is_restored: false,
             rows: RowMap::default(),
             is_table_staged: false,
             staged_alerts: Vec::new(),
@@ -119,6 +127,14 @@ impl Zone {
             slot.log = Log::new(slot.drive.clone(), slot.index.clone(), fresh);
         }
         self.recover()?;
+        if self.is_restored {
+            let plan = self.plan.clone();
+            plan.peers
+                .iter()
+                .try_for_each(|peer| release(self, STREAM, peer.zone))?;
+            bsfg_core::zone::Host::commit(self)?;
+            self.is_restored = false;
+        }
         for slot in 0..self.logs.len() {
             let reset = reconcile(self, STREAM, self.logs[slot].name)?;
             let is_harmed = self.model.borrow().is_harmed(self.plan.name);

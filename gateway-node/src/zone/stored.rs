@@ -1,0 +1,79 @@
+//! The routes that a zone's logs were last sorted by, and the outboxes that exist.
+
+use bsfg_core::route::lies_in;
+use bsfg_core::table::Rows;
+use serde::{Deserialize, Serialize};
+
+use super::table::{RowKind, encode};
+use super::{Layout, Neighbour, Refusal, Zone};
+
+#[derive(Debug, Default, PartialEq, Serialize, Deserialize)]
+pub(super) struct Stored {
+    pub zone: String,
+    /// Empty while facts are being moved.
+    neighbours: Vec<Neighbour>,
+    /// By stream and peer.
+    pub outboxes: Vec<(String, String)>,
+}
+
+impl Stored {
+    pub fn load(rows: &dyn Rows) -> Self {
+        // It is split over rows, since one row is no larger than a fact.
+        let mut bytes = Vec::new();
+        rows.scan(&encode(&RowKind::Layout), &mut |_, part| {
+            bytes.extend_from_slice(part)
+        });
+        postcard::from_bytes(&bytes).unwrap_or_default()
+    }
+
+    pub fn of(layout: &Layout) -> Self {
+        let outboxes = layout
+            .logs()
+            .filter_map(|(stream, log)| Some((stream.name.clone(), log.peer.clone()?)));
+        Self {
+            zone: layout.config.zone.clone(),
+            neighbours: layout.neighbours.clone(),
+            outboxes: outboxes.collect(),
+        }
+    }
+
+    /// The outboxes of `layout`, with no routes that their facts are known to follow.
+    pub fn unsorted(layout: &Layout) -> Self {
+        Self {
+            neighbours: Vec::new(),
+            ..Self::of(layout)
+        }
+    }
+
+    pub fn is_sorted_for(&self, layout: &Layout) -> bool {
+        *self == Self::of(layout)
+    }
+
+    /// Whether `layout` could send elsewhere a fact that these routes gave to `peer`. If not, its
+    /// backlog need not be read, which for most changes is true of every peer.
+    pub fn may_reroute(&self, layout: &Layout, peer: &str) -> bool {
+        let old = self.neighbours.iter().find(|old| old.name == peer);
+        let Some(old) = old.filter(|old| layout.neighbours.contains(old)) else {
+            return true;
+        };
+        let changed = layout
+            .neighbours
+            .iter()
+            .filter(|new| !self.neighbours.contains(new));
+        changed
+            .flat_map(claims)
+            .any(|zone| claims(old).any(|outer| lies_in(zone, outer)))
+    }
+
+    pub fn store(&self, zone: &Zone) -> Result<(), Refusal> {
+        for (index, part) in encode(self).chunks(128 << 10).enumerate() {
+            zone.table
+                .store(&encode(&(RowKind::Layout, index as u8)), part)?;
+        }
+        Ok(())
+    }
+}
+
+fn claims(neighbour: &Neighbour) -> impl Iterator<Item = &String> {
+    [&neighbour.name].into_iter().chain(&neighbour.behind)
+}
