@@ -205,7 +205,7 @@ impl Zone {
     fn sort_facts(&self, layout: &Layout, before: &Stored, discardable: &[Neighbour]) -> u64 {
         let mut discarded = 0;
         let mut sort = || -> Result<()> {
-            let mut kept = Vec::new();
+            let (mut kept, mut with_stranded) = (Vec::new(), Vec::new());
             for (stream, log) in layout.logs() {
                 let Some(peer) = &log.peer else { continue };
                 let mut host = StreamHost::new(self, layout, stream);
@@ -214,6 +214,7 @@ impl Zone {
                     stranded = reroute(&mut host, &layout.routes(stream), peer, &mut PAGES.take())?
                         .stranded;
                 }
+                with_stranded.extend((stranded > 0).then_some(peer));
                 let is_discardable = discardable
                     .iter()
                     .any(|old| old.name == *peer && old.carries(&stream.name));
@@ -233,7 +234,7 @@ impl Zone {
                 .filter(|(.., log)| !log.view().segments().is_empty());
             let used: Vec<_> = used.map(|(stream, peer, _)| (stream, peer)).collect();
             let sorted = Layout::open(layout.config.clone(), &*self.backend, Some(layout), &used)?;
-            let stored = Stored::of(&sorted);
+            let stored = Stored::of(&sorted).except(&with_stranded);
             self.layout.send_replace(Arc::new(sorted));
             Ok(stored.store(self)?)
         };

@@ -10,7 +10,7 @@ use super::{Layout, Neighbour, Refusal, Zone};
 #[derive(Debug, Default, PartialEq, Serialize, Deserialize)]
 pub(super) struct Stored {
     pub zone: String,
-    /// Empty while facts are being moved.
+    /// Those whose outboxes are known to follow these routes; none while facts are being moved.
     neighbours: Vec<Neighbour>,
     /// By stream and peer.
     pub outboxes: Vec<(String, String)>,
@@ -43,6 +43,13 @@ impl Stored {
             neighbours: Vec::new(),
             ..Self::of(layout)
         }
+    }
+
+    /// The same, but for peers whose outboxes hold facts with no route: any change may give them one.
+    pub fn except(mut self, peers: &[&String]) -> Self {
+        self.neighbours
+            .retain(|neighbour| !peers.contains(&&neighbour.name));
+        self
     }
 
     pub fn is_sorted_for(&self, layout: &Layout) -> bool {
