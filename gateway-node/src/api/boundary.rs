@@ -188,19 +188,17 @@ impl BoundaryService for Boundary {
 
     async fn put_object(
         &self,
-        context: RequestContext,
+        _: RequestContext,
         requests: InboundStream<PutObjectRequest>,
     ) -> ServiceResult<PutObjectResponse> {
-        rights::put_object(&self.zone.layout().config, caller(&context)).map_err(forbidden)?;
         Response::ok(artifact::api::put(&self.zone, requests).await?)
     }
 
     async fn get_object(
         &self,
-        context: RequestContext,
+        _: RequestContext,
         request: ServiceRequest<'_, GetObjectRequest>,
     ) -> ServiceResult<ServiceStream<GetObjectResponse>> {
-        rights::get_object(&self.zone.layout().config, caller(&context)).map_err(forbidden)?;
         Response::ok(artifact::api::get(&self.zone, request.to_owned_message()).await?)
     }
 }

@@ -12,16 +12,20 @@ pub struct Guard(pub Zone);
 #[async_trait]
 impl Interceptor for Guard {
     async fn intercept_head(&self, head: &mut RequestHead<'_>) -> Result<(), ConnectError> {
-        // BoundaryService checks rights call by call. Anything else, present or future, is an operator's.
-        if head.path().trim_start_matches('/').split('/').next()
-            != Some(BOUNDARY_SERVICE_SERVICE_NAME)
-        {
-            let caller: &Caller = head
-                .extensions()
-                .get()
-                .expect("every connection has a caller");
-            rights::operate(&self.0.layout().config, caller).map_err(forbidden)?;
-        }
+        let caller: &Caller = head
+            .extensions()
+            .get()
+            .expect("every connection has a caller");
+        // BoundaryService goes on to check streams, destinations and consumers, call by call.
+        // Anything else, present or future, is an operator's.
+        let right = match head.path().trim_start_matches('/').split_once('/') {
+            Some((BOUNDARY_SERVICE_SERVICE_NAME, "AppendFact" | "AppendFacts" | "PutObject")) => {
+                rights::any_append
+            }
+            Some((BOUNDARY_SERVICE_SERVICE_NAME, _)) => rights::any_consume,
+            _ => rights::operate,
+        };
+        right(&self.0.layout().config, caller).map_err(forbidden)?;
         // The library's own refusal of this could be mistaken for `stream_full`.
         let length = head
             .header(CONTENT_LENGTH)

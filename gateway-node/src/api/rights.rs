@@ -45,22 +45,22 @@ pub fn consume(
 }
 
 /// An object belongs to no stream until a fact lists it, so any right to append will do.
-pub fn put_object(config: &Config, caller: &Caller) -> Result<(), String> {
+pub fn any_append(config: &Config, caller: &Caller) -> Result<(), String> {
     require(
         config,
         caller,
         |client| client.append.is_some(),
-        format_args!("put objects, which takes a right to append"),
+        format_args!("append facts or put objects"),
     )
 }
 
 /// Any right to consume will do: it is from facts that a client learns what to ask for.
-pub fn get_object(config: &Config, caller: &Caller) -> Result<(), String> {
+pub fn any_consume(config: &Config, caller: &Caller) -> Result<(), String> {
     require(
         config,
         caller,
         |client| client.consume.is_some(),
-        format_args!("get objects, which takes a right to consume"),
+        format_args!("consume facts or get objects"),
     )
 }
 
