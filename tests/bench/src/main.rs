@@ -5,7 +5,6 @@ mod gateway;
 mod machine;
 mod modes;
 mod nats;
-mod postgres;
 mod rows;
 mod server;
 mod setup;

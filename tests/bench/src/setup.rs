@@ -70,6 +70,8 @@ impl Bench {
             "{} is in memory, where a sync costs nothing; choose another --dir",
             dir.display()
         );
+        // So that the harness, too, keeps its database and its logs on the disk being measured.
+        tempfile::env::override_temp_dir(work.path()).expect("set only here");
         Ok(Self {
             options,
             bsfg,
