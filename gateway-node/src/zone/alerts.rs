@@ -31,7 +31,7 @@ pub struct Alert {
     pub peer: Option<String>,
     pub message: String,
     /// The first and last offset of each run of facts affected.
-    pub ranges: Vec<[u64; 2]>,
+    pub ranges: Ranges,
     pub since_unix_ms: u64,
 }
 
@@ -58,10 +58,12 @@ impl Alert {
     }
 }
 
+type Ranges = Vec<[u64; 2]>;
+
 #[derive(Default)]
 pub(super) struct Conditions {
     /// Since when each has held, and the ranges that it was acknowledged with. A restart forgets both.
-    holding: HashMap<String, (u64, Option<Vec<[u64; 2]>>)>,
+    holding: HashMap<String, (u64, Option<Ranges>)>,
     /// Announced, but not yet in the audit stream, which was full or could not be written.
     unrecorded: VecDeque<Alert>,
     /// When each alert was last audited, and as what.
