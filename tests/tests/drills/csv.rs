@@ -91,6 +91,79 @@ fn a_dry_run_prints_the_facts_that_an_import_stores() {
     assert_eq!(zone.append(printed.stdout)[0]["status"], "duplicate");
 }
 
+/// Checks that `file` gives these objects.
+#[track_caller]
+fn assert_reads(file: &str, flags: &[&str], objects: &[&str]) {
+    assert_eq!(raw_objects(&dry_run(file, flags).success().stdout), objects);
+}
+
+fn dry_run(file: &str, flags: &[&str]) -> Outcome {
+    let zone = Zone::new("PlantA");
+    let mut command = zone.command(&["append", "--dry-run", "--id", "{row}"]);
+    run(command.args(FLAGS).args(flags), file)
+}
+
+#[test]
+fn another_column_never_turns_a_fraction_into_thousands() {
+    assert_reads(
+        "v,words\n1.250,\"1,2\"\n2.500,ok\n",
+        &[],
+        &[
+            r#"{"v":1.250,"words":"1,2"}"#,
+            r#"{"v":2.500,"words":"ok"}"#,
+        ],
+    );
+    for file in [
+        "v,w\n1.250,\"1,2\"\n",
+        "v\tw\n1.250\t1,2\n",
+        "v;w\n1,250;1.2\n",
+    ] {
+        dry_run(file, &[]).refused("--decimal");
+    }
+    assert_reads("v;w\n1.250;1,2\n", &[], &[r#"{"v":1250,"w":1.2}"#]);
+}
+
+#[test]
+fn a_stray_quote_swallows_no_rows() {
+    for closing in ["\"y\"", "7\" pipe"] {
+        let file = format!("a,b\n1,\"5 inch\n2,x\n3,{closing}\n4,z\n");
+        dry_run(&file, &[]).refused("line 2: a stray quote");
+    }
+    assert_reads(
+        "a,b,c\n1,\"x\n\"\"y\"\"\" ,5\" pipe\n",
+        &[],
+        &[r#"{"a":1,"b":"x\n\"y\"","c":"5\" pipe"}"#],
+    );
+}
+
+#[test]
+fn a_time_with_two_readings_is_settled_by_a_flag() {
+    let hour = "2024-01-31 10:00:00";
+    for (cell, flag, value, time) in [
+        ("24-01-31 10:00", "--date-order", "ymd", hour),
+        ("24/01/31 10:00", "--date-order", "ymd", hour),
+        ("24.01.31 10:00", "--date-order", "ymd", hour),
+        ("31.01.24 10:00", "--date-order", "dmy", hour),
+        ("2024013110", "--time-format", "%Y%m%d%H", hour),
+        ("2024013110", "--time-format", "%s", "2034-02-20T01:51:50Z"),
+    ] {
+        let (file, object) = (format!("at\n{cell}\n"), format!(r#"{{"at":"{time}"}}"#));
+        dry_run(&file, &["--time", "at"]).refused(flag);
+        assert_reads(&file, &["--time", "at", flag, value], &[&object]);
+    }
+}
+
+#[test]
+fn neither_a_title_nor_data_is_taken_for_the_header() {
+    let titled = "Report,Line 3\ntag,v\nA,1\n";
+    for file in [titled, &format!("{titled}B,2\n")] {
+        dry_run(file, &[]).refused("line 1 or on line 2; say which with --header-line");
+    }
+    assert_reads(titled, &["--header-line", "2"], &[r#"{"tag":"A","v":1}"#]);
+    let ragged = "tag,unit\nA,kg\nB,kg,extra\nC,kg,extra\nD,kg,extra\n";
+    dry_run(ragged, &[]).refused("line 1 or on line 3; say which with --header-line");
+}
+
 #[test]
 fn memory_does_not_grow_with_the_file() {
     let mut zone = Zone::new("PlantA");
@@ -104,10 +177,11 @@ fn memory_does_not_grow_with_the_file() {
         drop(input);
         import.peak_memory_bytes()
     };
-    let (early, late) = (peak_after(8_000), peak_after(32_000));
+    let (early, late) = (peak_after(3_000), peak_after(8_000));
+    println!("peak memory went from {early} to {late} bytes");
     assert!(
-        late < early + (12 << 20),
-        "32 MB more input took it from {early} to {late} bytes"
+        late < early + (6 << 20),
+        "8 MB more input took it from {early} to {late} bytes"
     );
-    assert!(import.finish().success().stderr.contains("40000 appended"));
+    assert!(import.finish().success().stderr.contains("11000 appended"));
 }

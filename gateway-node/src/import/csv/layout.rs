@@ -168,6 +168,7 @@ fn find_header(rows: &[Record], options: &Options) -> Result<usize> {
     let is_data = |row: &Record| full(row) && holds_data(row);
     // One row with a number may be a title, such as a date of export; two are the table's body.
     let body = rows.windows(2).position(|pair| pair.iter().all(is_data));
+    let body = body.or_else(|| is_data(rows.last()?).then(|| rows.len() - 1));
     let above = &rows[..body.unwrap_or(rows.len())];
     let candidates: Vec<_> = (0..above.len())
         .filter(|&i| full(&rows[i]) && !holds_data(&rows[i]))
@@ -177,17 +178,19 @@ fn find_header(rows: &[Record], options: &Options) -> Result<usize> {
             "no header was found: add a row that names the columns, or give --header-line or --delimiter"
         );
     };
-    // Words right under the header are data or units. After a break they may be the real header.
-    let after_break =
-        |&&i: &&usize| i > first && (rows[i].line > rows[i - 1].line + 1 || !full(&rows[i - 1]));
-    if let Some(&other) = candidates
-        .iter()
-        .find(after_break)
-        .filter(|_| body.is_some())
-    {
-        let (first, other) = (rows[first].line, rows[other].line);
+    let rival = match body {
+        // Words under words may be the header under a title, or units or data under the header.
+        Some(_) => candidates
+            .iter()
+            .copied()
+            .rfind(|&i| !rows[i].cells().eq(rows[first].cells())),
+        // In a table of words, only its width tells a header from a title or from data.
+        None => rows[..first].iter().position(|row| row.extent() > 1),
+    };
+    if let Some(rival) = rival {
+        let [upper, lower] = [first.min(rival), first.max(rival)].map(|i| rows[i].line);
         bail!(
-            "the header could be on line {first} or on line {other}; say which with --header-line"
+            "the header could be on line {upper} or on line {lower}; say which with --header-line"
         );
     }
     Ok(first)

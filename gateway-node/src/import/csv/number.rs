@@ -134,7 +134,9 @@ pub enum Style {
     Given(Mark),
     /// The file shows it.
     Shown(Mark),
-    /// Nothing shows it. Unless the file has semicolons, a point is taken at its word.
+    /// A column of words in a file of commas, where `1,2` is a list and no number.
+    Remarks,
+    /// Nothing shows it. A point is taken at its word, unless semicolons or other columns cast doubt.
     Unknown { points_are_decimal: bool },
 }
 
@@ -144,6 +146,8 @@ pub fn write(cell: &str, style: Style, out: &mut String) -> Result<bool, Fault> 
     let read = |mark| Number::parse(&narrowed, mark);
     let number = match style {
         Style::Given(mark) => read(mark),
+        Style::Remarks if cell.contains(',') && !cell.contains('.') => None,
+        Style::Remarks => read(Mark::Point),
         Style::Shown(Mark::Point) => read(Mark::Point).or_else(|| read(Mark::Comma)),
         Style::Shown(Mark::Comma) => read(Mark::Comma).or_else(|| read(Mark::Point)),
         Style::Unknown { points_are_decimal } => match (read(Mark::Point), read(Mark::Comma)) {

@@ -45,6 +45,7 @@ impl<R: Read> Records<R> {
     pub fn new(input: R, delimiter: u8) -> Self {
         let input = ByLine {
             input: BufReader::with_capacity(64 << 10, input),
+            delimiter,
             line: 1,
             after_cr: false,
             row: None,
@@ -77,6 +78,15 @@ impl<R: Read> Records<R> {
                     row.line
                 );
             }
+            // The parser forgives text after a closing quote, and so would make one cell of many rows.
+            let last = source.line - 1;
+            if row.quoting == Quoting::Stray && last > row.line {
+                bail!(
+                    "line {}: a stray quote joins this row to those up to line {last}; \
+                     put its cell in quotes, and double the quote within",
+                    row.line
+                );
+            }
             self.record.line = row.line;
             if found && self.record.cells().any(|cell| cell != Some("")) {
                 return Ok(Some(&self.record));
@@ -88,6 +98,7 @@ impl<R: Read> Records<R> {
 /// Gives the parser one line at a time, always ending in LF, and so knows where each row starts.
 struct ByLine<R> {
     input: BufReader<R>,
+    delimiter: u8,
     line: u64,
     after_cr: bool,
     row: Option<Row>,
@@ -99,6 +110,34 @@ struct Row {
     line: u64,
     bytes: usize,
     at_line_end: bool,
+    quoting: Quoting,
+}
+
+/// Where a row stands among its quotes.
+#[derive(Clone, Copy, PartialEq)]
+enum Quoting {
+    CellStart,
+    Bare,
+    Open,
+    Closed,
+    /// White space has followed a closing quote.
+    Padded,
+    /// Text has followed a closing quote, anywhere in the row.
+    Stray,
+}
+
+impl Quoting {
+    fn after(self, byte: u8, delimiter: u8) -> Self {
+        match (self, byte) {
+            (Self::Stray, _) => Self::Stray,
+            (Self::Open, b'"') => Self::Closed,
+            (Self::Open, _) | (Self::CellStart | Self::Closed, b'"') => Self::Open,
+            _ if byte == delimiter => Self::CellStart,
+            (Self::CellStart | Self::Bare, _) => Self::Bare,
+            _ if byte.is_ascii_whitespace() => Self::Padded,
+            _ => Self::Stray,
+        }
+    }
 }
 
 impl<R: Read> Read for ByLine<R> {
@@ -128,13 +167,20 @@ impl<R: Read> Read for ByLine<R> {
             return Ok(0);
         }
         let at_line_end = len == 0 || matches!(out[len - 1], b'\r' | b'\n');
-        let len = len.max(1);
+        let (text, len) = (&out[..len], len.max(1));
         if self.row.is_some() || len > 1 || !at_line_end {
             let row = self.row.get_or_insert(Row {
                 line: self.line,
                 bytes: 0,
                 at_line_end,
+                quoting: Quoting::CellStart,
             });
+            // Most lines are a whole row without a quote.
+            if row.bytes > 0 || !at_line_end || text.contains(&b'"') {
+                for &byte in text {
+                    row.quoting = row.quoting.after(byte, self.delimiter);
+                }
+            }
             row.bytes += len;
             row.at_line_end = at_line_end;
         }

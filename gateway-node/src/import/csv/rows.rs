@@ -8,7 +8,7 @@ use bsfg_core::fact::Draft;
 use bsfg_core::fact::line::Quoted;
 
 use super::layout::{Layout, same_name};
-use super::number::{self, Style};
+use super::number::{self, Mark, Style};
 use super::records::Record;
 use super::time::Clock;
 use super::{Fault, Options};
@@ -212,8 +212,32 @@ fn columns(layout: &Layout, options: &Options) -> Result<Vec<Column>> {
     let means = |flag: &String, index| find_column(&names, flag) == Some(index);
     let is_time = |index| options.time.iter().any(|flag| means(flag, index));
     let is_text = |index| options.text.iter().any(|flag| means(flag, index));
-    let numeric = (0..names.len()).filter(|&index| !is_time(index) && !is_text(index));
+    let numbers = |index| cells(index).filter(|cell| number::is_number(cell)).count();
+    let is_wordy = |index| {
+        let filled = cells(index).filter(|cell| !cell.is_empty()).count();
+        filled > 0 && numbers(index) * 2 <= filled
+    };
+    let numeric =
+        (0..names.len()).filter(|&index| !is_time(index) && !is_text(index) && !is_wordy(index));
     let file_mark = number::shown_mark(numeric.flat_map(cells));
+    let usual_mark = match layout.delimiter {
+        b';' => Mark::Comma,
+        _ => Mark::Point,
+    };
+    let style = |index| match (options.decimal, number::shown_mark(cells(index))) {
+        (Some(mark), _) => Style::Given(mark),
+        (None, Some(Mark::Comma))
+            if layout.delimiter == b',' && file_mark != Some(Mark::Comma) && is_wordy(index) =>
+        {
+            Style::Remarks
+        }
+        (None, Some(mark)) => Style::Shown(mark),
+        // Other columns are believed only if the delimiter bears them out.
+        (None, None) if file_mark == Some(usual_mark) => Style::Shown(usual_mark),
+        (None, None) => Style::Unknown {
+            points_are_decimal: usual_mark == Mark::Point && file_mark.is_none(),
+        },
+    };
 
     let (mut columns, mut seen) = (Vec::new(), HashSet::new());
     for (index, &name) in names.iter().enumerate() {
@@ -226,20 +250,9 @@ fn columns(layout: &Layout, options: &Options) -> Result<Vec<Column>> {
         } else if is_text(index) {
             Kind::Text
         } else {
-            let shown = number::shown_mark(cells(index))
-                .or(file_mark)
-                .map(Style::Shown);
-            let unknown = Style::Unknown {
-                points_are_decimal: layout.delimiter != b';',
-            };
-            let numbers = cells(index).filter(|cell| number::is_number(cell)).count();
             Kind::NumberOrText {
-                style: options
-                    .decimal
-                    .map(Style::Given)
-                    .or(shown)
-                    .unwrap_or(unknown),
-                mostly_numbers: numbers * 2 > sample.len(),
+                style: style(index),
+                mostly_numbers: numbers(index) * 2 > sample.len(),
             }
         };
         columns.push(Column {

@@ -15,6 +15,23 @@ pub enum DateOrder {
     Dmy,
     /// Month first
     Mdy,
+    /// Year first, in two digits
+    Ymd,
+}
+
+impl DateOrder {
+    const ALL: [Self; 3] = [Self::Dmy, Self::Mdy, Self::Ymd];
+
+    fn parse(self, cell: &str) -> Option<(Date, &str)> {
+        match self {
+            Self::Dmy => parse_date(cell, &DAY_FIRST),
+            Self::Mdy => parse_date(cell, &MONTH_FIRST),
+            // No year is written with one digit.
+            Self::Ymd => {
+                parse_date(cell, &YEAR_FIRST).filter(|_| cell.as_bytes()[1].is_ascii_digit())
+            }
+        }
+    }
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, clap::ValueEnum)]
@@ -28,12 +45,11 @@ pub enum RepeatedHour {
 }
 
 /// A year of four digits is tried first, and fails on one of two.
-const PLAIN_DATES: [&str; 14] = [
+const PLAIN_DATES: [&str; 13] = [
     "%Y-%m-%d",
     "%Y/%m/%d",
     "%Y.%m.%d",
     "%d.%m.%Y",
-    "%d.%m.%y",
     "%d-%b-%Y",
     "%d-%b-%y",
     "%d %b %Y",
@@ -44,8 +60,9 @@ const PLAIN_DATES: [&str; 14] = [
     "%d/%b/%Y",
     "%Y%m%d",
 ];
-const DAY_FIRST: [&str; 4] = ["%d/%m/%Y", "%d-%m-%Y", "%d/%m/%y", "%d-%m-%y"];
-const MONTH_FIRST: [&str; 4] = ["%m/%d/%Y", "%m-%d-%Y", "%m/%d/%y", "%m-%d-%y"];
+const DAY_FIRST: [&str; 5] = ["%d/%m/%Y", "%d-%m-%Y", "%d/%m/%y", "%d-%m-%y", "%d.%m.%y"];
+const MONTH_FIRST: [&str; 5] = ["%m/%d/%Y", "%m-%d-%Y", "%m/%d/%y", "%m-%d-%y", "%m.%d.%y"];
+const YEAR_FIRST: [&str; 3] = ["%y/%m/%d", "%y-%m-%d", "%y.%m.%d"];
 const TIMES: [&str; 5] = [
     "%I:%M:%S%.f %p",
     "%I:%M %p",
@@ -118,22 +135,27 @@ fn parse_epoch(cell: &str) -> Option<Timestamp> {
     }
 }
 
-pub fn is_date(cell: &str) -> bool {
-    [&PLAIN_DATES[..], &DAY_FIRST, &MONTH_FIRST]
-        .iter()
-        .any(|formats| parse_date(cell, formats).is_some())
+/// Whether `cell` reads as year, month, day and hour, with nothing between them.
+fn is_compact_hour(cell: &str) -> bool {
+    cell.split_at_checked(8).is_some_and(|(date, hour)| {
+        hour.len() == 2 && hour <= "24" && parse_date(date, &["%Y%m%d"]).is_some()
+    })
 }
 
-/// The order that `cell` shows, if only one reading of it is a date.
-fn shown_order(cell: &str) -> Option<DateOrder> {
-    if parse_date(cell, &PLAIN_DATES).is_some() {
-        return None;
+pub fn is_date(cell: &str) -> bool {
+    parse_date(cell, &PLAIN_DATES).is_some()
+        || DateOrder::ALL
+            .iter()
+            .any(|order| order.parse(cell).is_some())
+}
+
+/// The order that these cells show, if no other reads all their dates.
+fn shown_order<'a>(cells: impl Iterator<Item = &'a str>) -> Option<DateOrder> {
+    let mut orders = DateOrder::ALL.to_vec();
+    for cell in cells.filter(|cell| parse_date(cell, &PLAIN_DATES).is_none() && is_date(cell)) {
+        orders.retain(|order| order.parse(cell).is_some());
     }
-    match (parse_date(cell, &DAY_FIRST), parse_date(cell, &MONTH_FIRST)) {
-        (Some(_), None) => Some(DateOrder::Dmy),
-        (None, Some(_)) => Some(DateOrder::Mdy),
-        _ => None,
-    }
+    (orders.len() == 1).then(|| orders[0])
 }
 
 pub struct Clock {
@@ -148,15 +170,9 @@ pub struct Clock {
 
 impl Clock {
     pub fn new<'a>(options: &Options, sample: impl Iterator<Item = &'a str>) -> Self {
-        let shown = || {
-            let mut orders = sample.filter_map(shown_order);
-            orders
-                .next()
-                .filter(|&first| orders.all(|order| order == first))
-        };
         Self {
             zone: options.time_zone.clone(),
-            order: options.date_order.or_else(shown),
+            order: options.date_order.or_else(|| shown_order(sample)),
             format: options.time_format.clone(),
             repeated_hour: options.repeated_hour,
             previous: Timestamp::MIN,
@@ -186,19 +202,30 @@ impl Clock {
     }
 
     fn parse(&self, cell: &str) -> Result<(DateTime, Option<Offset>), Fault> {
-        if let Some(format) = &self.format {
+        if let Some(format) = self.format.as_ref().filter(|format| *format != "%s") {
             let parsed = BrokenDownTime::parse(format, cell)
                 .and_then(|tm| Ok((tm.to_datetime()?, tm.offset())));
             return parsed
                 .map_err(|_| Fault::Invalid(format!("{cell:?} does not match --time-format")));
         }
         if let Some(instant) = parse_epoch(cell) {
+            if self.format.is_none() && is_compact_hour(cell) {
+                return Err(Fault::Ambiguous(format!(
+                    "{cell:?} could be a date and an hour, or Unix seconds; \
+                     give --time-format %Y%m%d%H or --time-format %s"
+                )));
+            }
             return Ok((Offset::UTC.to_datetime(instant), Some(Offset::UTC)));
         }
         let date = match (parse_date(cell, &PLAIN_DATES), self.order) {
             (Some(date), _) => Some(date),
-            (None, Some(DateOrder::Dmy)) => parse_date(cell, &DAY_FIRST),
-            (None, Some(DateOrder::Mdy)) => parse_date(cell, &MONTH_FIRST),
+            (None, Some(order)) => order.parse(cell),
+            (None, None) if DateOrder::Ymd.parse(cell).is_some() => {
+                return Err(Fault::Ambiguous(format!(
+                    "the file does not show whether the year, the day or the month comes first in {cell:?}; \
+                     give --date-order ymd, dmy or mdy"
+                )));
+            }
             (None, None) if is_date(cell) => {
                 return Err(Fault::Ambiguous(format!(
                     "the file does not show whether the day or the month comes first in {cell:?}; \
