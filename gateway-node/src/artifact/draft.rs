@@ -268,6 +268,7 @@ impl Drop for Draft {
                 since: self.is_pull.then(Instant::now),
                 progress: self.progress.take().filter(|_| self.is_pull),
                 row: self.row,
+                stray: None,
             };
             let mut inventory = self.zone.artifacts.inventory.lock();
             inventory.spares.insert(medium, spare);

@@ -1,6 +1,6 @@
 //! What the store knows in memory: its artifacts, who holds them, and what each medium is for.
 
-use std::collections::HashMap;
+use std::collections::{HashMap, HashSet};
 use std::sync::Arc;
 use std::time::{Duration, Instant};
 
@@ -16,6 +16,8 @@ use crate::zone::Alert;
 const WARN_AT_PERCENT: u64 = 80;
 /// How long a put may wait for its fact before that is an alert, unless the grace period is short.
 const UNLISTED_TIME_MAX: Duration = Duration::from_mins(10);
+/// How long the result of a check stands. Each MiB adds a second, so that checks cost little.
+const CHECK_TIME_MIN: Duration = Duration::from_mins(1);
 
 /// An artifact, which clean-up leaves alone for as long as anyone but the inventory has this.
 pub(super) type Held = Arc<Stored>;
@@ -36,6 +38,8 @@ pub(super) struct Entry {
     pub is_promised: bool,
     /// In running time, so that no step of the clock can remove anything.
     pub unlisted_since: Option<Instant>,
+    /// When `is_damaged` was last settled by reading it.
+    checked_at: Option<Instant>,
     /// The last [`Inventory::mark`] at or after which it was held.
     held_at: u64,
 }
@@ -58,6 +62,11 @@ impl Entry {
         self.held_at >= mark
     }
 
+    pub fn was_checked_lately(&self, now: Instant) -> bool {
+        let time = CHECK_TIME_MIN + Duration::from_secs(self.stored.size >> 20);
+        self.checked_at.is_some_and(|at| now - at < time)
+    }
+
     pub fn unlisted_for(&self, now: Instant) -> Option<Duration> {
         self.unlisted_since.map(|since| now.duration_since(since))
     }
@@ -71,6 +80,15 @@ pub(super) struct Spare {
     pub progress: Option<Progress>,
     /// The artifact whose row may still lead here.
     pub row: Option<Digest>,
+    /// Set if it was found at the start, when it may be an artifact whose row was lost.
+    pub stray: Option<Stray>,
+}
+
+#[derive(Clone, Copy, PartialEq)]
+pub(super) enum Stray {
+    Unread,
+    /// It holds none of the artifacts that were absent, or not intact.
+    Unmatched,
 }
 
 /// Figures that take a pass over all artifacts, as of the last one.
@@ -84,6 +102,8 @@ struct Census {
 pub(super) struct Inventory {
     pub artifacts: HashMap<Digest, Entry>,
     pub spares: HashMap<String, Spare>,
+    /// What facts in the logs list, and `artifacts` lacked at the last review.
+    pub absent: HashSet<Digest>,
     /// Why the pull of a stream from a peer cannot store what it needs.
     pub waiting: HashMap<(String, String), String>,
     /// Why the last clean-up failed.
@@ -102,6 +122,7 @@ impl Inventory {
         Self {
             artifacts: HashMap::new(),
             spares: HashMap::new(),
+            absent: HashSet::new(),
             waiting: HashMap::new(),
             failure: None,
             charges: HashMap::new(),
@@ -115,6 +136,7 @@ impl Inventory {
     /// Adds an artifact whose row is durable. The medium of any copy that it replaces is spare.
     pub fn insert(&mut self, digest: Digest, row: Row) -> Held {
         self.charge(&row.medium, row.size);
+        self.absent.remove(&digest);
         let (medium, size) = (row.medium, row.size);
         let stored = Arc::new(Stored {
             digest,
@@ -128,6 +150,7 @@ impl Inventory {
             is_stale: false,
             is_promised: !row.was_listed,
             unlisted_since: None,
+            checked_at: None,
             held_at: self.marks,
         };
         if let Some(replaced) = self.artifacts.insert(digest, entry) {
@@ -137,11 +160,12 @@ impl Inventory {
         stored
     }
 
-    /// Adds what an earlier run has left of a transfer.
+    /// Adds a medium without a row: most likely, what an earlier run has left of a transfer.
     pub fn found_spare(&mut self, medium: String, bytes: u64) {
         self.charge(&medium, bytes);
         let spare = Spare {
             since: Some(Instant::now()),
+            stray: Some(Stray::Unread),
             ..Spare::default()
         };
         self.spares.insert(medium, spare);
@@ -168,12 +192,20 @@ impl Inventory {
     }
 
     /// Says whether that is news. It is not if another copy has taken this one's place.
-    pub fn note_damage(&mut self, held: &Held) -> bool {
+    pub fn note_check(&mut self, held: &Held, is_sound: bool, now: Instant) -> bool {
         let entry = self.artifacts.get_mut(&held.digest);
-        let entry = entry.filter(|entry| Arc::ptr_eq(&entry.stored, held) && !entry.is_damaged);
-        entry
-            .map(|entry| (entry.is_damaged, entry.is_stale) = (true, true))
-            .is_some()
+        let Some(entry) = entry.filter(|entry| Arc::ptr_eq(&entry.stored, held)) else {
+            return false;
+        };
+        let is_news = entry.is_damaged == is_sound;
+        (entry.is_damaged, entry.checked_at) = (!is_sound, Some(now));
+        entry.is_stale |= is_news;
+        is_news
+    }
+
+    /// Whether there is no sign that the zone has, or ever had, an artifact.
+    pub fn is_blank(&self) -> bool {
+        self.charges.is_empty() && self.absent.is_empty()
     }
 
     /// Marks this moment, for [`Entry::was_held_since`].
@@ -220,6 +252,7 @@ impl Inventory {
             }
             census.damaged.extend(entry.is_damaged.then_some(digest));
         }
+        census.damaged.extend(&self.absent);
         (self.limits, self.census) = (limits, census);
     }
 

@@ -47,6 +47,16 @@ impl Listing {
             || self.unserved.contains(&digest)
     }
 
+    /// What the logs list, with repeats. Unlike the quarantine, they take no fact without its artifacts.
+    pub fn in_logs(&self) -> impl Iterator<Item = Digest> {
+        let served = self.logs.values().flat_map(|trail| trail.listed.keys());
+        served.chain(&self.unserved).copied()
+    }
+
+    pub fn in_quarantine(&self) -> impl Iterator<Item = Digest> {
+        self.quarantined.iter().copied()
+    }
+
     /// Takes in every fact that was committed before the call. It blocks, the first time for as
     /// long as it takes to read all logs.
     pub fn catch_up(&mut self, zone: &Zone) -> Result<(), Refusal> {

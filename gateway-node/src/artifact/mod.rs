@@ -4,6 +4,7 @@
 //! their row in the catalog. That row is durable before a fact can claim it. And a claim lasts until
 //! the fact is committed, from when on clean-up finds it in the logs.
 
+mod adopt;
 pub mod api;
 mod catalog;
 mod draft;
@@ -20,6 +21,7 @@ mod wire;
 
 use std::collections::{HashMap, HashSet};
 use std::sync::Arc;
+use std::time::Instant;
 
 use bsfg_core::fact::{Digest, Fact};
 use bsfg_core::zone::Artifacts;
@@ -31,6 +33,7 @@ use self::catalog::Catalog;
 use self::inventory::{Held, Inventory};
 use self::listing::Listing;
 pub use self::pull::pull;
+use self::read::Fault;
 pub use self::serve::serve;
 pub use self::sweep::keep_up;
 pub use self::verify::verify;
@@ -47,6 +50,8 @@ const COUNT_MAX: usize = 250_000;
 
 /// Locks nest in the order of these fields. Only `inventory` is never held during I/O.
 pub struct Store {
+    zone: String,
+    backend: Arc<dyn Backend>,
     catalog: Catalog,
     listing: Mutex<Listing>,
     inventory: Mutex<Inventory>,
@@ -87,6 +92,8 @@ impl Store {
             inventory.found_spare(name, bytes);
         }
         Ok(Self {
+            zone: config.zone.clone(),
+            backend: backend.clone(),
             catalog,
             listing: Mutex::default(),
             inventory: Mutex::new(inventory),
@@ -94,10 +101,14 @@ impl Store {
     }
 
     /// For a fact that lists artifacts. Those that are here stay for as long as `claims` does.
+    /// It blocks for a fact from another zone, whose source can still replace a copy that has rotted.
     pub fn claim(&self, fact: &Fact<'_>, claims: &mut Claims) -> Artifacts {
-        let (mut inventory, mut outcome) = (self.inventory.lock(), Artifacts::Present);
+        let (is_foreign, mut outcome) = (fact.from_zone() != self.zone, Artifacts::Present);
         for digest in fact.artifacts() {
-            if let Some(held) = inventory.claim(digest) {
+            let is_in_doubt = is_foreign && !claims.held.contains_key(&digest);
+            let is_usable = !is_in_doubt || self.has_sound(digest).unwrap_or(false);
+            let held = self.inventory.lock().claim(digest);
+            if let Some(held) = held.filter(|_| is_usable) {
                 claims.held.insert(digest, held);
             } else if !claims.lost.contains(&digest) {
                 outcome = Artifacts::Absent;
@@ -123,6 +134,39 @@ impl Store {
 
     fn hold(&self, digest: Digest) -> Option<Held> {
         self.inventory.lock().hold(digest)
+    }
+
+    /// Whether there is a copy that has lately matched its digest, or does now. It blocks.
+    fn has_sound(&self, digest: Digest) -> Result<bool, Refusal> {
+        let (Some(held), now) = (self.hold(digest), Instant::now()) else {
+            return Ok(false);
+        };
+        let inventory = self.inventory.lock();
+        let entry = inventory.artifacts.get(&digest);
+        let is_known = entry.is_some_and(|entry| entry.was_checked_lately(now));
+        drop(inventory);
+        Ok(is_known || self.check(&held, now)?)
+    }
+
+    /// Hashes a copy, and notes whether it is sound. It blocks.
+    fn check(&self, held: &Held, now: Instant) -> Result<bool, Refusal> {
+        let reader = read::Reader::new(self.backend.medium(&held.medium), 0, held.size);
+        let (hashed, digest) = (reader.hash(&|_| {}), held.digest);
+        match hashed.and_then(|hasher| read::compare(&hasher, digest)) {
+            Ok(()) => {
+                if self.inventory.lock().note_check(held, true, now) {
+                    tracing::info!(%digest, "a damaged artifact is sound again");
+                }
+                Ok(true)
+            }
+            Err(Fault::Damaged(cause)) => {
+                if self.inventory.lock().note_check(held, false, now) {
+                    tracing::error!(%digest, "an artifact is damaged: {cause}");
+                }
+                Ok(false)
+            }
+            Err(Fault::Unreachable(cause)) => Err(storage_failed(cause)),
+        }
     }
 }
 

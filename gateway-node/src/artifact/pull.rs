@@ -69,8 +69,21 @@ pub async fn pull(
     // Earlier facts are committed. Holding on to their artifacts could keep this one's out.
     claims.held.retain(|digest, _| wanted.contains(digest));
     for digest in wanted {
-        if claims.lost.contains(&digest) || route.zone.artifacts.hold(digest).is_some() {
+        if claims.lost.contains(&digest) {
             continue;
+        }
+        let is_claimed = claims.held.contains_key(&digest);
+        let is_here = move |zone: &Zone| match is_claimed {
+            true => Ok(zone.artifacts.hold(digest).is_some()),
+            false => zone.artifacts.has_sound(digest),
+        };
+        match route.zone.blocking(is_here).await {
+            Ok(true) => continue,
+            Ok(false) => {}
+            Err(refusal) => {
+                wait(route, claims, &refusal).await;
+                break;
+            }
         }
         // A device has no artifacts to give.
         let Some(connection) = connection else {
@@ -97,15 +110,19 @@ pub async fn pull(
             }
             Ok(Outcome::Busy) => sleep(HANDOVER_WAIT).await,
             Err(Ok(refusal)) => {
-                let waiting = claims.waiting.get_or_insert_with(|| Waiting(route.clone()));
-                waiting.explain(&refusal);
-                sleep(WAIT).await;
+                wait(route, claims, &refusal).await;
                 break;
             }
             Err(Err(error)) => return Err(error),
         }
     }
     Ok(())
+}
+
+async fn wait(route: &Route, claims: &mut Claims, why: &Refusal) {
+    let waiting = claims.waiting.get_or_insert_with(|| Waiting(route.clone()));
+    waiting.explain(why);
+    sleep(WAIT).await;
 }
 
 /// The offset of the fact that its source will keep longest, of those in `page` that list `digest`.

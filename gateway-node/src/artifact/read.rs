@@ -1,6 +1,7 @@
 //! Reads an artifact's bytes, and tells damage from storage that is only out of reach.
 
 use std::sync::Arc;
+use std::time::Instant;
 
 use bsfg_core::fact::Digest;
 use bsfg_core::storage::{Segments, StorageError};
@@ -145,7 +146,11 @@ impl Download {
         head.copy_from_slice(prefix);
         self.fill(bytes).inspect_err(|fault| {
             if matches!(fault, Fault::Damaged(_))
-                && self.zone.artifacts.inventory.lock().note_damage(&self.held)
+                && self.zone.artifacts.inventory.lock().note_check(
+                    &self.held,
+                    false,
+                    Instant::now(),
+                )
             {
                 tracing::error!(digest = %self.held.digest, "an artifact is damaged: {fault}");
             }

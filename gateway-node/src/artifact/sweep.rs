@@ -6,7 +6,8 @@ use std::time::{Duration, Instant};
 use bsfg_core::fact::Digest;
 use serde_json::json;
 
-use super::inventory::{Entry, Spare};
+use super::adopt::adopt;
+use super::inventory::{Entry, Spare, Stray};
 use super::storage_failed;
 use crate::zone::{Refusal, Zone};
 
@@ -48,7 +49,15 @@ pub(super) fn sweep(zone: &Zone, need: Need, now: Instant) {
         grace: limits.grace,
     };
     // Each step is tried whatever came of the others, since the room that it frees may mend them.
-    let outcomes = [sweep.expire(), sweep.remove_spares(), sweep.save_rows()];
+    let reviewed = review(zone, now).and_then(|()| adopt(zone));
+    let is_reviewed = reviewed.is_ok();
+    let outcomes = [
+        reviewed,
+        sweep.expire(),
+        sweep.remove_spares(is_reviewed),
+        sweep.check_damaged(),
+        sweep.save_rows(),
+    ];
     let failure = outcomes.into_iter().find_map(Result::err);
     let mut inventory = zone.artifacts.inventory.lock();
     inventory.failure = failure.map(|refusal| refusal.to_string());
@@ -58,12 +67,16 @@ pub(super) fn sweep(zone: &Zone, need: Need, now: Instant) {
 /// Finds out which artifacts are listed just now, and starts the grace period of the others.
 pub(super) fn review(zone: &Zone, now: Instant) -> Result<(), Refusal> {
     let store = &zone.artifacts;
-    if store.inventory.lock().artifacts.is_empty() {
+    if store.inventory.lock().is_blank() && !store.catalog.was_damaged() {
         return Ok(());
     }
     let mut listing = store.listing.lock();
     listing.catch_up(zone)?;
-    for (digest, entry) in &mut store.inventory.lock().artifacts {
+    let mut inventory = store.inventory.lock();
+    let is_absent = |digest: &Digest| !inventory.artifacts.contains_key(digest);
+    let absent = listing.in_logs().filter(is_absent).collect();
+    inventory.absent = absent;
+    for (digest, entry) in &mut inventory.artifacts {
         if listing.lists(*digest) {
             entry.is_stale |= !entry.was_listed;
             (entry.was_listed, entry.unlisted_since) = (true, None);
@@ -91,7 +104,6 @@ impl Sweep<'_> {
     /// Takes the artifacts that are due out of the inventory, and makes their media spare.
     fn expire(&self) -> Result<(), Refusal> {
         let (zone, inventory) = (self.zone, &self.zone.artifacts.inventory);
-        review(zone, self.now)?;
         let mark = {
             let mut inventory = inventory.lock();
             if !inventory.artifacts.values().any(|entry| self.is_due(entry)) {
@@ -134,12 +146,17 @@ impl Sweep<'_> {
     }
 
     /// Rows go before bytes, so that a crash leaves no row that promises what is gone.
-    fn remove_spares(&self) -> Result<(), Refusal> {
+    fn remove_spares(&self, is_reviewed: bool) -> Result<(), Refusal> {
         let inventory = &self.zone.artifacts.inventory;
         let is_awaited = |since| self.need == Need::Routine && self.now - since < self.grace;
         let due: Vec<_> = {
-            let spares = &mut inventory.lock().spares;
-            let due = spares.extract_if(|_, spare| !spare.since.is_some_and(is_awaited));
+            let mut inventory = inventory.lock();
+            // A medium without a row may be all that is left of what a fact lists.
+            let keeps_strays = !is_reviewed || !inventory.absent.is_empty();
+            let is_kept = |stray: Option<Stray>| keeps_strays && stray.is_some();
+            let due = inventory.spares.extract_if(|_, spare| {
+                !is_kept(spare.stray) && !spare.since.is_some_and(is_awaited)
+            });
             due.map(|(medium, spare)| (medium, spare.row)).collect()
         };
         let saved = self.save(due.iter().filter_map(|(_, row)| *row).collect());
@@ -161,6 +178,22 @@ impl Sweep<'_> {
             }
         }
         outcome
+    }
+
+    /// A damaged artifact may be sound again: its files were put back, or its disk has recovered.
+    fn check_damaged(&self) -> Result<(), Refusal> {
+        if self.need == Need::Room {
+            return Ok(());
+        }
+        let store = &self.zone.artifacts;
+        let due: Vec<_> = {
+            let inventory = store.inventory.lock();
+            let damaged = inventory.artifacts.values().filter(|it| it.is_damaged);
+            let due = damaged.filter(|entry| !entry.was_checked_lately(self.now));
+            due.map(|entry| entry.stored.clone()).collect()
+        };
+        due.iter()
+            .try_for_each(|held| store.check(held, self.now).map(drop))
     }
 
     fn save_rows(&self) -> Result<(), Refusal> {

@@ -201,3 +201,71 @@ fn attached_files_are_listed_by_every_fact_and_attaching_again_is_safe() {
         .refused("cannot read");
     assert_eq!(zone.tail(&[]).len(), 2);
 }
+
+#[test]
+fn artifacts_that_the_catalog_has_lost_are_found_again() {
+    let mut zone = running("");
+    let zeros = zone.scratch("zeros");
+    fs::write(&zeros, b"ends in zeros\0\0\0").unwrap();
+    let mut files = [0, 4 * MIB, 5 * MIB + 1]
+        .map(|size| noise(&zone, size))
+        .to_vec();
+    files.push(zeros);
+    let sent = files.iter().zip(["a", "b", "c", "d"]);
+    let digests: Vec<_> = sent
+        .map(|(file, id)| send(&zone, id, "PlantA", file))
+        .collect();
+    put(&zone, &noise(&zone, 7));
+    zone.stop();
+    fs::remove_dir_all(zone.dir.join("data/catalog")).unwrap();
+    zone.configure("[artifacts]\ngrace = '0s'");
+    zone.start();
+    zone.wait_for_alert("state_damaged");
+    wait_until("what no fact lists to go", || folders(&zone).len() == 3);
+    zone.kill_and_restart();
+    for (digest, file) in digests.iter().zip(&files) {
+        assert_has(&zone, digest, file);
+    }
+    zone.ok(&["verify"]);
+}
+
+#[test]
+fn bytes_without_a_row_stay_for_as_long_as_a_listed_artifact_is_absent() {
+    let mut zone = running("");
+    let file = noise(&zone, 1000);
+    let digest = send(&zone, "a", "PlantA", &file);
+    zone.stop();
+    flip_a_byte(&zone);
+    let remains = first_segment(&zone);
+    fs::remove_dir_all(zone.dir.join("data/catalog")).unwrap();
+    zone.configure("[artifacts]\ngrace = '0s'");
+    zone.start();
+    zone.wait_for_alert("artifact_damaged");
+    // An expiry shows that clean-up has run again.
+    put(&zone, &noise(&zone, 1));
+    zone.wait_for_alert("artifact_expired");
+    assert!(remains.exists());
+
+    put(&zone, &file);
+    wait_until("the alert and the remains to go", || {
+        !remains.exists() && !zone.alerts().contains(&"artifact_damaged".into())
+    });
+    assert_has(&zone, &digest, &file);
+}
+
+#[test]
+fn a_damaged_artifact_whose_file_is_sound_again_is_served_again() {
+    let mut zone = running("");
+    let (file, out) = (noise(&zone, 1000), zone.scratch("out"));
+    let digest = send(&zone, "a", "PlantA", &file);
+    let get = ["object", "get", "--digest", &digest, "--out", &out];
+    flip_a_byte(&zone);
+    zone.run(&get).refused("is damaged");
+    zone.wait_for_alert("artifact_damaged");
+    zone.stop();
+    flip_a_byte(&zone);
+    zone.start();
+    wait_until("the artifact", || zone.run(&get).code == Some(0));
+    assert_has(&zone, &digest, &file);
+    assert_eq!(zone.alerts(), [""; 0]);
+}

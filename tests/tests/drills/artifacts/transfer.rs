@@ -287,3 +287,17 @@ fn writes_that_fail_midway_refuse_a_put_and_hold_up_a_pull() {
         run(&mut lift, "").success();
     });
 }
+
+#[test]
+fn a_copy_that_has_rotted_is_pulled_again_for_the_next_fact_that_lists_it() {
+    let [mut plant, mut dmz] = two_zones();
+    dmz.start();
+    plant.start();
+    let file = noise(&plant, 1000);
+    let digest = send(&plant, "a", "IDMZ", &file);
+    dmz.wait_for_facts_in(DOCUMENTS, 1);
+    flip_a_byte(&dmz);
+    send(&plant, "b", "IDMZ", &file);
+    dmz.wait_for_facts_in(DOCUMENTS, 2);
+    assert_has(&dmz, &digest, &file);
+}
