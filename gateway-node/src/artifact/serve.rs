@@ -20,11 +20,12 @@ const CHECK_STEP_BYTES: u64 = 16 << 20;
 
 pub async fn serve(zone: Zone, peer: String, mut channel: Channel) -> Result<()> {
     let (request, _): (Request, _) = decode(&channel.rx.recv().await?)?;
+    let name = peer.clone();
     let (found, request) = zone
-        .blocking(move |zone| (look_up(zone, &peer, &request), request))
+        .blocking(move |zone| (look_up(zone, &name, &request), request))
         .await;
     let refusal = match found? {
-        Ok(held) => match send(&zone, held, &request, &mut channel).await {
+        Ok(held) => match send(&zone, &peer, held, &request, &mut channel).await {
             Ok(()) => None,
             Err(error) if matches!(error.downcast_ref(), Some(Fault::Damaged(_))) => {
                 Some(Reply::Lost)
@@ -69,7 +70,13 @@ pub(super) fn look_up(
     })
 }
 
-async fn send(zone: &Zone, held: Held, request: &Request, channel: &mut Channel) -> Result<()> {
+async fn send(
+    zone: &Zone,
+    peer: &str,
+    held: Held,
+    request: &Request,
+    channel: &mut Channel,
+) -> Result<()> {
     if request.is_in_doubt {
         check(zone, held.clone(), channel).await?;
     }
@@ -87,6 +94,8 @@ async fn send(zone: &Zone, held: Held, request: &Request, channel: &mut Channel)
             .blocking(move |_| (download.next(&encode(&Reply::Bytes), bytes_max), download))
             .await;
         channel.tx.send(message?.into()).await?;
+        zone.links.note_progress(peer);
+        zone.counters.trends.note_transfer(&request.stream, peer);
         chunk_bytes = CHUNK_BYTES.min(2 * chunk_bytes);
     }
     Ok(())
