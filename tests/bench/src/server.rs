@@ -123,6 +123,9 @@ pub async fn arrival(server: &impl Server, count: u64) -> Result<()> {
     }
 }
 
+/// With asynchronous writes, NATS would lose acknowledged facts to a kill that came sooner.
+pub const SETTLE: std::time::Duration = std::time::Duration::from_secs(1);
+
 /// The median seconds from `kill -9` until a new fact is acknowledged. `sent` gains those facts.
 pub async fn restart_time<S: Server>(
     bench: &Bench,
@@ -141,6 +144,7 @@ pub async fn restart_time<S: Server>(
         watch.include(server.process());
         seconds.push(watch.stop()?);
         *sent += fact.tally();
+        tokio::time::sleep(SETTLE).await;
     }
     let remembered = server.append(&Fact::numbered(0)).await?;
     ensure!(remembered, "the oldest id was forgotten in a restart");

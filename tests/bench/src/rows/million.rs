@@ -1,7 +1,6 @@
 //! One server, filled with a million facts, weighed, killed, and read back.
 
 use std::path::Path;
-use std::time::Duration;
 
 use anyhow::Result;
 
@@ -9,14 +8,12 @@ use super::MILLION;
 use crate::facts::Facts;
 use crate::gateway::Gateway;
 use crate::nats::{Nats, Syncing};
-use crate::server::{Server, consume_rate, fill_rate, restart_time};
+use crate::server::{SETTLE, Server, consume_rate, fill_rate, restart_time};
 use crate::setup::Bench;
 use crate::table::{Row, Target, Unit, amount, medians};
 use crate::{machine, modes};
 
 const RESTARTS: usize = 3;
-/// With asynchronous writes, NATS would lose acknowledged facts to a kill that came sooner.
-pub const SETTLE: Duration = Duration::from_secs(1);
 
 pub async fn run(bench: &Bench) -> Result<()> {
     let in_flight = modes::in_flight(bench).await?;

@@ -8,11 +8,11 @@ use bsfg_tests::harness::PATIENCE;
 use serde_json::Value;
 
 use super::MILLION;
-use super::million::SETTLE;
 use crate::facts::{Fact, Facts, Tally};
 use crate::gateway::{Gateway, draft};
 use crate::machine::{self, output};
 use crate::modes;
+use crate::server::SETTLE;
 use crate::server::{Server, check, fill_rate, restart_time};
 use crate::setup::Bench;
 use crate::table::{Row, Target, Unit, amount, median};
