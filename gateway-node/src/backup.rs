@@ -1,6 +1,6 @@
 //! Backups. One is a zone's folder with its data in files, and a list of what that holds, written last.
 
-use std::fs::{self, DirBuilder, File};
+use std::fs::{self, DirBuilder};
 use std::os::unix::fs::{DirBuilderExt, PermissionsExt};
 use std::path::Path;
 use std::sync::Arc;
@@ -8,17 +8,18 @@ use std::sync::Arc;
 use anyhow::{Context, Result, bail, ensure};
 use bsfg_core::log::Holds;
 use bsfg_core::route::LogName;
-use bsfg_core::zone::state::{Cursor, Kind, LogHolds, Pulled};
+use bsfg_core::storage::Storage;
+use bsfg_core::zone::state::{Cursor, LogHolds, restored};
 
 use crate::artifact;
 use crate::config::edit::write_durably;
 use crate::config::{CONFIG_FILE, Config, DATA_DIR};
-use crate::gateway::RESTORING_FILE;
-use crate::store::copy::{copy_all, examine};
+
+use crate::store::copy::{copy_all, examine, explain};
 use crate::store::files::Folder;
 use crate::store::verify::verify;
-use crate::store::{self, ARTIFACTS, Access, Backend, LOGS, STATE, log_medium};
-use crate::zone::table::{SharedTable, encode};
+use crate::store::{self, ARTIFACTS, Access, Backend, LOGS, RESTORING, STATE, log_medium};
+use crate::zone::table::SharedTable;
 use crate::zone::{each_kept, index_dir};
 
 const COMPLETE_FILE: &str = "backup-complete";
@@ -37,6 +38,7 @@ pub fn back_up(config: &Config, to: &Path, progress: &dyn Fn(u64)) -> Result<()>
         "a backup cannot go inside the data that it copies"
     );
     let from = store::open(config, Access::Read)?;
+    store::ensure_whole(&*from)?;
     copy_settings(config, &config.dir, to)?;
     let copy = Folder::open(&to.join(DATA_DIR), Access::Write)?;
     copy_all(&*from, &copy, progress)?;
@@ -103,8 +105,8 @@ pub fn restore(
     let target =
         store::open(&config, Access::Write).context("stop the gateway before a restore")?;
 
-    let marker = dir.join(RESTORING_FILE);
-    if !force && !marker.exists() {
+    let is_whole = target.medium(RESTORING).segments()?.is_empty();
+    if !force && is_whole {
         let count = unconfirmed(&config, &target)
             .context("cannot count what a restore would discard; use --force")?;
         ensure!(
@@ -112,35 +114,38 @@ pub fn restore(
             "the zone holds {count} unconfirmed facts, which are lost unless the backup has them; use --force"
         );
     }
-    write_durably(&marker, b"", 0o644)?;
+    if is_whole {
+        mark_restoring(&*target)?;
+    }
     target
         .names()?
         .iter()
+        .filter(|name| *name != RESTORING)
         .try_for_each(|name| target.remove(name))?;
     if index_dir(&config).exists() {
         fs::remove_dir_all(index_dir(&config))?;
     }
     copy_all(&source, &*target, progress)?;
-    release_pulled(&*target)?;
-    fs::remove_file(marker)?;
-    File::open(dir)?.sync_all()?;
+    mark_restored(&*target)?;
+    target.remove(RESTORING)?;
     Ok(faults)
 }
 
-/// A backup's positions are older than its logs. Facts past them would hold the very room that
-/// the links need in order to catch up.
-fn release_pulled(backend: &dyn Backend) -> Result<()> {
+fn mark_restoring(backend: &dyn Backend) -> Result<()> {
+    let medium = backend.medium(RESTORING);
+    let mut writer = medium.clone().writer();
+    let made = writer.mount().and_then(|_| writer.create(0));
+    made.and_then(|()| writer.sync()).map_err(explain(&medium))
+}
+
+fn mark_restored(backend: &dyn Backend) -> Result<()> {
     let (table, mut rows) = (SharedTable::open(backend.medium(STATE))?, Vec::new());
-    table
-        .rows()
-        .scan(&encode(&Kind::Pulled), &mut |key, value| {
-            rows.extend(
-                postcard::from_bytes(value).map(|pulled: Pulled| (key.to_vec(), pulled.released())),
-            );
-        });
+    restored(table.rows(), |key, value| {
+        rows.push((key.to_vec(), value.to_vec()))
+    });
     Ok(rows
         .iter()
-        .try_for_each(|(key, pulled)| table.store(key, &encode(pulled)))?)
+        .try_for_each(|(key, value)| table.store(key, value))?)
 }
 
 /// A line for each medium, with its segments.

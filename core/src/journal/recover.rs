@@ -6,6 +6,8 @@
 //! | unreadable bytes before a seal | they had been synced | a gap; later records survive |
 //! | whole records after the last seal | they may have been acknowledged | they are kept |
 //! | anything else after the last seal | it was never acknowledged | a torn tail, left in place |
+//!
+//! Even an unfinished segment is evidence: its start block was written after all before it was synced.
 
 use core::ops::Range;
 
@@ -60,7 +62,8 @@ pub fn recover(
     scanner.salt = identity.salt;
 
     let newest = segments.end.saturating_sub(1);
-    let (start, tail) = loop {
+    let mut synced = Offset(0);
+    let (start, mut tail) = loop {
         let Some(segment) = segments.clone().next_back() else {
             return Ok(Recovered::empty(segments.start, fresh));
         };
@@ -71,8 +74,10 @@ pub fn recover(
         if tail.sealed.is_some() || has_outlived || (segment < newest && tail.first.is_some()) {
             break (start, tail);
         }
+        synced = synced.max(start.unwrap_or_default().after);
         segments.end = segment;
     };
+    tail.last = tail.last.max(synced);
 
     let geometry = scanner.geometry;
     let active = match start {

@@ -9,12 +9,10 @@ use crate::position::{Offset, Position};
 pub struct IndexCorrupt;
 
 /// A rebuildable map from fact keys to offsets. It may say "maybe" wrongly, but never "no".
-///
-/// An index that is kept must be discarded when its log is restored: the copy may hold facts that
-/// the index was told were trimmed.
 pub trait IdIndex {
     /// Forgets whatever came after its last kept checkpoint, and returns that checkpoint.
-    fn resume(&mut self) -> Position {
+    /// An index that has forgotten any fact after `base`, which a restore can bring back, is cleared.
+    fn resume(&mut self, _base: Offset) -> Position {
         self.clear();
         Position::ORIGIN
     }

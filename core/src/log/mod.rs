@@ -100,7 +100,7 @@ impl<S: Storage, I: IdIndex> Log<S, I> {
             Some(Item::Record(record)) => record.stamp.age_s,
             _ => view.age_s(),
         };
-        let checkpoint = self.index.resume();
+        let checkpoint = self.index.resume(view.base().offset);
         self.index_from(checkpoint, scratch)?;
         if !view.segments().is_empty() && !self.journal.fits(0) && self.journal.has_free_segment() {
             // This closes off a torn tail, and vouches for records that could be given no seal.
@@ -227,6 +227,7 @@ impl<S: Storage, I: IdIndex> Log<S, I> {
         if standing(&mut reader, checkpoint)? != Standing::Retained {
             self.index.clear();
             reached = reader.view().base();
+            self.index.trim(reached.offset);
         }
         reader.seek(reached.offset);
         let mut segment = None;

@@ -196,9 +196,7 @@ impl Puller {
         let position = self.pulled.position;
         let request = match self.phase {
             Phase::Closed if self.told.is_none() => {
-                self.pulled = Pulled::key(stream, peer)
-                    .get(host.rows())
-                    .unwrap_or_default();
+                self.pulled = Pulled::of(host.rows(), stream, peer);
                 (self.phase, self.is_catching_up) = (Phase::Opening, true);
                 self.heard(now_ms);
                 Request::Open {

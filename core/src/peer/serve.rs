@@ -16,7 +16,7 @@ use crate::{
     zone::{
         Alert, Event, Host, Role,
         quarantine::Quarantine,
-        state::{Cursor, Moved},
+        state::{Cursor, Moved, Rollbacks},
     },
 };
 
@@ -226,12 +226,19 @@ impl Server {
         let (name, log) = (peer.zone(), LogName::Outbox(peer.zone()));
         let cursor = Cursor::of_peer(host.rows(), stream, name);
         let moved = Moved::of(host.rows(), stream, name);
+        let rollbacks = Rollbacks::of(host.rows());
         let (start, head) = host.read(log, |reader| {
             Ok((
-                start(reader, presented, cursor, moved, peer.kind())?,
-                reader.view().head().offset,
+                start(reader, presented, (cursor, moved, rollbacks), peer.kind())?,
+                reader.view().head(),
             ))
         })?;
+        // A snapshot was put back, unknown to the zone. A device trims only up to its cursor, which
+        // therefore never has to vouch for a position.
+        let is_rolled_back = start.is_mismatch && presented.log == head.log;
+        if is_rolled_back && rollbacks.0 == 0 && peer.kind() != PeerKind::Upstream {
+            let _ = Rollbacks::key().put(host, &Rollbacks(1));
+        }
         alert(
             host,
             name,
@@ -259,7 +266,7 @@ impl Server {
         let (is_mismatch, gap) = (start.is_mismatch, start.gap);
         Ok(Reply::Opened {
             start: start.position,
-            head,
+            head: head.offset,
             is_mismatch,
             gap,
         })

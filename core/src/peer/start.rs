@@ -6,7 +6,7 @@ use crate::{
     position::{Gap, GapReason, Position, Tag},
     route::PeerKind,
     storage::StorageError,
-    zone::state::{Cursor, Moved},
+    zone::state::{Cursor, Moved, Rollbacks},
 };
 
 pub(super) struct Start {
@@ -18,8 +18,7 @@ pub(super) struct Start {
 pub(super) fn start(
     reader: &mut Reader<'_>,
     presented: Position,
-    cursor: Cursor,
-    moved: Moved,
+    (cursor, moved, rollbacks): (Cursor, Moved, Rollbacks),
     kind: PeerKind,
 ) -> Result<Start, StorageError> {
     let base = reader.view().base();
@@ -27,12 +26,13 @@ pub(super) fn start(
     // The receiver passed over facts that this zone, since restored, has no record of moving.
     let is_past_a_lost_move =
         presented.tag == Tag::UNKNOWN && presented.offset > moved.through.offset;
+    let may_be_foreign = rollbacks.0 > 0;
     // What the receiver is taken to have. Where its position cannot be checked, the cursor, which
     // was checked when it was stored, may vouch for it. A gap is thus over-reported, never under.
     let trusted = match found {
         Standing::Retained => presented,
         Standing::Unverifiable if presented == cursor.position => presented,
-        Standing::Unverifiable if is_past_a_lost_move => Position::ORIGIN,
+        Standing::Unverifiable if is_past_a_lost_move || may_be_foreign => Position::ORIGIN,
         Standing::Unverifiable if presented.offset > cursor.position.offset => cursor.position,
         Standing::Unverifiable | Standing::Foreign => Position::ORIGIN,
     };

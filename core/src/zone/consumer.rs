@@ -126,8 +126,8 @@ impl<'a> Consumer<'a> {
     }
 }
 
-/// Lets what was pulled from `peer` be trimmed, whatever the link's stored position says: that
-/// peer has gone, or the position comes from a backup and is older than the logs.
+/// Lets what was pulled from `peer` be trimmed, whatever the link's stored position says, since
+/// that peer has gone.
 pub fn release(host: &mut impl Host, stream: &str, peer: &str) -> Result<(), StorageError> {
     let key = Pulled::key(stream, peer);
     key.get(host.rows())

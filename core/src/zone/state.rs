@@ -18,6 +18,8 @@ pub const CONSUMER_BYTES_MAX: usize = 128;
 const KEY_BYTES_MAX: usize =
     8 + STREAM_BYTES_MAX + crate::fact::ZONE_BYTES_MAX + CONSUMER_BYTES_MAX;
 const VALUE_BYTES_MAX: usize = 48;
+/// More eras than a link goes through while a backup is being made.
+const ERAS_APART: u32 = 1 << 12;
 
 /// The first byte of a key. Hosts number their own rows from 128.
 #[derive(Clone, Copy, Debug, Serialize)]
@@ -32,6 +34,8 @@ pub enum Kind {
     Quarantine,
     /// What a peer made of a fact of ours: a [`Held`](super::quarantine::Held), keyed likewise.
     Verdict,
+    /// The zone's one [`Rollbacks`], under no stream.
+    Rollbacks,
 }
 
 /// A key, or the prefix of several: a kind and a stream, then a peer, then what the kind needs.
@@ -160,11 +164,20 @@ impl Pulled {
         Key::new(Kind::Pulled, stream).and(peer)
     }
 
+    /// A link's row, or the one that it starts with.
+    pub fn of(rows: &dyn Rows, stream: &str, peer: &str) -> Self {
+        // A restored zone's logs may name the first eras of a link that its table does not know yet.
+        Self::key(stream, peer).get(rows).unwrap_or_else(|| Self {
+            position: Position::ORIGIN,
+            era: Rollbacks::of(rows).0.wrapping_mul(ERAS_APART),
+        })
+    }
+
     /// The same position, in an era far from any that the logs' records can name.
     #[must_use]
-    pub fn released(self) -> Self {
+    pub(super) fn released(self) -> Self {
         Self {
-            era: self.era.wrapping_add(1 << 12),
+            era: self.era.wrapping_add(ERAS_APART),
             ..self
         }
     }
@@ -172,6 +185,38 @@ impl Pulled {
     pub fn link(peer: &str) -> u32 {
         crc32(peer.as_bytes())
     }
+}
+
+/// How often the zone is known to have gone back to a copy of itself. After that, others may hold
+/// positions that have its log ids but belong to a history which it has left.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Rollbacks(pub u32);
+
+impl Rollbacks {
+    pub fn key() -> Key {
+        Key::new(Kind::Rollbacks, "")
+    }
+
+    pub fn of(rows: &dyn Rows) -> Self {
+        Self::key().get(rows).unwrap_or_default()
+    }
+}
+
+/// The rows that a zone must store when it has been restored. A backup's positions are older than
+/// its logs, and facts past them would hold the very room that the links need to catch up.
+pub fn restored(rows: &dyn Rows, mut store: impl FnMut(&[u8], &[u8])) {
+    let mut buffer = [0; VALUE_BYTES_MAX];
+    let count = Rollbacks(Rollbacks::of(rows).0.wrapping_add(1));
+    if let Ok(value) = postcard::to_slice(&count, &mut buffer) {
+        store(Rollbacks::key().as_bytes(), value);
+    }
+    rows.scan(&[Kind::Pulled as u8], &mut |key, value| {
+        let released = postcard::from_bytes(value)
+            .and_then(|pulled: Pulled| postcard::to_slice(&pulled.released(), &mut buffer));
+        if let Ok(value) = released {
+            store(key, value);
+        }
+    });
 }
 
 /// The run of an outbox whose facts were appended again elsewhere, when routes changed.

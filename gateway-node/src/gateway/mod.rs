@@ -6,7 +6,7 @@ mod warm;
 
 use std::sync::Arc;
 
-use anyhow::{Context, Result, ensure};
+use anyhow::{Context, Result};
 use tokio::net::UnixListener;
 use tokio::signal::unix::{Signal, SignalKind, signal};
 use tokio::sync::watch;
@@ -21,16 +21,8 @@ use crate::store::{self, Access};
 use crate::zone::{Change, Zone};
 use crate::{artifact, device, link, metrics, trace};
 
-/// Is in the zone's folder from the start of a restore to its end.
-pub const RESTORING_FILE: &str = "restoring";
-
 /// Serves the zone until `stop`.
 pub async fn run(config: Config, stop: CancellationToken) -> Result<()> {
-    let is_whole = !config.dir.join(RESTORING_FILE).exists();
-    ensure!(
-        is_whole,
-        "a restore into this folder did not finish; run it again"
-    );
     let hangups = signal(SignalKind::hangup())?;
     match config.postgres {
         Some(_) => standby::run(config, hangups, stop).await?,

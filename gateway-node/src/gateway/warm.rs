@@ -54,7 +54,7 @@ fn follow(server: &Arc<Server>, indexes: &Path, stop: &CancellationToken) -> Res
                 follower.catch_up(&database.medium(&name))?;
                 tracing::debug!(
                     log = name,
-                    through = follower.covered.offset.0,
+                    through = follower.covered.unwrap_or_default().offset.0,
                     "warmed an index"
                 );
             }
@@ -67,16 +67,16 @@ fn follow(server: &Arc<Server>, indexes: &Path, stop: &CancellationToken) -> Res
 
 struct Follower {
     index: Fingerprints,
-    covered: Position,
+    /// Unknown until the log has been seen.
+    covered: Option<Position>,
     newest_segment: Option<u64>,
 }
 
 impl Follower {
     fn new(folder: PathBuf) -> Self {
-        let mut index = Fingerprints::new(folder);
         Self {
-            covered: index.resume(),
-            index,
+            index: Fingerprints::new(folder),
+            covered: None,
             newest_segment: None,
         }
     }
@@ -90,11 +90,16 @@ impl Follower {
 
     fn read(&mut self, reader: &mut Reader<'_>) -> Result<(), StorageError> {
         let view = reader.view();
-        if standing(reader, self.covered)? != Standing::Retained {
+        let base = view.base();
+        let covered = self
+            .covered
+            .get_or_insert_with(|| self.index.resume(base.offset));
+        if standing(reader, *covered)? != Standing::Retained {
             self.index.clear();
-            self.covered = view.base();
+            self.index.trim(base.offset);
+            *covered = base;
         }
-        reader.seek(self.covered.offset);
+        reader.seek(covered.offset);
         while let Some(item) = reader.next_item()? {
             let end = item.end();
             if let Some(fact) = stored_fact(&item) {
@@ -102,20 +107,19 @@ impl Follower {
                 self.index.insert(fact.key(), end.offset, 0);
             }
             if end.offset == view.head().offset
-                || end.offset.since(self.covered.offset) >= CHECKPOINT_FACTS
+                || end.offset.since(covered.offset) >= CHECKPOINT_FACTS
             {
                 self.index.checkpoint(end);
-                self.covered = end;
+                *covered = end;
             }
         }
-        self.index.trim(view.base().offset);
+        self.index.trim(base.offset);
         Ok(())
     }
 }
 
 impl Drop for Follower {
     fn drop(&mut self) {
-        // This waits for a merge that is under way.
-        self.index.resume();
+        self.index.finish_merge();
     }
 }

@@ -11,7 +11,7 @@ pub mod verify;
 use std::ops::Range;
 use std::sync::Arc;
 
-use anyhow::Result;
+use anyhow::{Result, ensure};
 use bsfg_core::route::LogName;
 use bsfg_core::storage::{Geometry, Segments, Storage, StorageError};
 use sha2::{Digest, Sha256};
@@ -26,6 +26,9 @@ pub const LOGS: &str = "logs/";
 pub const CATALOG: &str = "catalog";
 /// The prefix of the media that hold artifacts: plain bytes, not journals.
 pub const ARTIFACTS: &str = "artifacts/";
+
+/// The medium that exists from the start of a restore to its end.
+pub const RESTORING: &str = "restoring";
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Access {
@@ -79,6 +82,16 @@ pub fn open(config: &Config, access: Access) -> Result<Arc<dyn Backend>> {
         Some(_) => Arc::new(postgres::Database::open(config, access)?),
         None => Arc::new(files::Folder::open(&config.data_dir(), access)?),
     })
+}
+
+/// Refuses what a restore has left half done.
+pub fn ensure_whole(backend: &dyn Backend) -> Result<()> {
+    let is_whole = backend.medium(RESTORING).segments()?.is_empty();
+    ensure!(
+        is_whole,
+        "a restore into this zone did not finish; run it again"
+    );
+    Ok(())
 }
 
 /// The name of a log's medium. A peer's name is free text, so it is only hinted at.

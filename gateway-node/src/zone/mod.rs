@@ -72,6 +72,7 @@ impl Deref for Zone {
 impl Zone {
     /// Recovers the zone in `backend`, which is open for writing.
     pub fn open(config: Config, backend: Arc<dyn Backend>) -> Result<Self> {
+        store::ensure_whole(&*backend)?;
         let table = SharedTable::open(backend.medium(store::STATE))?;
         table.reserve();
         let stored = stored::Stored::load(table.rows());

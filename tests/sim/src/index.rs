@@ -16,6 +16,7 @@ pub struct Index(Rc<RefCell<Contents>>);
 struct Contents {
     offsets: BTreeMap<Vec<u8>, Vec<Offset>>,
     checkpoint: Position,
+    trimmed: Offset,
     is_corrupt: bool,
 }
 
@@ -41,7 +42,10 @@ impl Index {
 }
 
 impl IdIndex for Index {
-    fn resume(&mut self) -> Position {
+    fn resume(&mut self, base: Offset) -> Position {
+        if self.0.borrow().trimmed > base {
+            self.clear();
+        }
         let checkpoint = self.0.borrow().checkpoint;
         self.retain(|&offset| offset <= checkpoint.offset);
         checkpoint
@@ -77,5 +81,7 @@ impl IdIndex for Index {
 
     fn trim(&mut self, through: Offset) {
         self.retain(|&offset| offset > through);
+        let trimmed = &mut self.0.borrow_mut().trimmed;
+        *trimmed = through.max(*trimmed);
     }
 }

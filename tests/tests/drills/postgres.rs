@@ -289,6 +289,35 @@ fn a_writer_frozen_in_mid_transaction_does_not_hold_up_the_next() {
 }
 
 #[test]
+fn no_gateway_serves_a_zone_whose_restore_did_not_finish() {
+    let postgres = Postgres::start();
+    let (mut first, second) = (
+        zone_at(&postgres.url()),
+        Zone::without_folder("Enterprise", None),
+    );
+    first.copy_to(&second.dir);
+    first.start();
+    append_patiently(&first, &facts("a", 1..=5, "Enterprise"));
+    let backup = first.scratch("backup");
+    first.ok(&["backup", &backup]);
+    first.stop();
+    // The database stops taking bytes once the old ones are gone.
+    postgres.sql("ALTER TABLE bsfg.chunks ADD CONSTRAINT fault CHECK (false) NOT VALID");
+    first
+        .run(&["restore", &backup, "--force"])
+        .refused("cannot copy");
+    postgres.sql("ALTER TABLE bsfg.chunks DROP CONSTRAINT fault");
+    second.run(&["run"]).refused("did not finish");
+    second
+        .run(&["backup", &second.scratch("half")])
+        .refused("did not finish");
+    first.ok(&["restore", &backup]);
+    first.start();
+    wait_until("the gateway", || is_active(&first));
+    assert_eq!(ids(&first.wait_for_facts(5)), numbered("a", 1..=5));
+}
+
+#[test]
 fn backup_and_restore_move_a_zone_there_and_back_with_its_history() {
     let postgres = Postgres::start();
     let (mut plant, mut enterprise) = (Zone::new("PlantA"), Zone::listening("Enterprise"));

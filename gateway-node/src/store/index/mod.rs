@@ -64,9 +64,14 @@ impl Fingerprints {
             .map_or(Position::ORIGIN, |run| run.span().through)
     }
 
+    /// Waits until nothing is being written to the folder.
+    pub fn finish_merge(&mut self) {
+        self.merge.take().map(|(_, merge)| merge.join());
+    }
+
     /// Forgets everything in RAM, and returns the files that there are.
     fn unload(&mut self) -> Vec<PathBuf> {
-        self.merge.take().map(|(_, merge)| merge.join());
+        self.finish_merge();
         *self = Self::new(std::mem::take(&mut self.folder));
         fs::read_dir(&self.folder)
             .into_iter()
@@ -124,6 +129,7 @@ impl Fingerprints {
 fn merge(folder: PathBuf, runs: &[Arc<Run>], trimmed: Offset) -> io::Result<Run> {
     let span = Span {
         after: runs[0].span().after,
+        trimmed,
         ..runs[runs.len() - 1].span()
     };
     let live = || {
@@ -139,7 +145,7 @@ fn merge(folder: PathBuf, runs: &[Arc<Run>], trimmed: Offset) -> io::Result<Run>
 }
 
 impl IdIndex for Fingerprints {
-    fn resume(&mut self) -> Position {
+    fn resume(&mut self, base: Offset) -> Position {
         let files = self.unload();
         let runs = files.iter().filter_map(|path| Run::open(path).ok());
         for run in runs.sorted_by_key(|run| (run.span().after, Reverse(run.span().through.offset)))
@@ -151,6 +157,11 @@ impl IdIndex for Fingerprints {
                 self.secret = span.secret;
                 self.runs.push(Arc::new(run));
             }
+        }
+        let trimmed = self.runs.iter().map(|run| run.span().trimmed).max();
+        match trimmed.unwrap_or_default() {
+            trimmed if trimmed > base => self.runs.clear(),
+            trimmed => self.trimmed = trimmed,
         }
         let unused = files
             .iter()
@@ -204,6 +215,7 @@ impl IdIndex for Fingerprints {
             secret: self.secret,
             after: self.covered().offset,
             through,
+            trimmed: self.trimmed,
         };
         if span.after < through.offset {
             let entries = self
@@ -223,7 +235,7 @@ impl IdIndex for Fingerprints {
     }
 
     fn trim(&mut self, through: Offset) {
-        self.trimmed = through;
+        self.trimmed = self.trimmed.max(through);
         self.compact();
     }
 }

@@ -26,6 +26,8 @@ pub struct Span {
     pub secret: [u8; 16],
     pub after: Offset,
     pub through: Position,
+    /// It may lack the facts up to here.
+    pub trimmed: Offset,
 }
 
 /// The file is its blocks, the filter, this summary, and the summary's length and checksum.

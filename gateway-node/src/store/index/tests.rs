@@ -42,7 +42,7 @@ fn every_key_is_found_through_merges_and_a_restart() {
     (1..=6350).for_each(|key| assert_eq!(find(&mut index, key).unwrap(), [key]));
 
     let mut index = Fingerprints::new(folder.path().into());
-    assert_eq!(index.resume(), position(6300));
+    assert_eq!(index.resume(Offset(0)), position(6300));
     (1..=6300).for_each(|key| assert_eq!(find(&mut index, key).unwrap(), [key]));
     assert!(find(&mut index, 6301).unwrap().is_empty());
 }
@@ -63,7 +63,7 @@ fn a_lost_run_is_never_taken_for_a_trimmed_one() {
     let folder = tempfile::tempdir().unwrap();
     filled(folder.path(), 600).runs[0].delete();
     assert_eq!(
-        Fingerprints::new(folder.path().into()).resume(),
+        Fingerprints::new(folder.path().into()).resume(Offset(0)),
         Position::ORIGIN
     );
 }
@@ -74,9 +74,18 @@ fn trimmed_runs_give_their_space_back_and_the_rest_resume() {
     let mut index = filled(folder.path(), 600);
     index.trim(Offset(500));
     settle(&mut index);
-    assert_eq!(index.resume(), position(600));
+    assert_eq!(index.resume(Offset(500)), position(600));
     assert_eq!(index.runs.iter().map(|run| run.count()).sum::<usize>(), 100);
     assert_eq!(find(&mut index, 501).unwrap(), [501]);
+}
+
+#[test]
+fn an_index_that_has_forgotten_facts_which_a_restore_brought_back_starts_over() {
+    let folder = tempfile::tempdir().unwrap();
+    let mut index = filled(folder.path(), 600);
+    index.trim(Offset(500));
+    settle(&mut index);
+    assert_eq!(index.resume(Offset(499)), Position::ORIGIN);
 }
 
 #[test]
@@ -89,7 +98,8 @@ fn a_flipped_byte_anywhere_is_noticed_and_never_hides_a_key() {
         bytes[at] ^= 0x10;
         fs::write(&path, bytes).unwrap();
         let mut index = Fingerprints::new(folder.path().into());
-        let is_noticed = index.resume() == Position::ORIGIN || find(&mut index, 50).is_err();
+        let is_noticed =
+            index.resume(Offset(0)) == Position::ORIGIN || find(&mut index, 50).is_err();
         assert!(is_noticed, "byte {at}");
     }
 }

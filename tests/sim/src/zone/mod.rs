@@ -12,10 +12,10 @@ use bsfg_core::{
     storage::StorageError,
     table::Table,
     zone::{
-        Alert,
-        consumer::{reconcile, release},
+        Alert, Host,
+        consumer::reconcile,
         reroute::reroute,
-        state::LogHolds,
+        state::{LogHolds, restored},
     },
 };
 
@@ -128,11 +128,13 @@ impl Zone {
         }
         self.recover()?;
         if self.is_restored {
-            let plan = self.plan.clone();
-            plan.peers
-                .iter()
-                .try_for_each(|peer| release(self, STREAM, peer.zone))?;
-            bsfg_core::zone::Host::commit(self)?;
+            let mut rows = Vec::new();
+            restored(&self.rows, |key, value| {
+                rows.push((key.to_vec(), value.to_vec()))
+            });
+            rows.iter()
+                .try_for_each(|(key, value)| self.put(key, value))?;
+            self.commit()?;
             self.is_restored = false;
         }
         for slot in 0..self.logs.len() {

@@ -64,6 +64,22 @@ fn damage_to_any_byte_costs_at_most_one_fact() {
 }
 
 #[test]
+fn a_start_block_alone_shows_that_the_offsets_before_it_were_given_out() {
+    let mut bench = filled(Geometry::DISK, 5000, 14);
+    let (closed, mut image) = (bench.log.view().closed_through(), bench.drive.image());
+    let (_, at) = find(&bench, closed.0);
+    let [.., (_, older), (_, newest)] = &mut image[..] else {
+        panic!("the log has one segment")
+    };
+    older.truncate(at);
+    newest.truncate(192);
+    bench.drive = Drive::from_image(&bench.machine, image);
+    bench.restart().unwrap();
+    assert_eq!(lost(&mut bench, closed.0), [closed.0]);
+    assert_eq!(bench.append(99).unwrap().offset, closed.next());
+}
+
+#[test]
 fn a_flipped_byte_in_fact_500_of_1000_is_a_gap_of_one() {
     // Its payload, and the length in its header.
     for back in [-5, 26] {

@@ -78,6 +78,44 @@ fn a_restored_or_wiped_receiver_gets_the_facts_again_or_a_gap() {
 }
 
 #[test]
+fn a_backup_whose_logs_know_a_link_that_its_table_does_not_is_still_trimmed() {
+    let mut world = pair(as_is);
+    let begun = world.begin_backup("B");
+    settle(&mut world);
+    world.send("A", "B", 5);
+    settle(&mut world);
+    let backup = world.finish_backup(begun);
+    world.wipe("A");
+    world.restore(&backup);
+    settle(&mut world);
+    world.idle_days(8);
+    assert_eq!(world.retained("B", LogName::Inbox).len(), 0);
+}
+
+#[test]
+fn a_position_from_a_history_that_the_source_has_left_hides_no_trimmed_fact() {
+    let mut world = pair(|plan| plan.logs(None, 2500, WhenFull::DropOldest));
+    world.send("A", "B", 1);
+    settle(&mut world);
+    let source = world.backup("A");
+    world.send("A", "B", 5);
+    settle(&mut world);
+    let receiver = world.backup("B");
+    world.restore(&source);
+    world.send("A", "B", 2);
+    settle(&mut world);
+    world.set_lines("A", "B", Line::DEAD);
+    world.restore(&receiver);
+    world.send("A", "B", 60);
+    world.heal();
+    settle(&mut world);
+    assert!(matches!(
+        gaps(&mut world, "B")[..],
+        [(1, 7.., GapReason::Trimmed)]
+    ));
+}
+
+#[test]
 fn a_new_board_is_not_sent_old_commands_until_an_operator_rewinds() {
     let gateway = Plan::gateway("A").with("A/d", PeerKind::Device, &[]);
     let device = Plan::device("A/d", "A", Geometry::flash(2048, 2, 4));
