@@ -8,7 +8,8 @@ use bsfg_core::link::{self, Fault};
 use bsfg_core::route::LogName;
 use bsfg_core::storage::StorageError;
 use bsfg_core::zone::consumer::{Consumer, Receipt};
-use bsfg_core::zone::{self, Host, state};
+use bsfg_core::zone::state::{self, Pulled};
+use bsfg_core::zone::{self, Host};
 use embedded_storage::nor_flash::NorFlash;
 
 use crate::instrument::Lines;
@@ -49,6 +50,8 @@ pub enum MountError {
     NoRandomness,
     /// The flash cannot be read, or is from a later release.
     Storage(StorageError),
+    /// The flash holds the facts of a device with another name.
+    OtherDevice,
 }
 
 impl fmt::Display for MountError {
@@ -57,6 +60,9 @@ impl fmt::Display for MountError {
             Self::Layout(rule) => f.write_str(rule),
             Self::NoRandomness => Fault::NoRandomness.fmt(f),
             Self::Storage(error) => error.fmt(f),
+            Self::OtherDevice => {
+                f.write_str("it holds another device's facts; erase it, or provision that device")
+            }
         }
     }
 }
@@ -118,10 +124,12 @@ impl<'a, F: NorFlash, B: Board> Node<'a, F, B> {
         memory: &'a mut Memory<impl AsMut<[u8]>>,
     ) -> Result<Self, MountError> {
         layout.check(&*flash.borrow()).map_err(MountError::Layout)?;
+        // Each log's id opens with a checksum of the device's name, which ties the flash to it.
+        let owner = Pulled::link(provisioning.zone).to_le_bytes();
         let mut identities = [Identity::default(); 3];
         for identity in &mut identities {
             let random = board.random().ok_or(MountError::NoRandomness)?;
-            *identity = core::array::from_fn(|i| random[i]).into();
+            *identity = core::array::from_fn(|i| *owner.get(i).unwrap_or(&random[i])).into();
         }
         let Memory {
             frames: [receive, send],
@@ -137,6 +145,12 @@ impl<'a, F: NorFlash, B: Board> Node<'a, F, B> {
             board,
         };
         node.store.recover().map_err(MountError::Storage)?;
+        for log in [LogName::Inbox, OUTBOX] {
+            let head = node.store.view(log).head();
+            if head.offset > Offset(0) && !head.log.0.starts_with(&owner) {
+                return Err(MountError::OtherDevice);
+            }
+        }
         Ok(node)
     }
 

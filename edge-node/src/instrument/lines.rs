@@ -73,6 +73,10 @@ impl<'a> Lines<'a> {
 
     fn finish(&mut self) -> Progress {
         let len = core::mem::take(&mut self.len);
-        Progress::Line(self.spoilt.take().map_or(Ok(len), Err))
+        match self.spoilt.take() {
+            // Noise on an idle line is no request. A reply would put the instrument one behind.
+            Some(Spoilt::Garbled) if !self.buffer[..len].contains(&b'"') => Progress::Partial,
+            spoilt => Progress::Line(spoilt.map_or(Ok(len), Err)),
+        }
     }
 }

@@ -68,18 +68,21 @@ pub fn run(options: Options) -> io::Result<Infallible> {
         }
         let link = node
             .poll_link(&mut gateway)
-            .and_then(|is_busy| gateway.flush().map(|()| is_busy));
+            .and_then(|is_busy| gateway.write_out().map(|()| is_busy));
         let is_link_busy = link.unwrap_or_else(|_| {
             gateway = Stream::default();
             true
         });
-        let is_instrument_busy = node
-            .poll_instrument(&mut instrument)
-            .unwrap_or_else(|error| {
-                say(format_args!("the instrument port is closed: {error}"));
-                instrument = Stream::default();
-                true
-            });
+        // An instrument that leaves a reply unread holds up its own requests, and never the link.
+        let answered = match instrument.clogged() {
+            Some(_) => instrument.flush().map(|()| instrument.clogged().is_none()),
+            None => node.poll_instrument(&mut instrument),
+        };
+        let is_instrument_busy = answered.unwrap_or_else(|error| {
+            say(format_args!("the instrument port is closed: {error}"));
+            instrument = Stream::default();
+            true
+        });
 
         let state = (node.uplink.is_up(), node.uplink.fault);
         if std::mem::replace(&mut reported, state) != state && options.is_verbose {
@@ -90,12 +93,13 @@ pub fn run(options: Options) -> io::Result<Infallible> {
             }
         }
         if !is_link_busy && !is_instrument_busy {
+            let clogged = instrument.clogged();
             let inputs = [
                 gateway.input(),
-                instrument.input(),
+                instrument.input().filter(|_| clogged.is_none()),
                 connector.listener(&gateway, state.0),
             ];
-            ports::wait(inputs.into_iter().flatten(), IDLE_MS);
+            ports::wait(inputs.into_iter().flatten(), clogged, IDLE_MS);
         }
     }
 }

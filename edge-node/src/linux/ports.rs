@@ -12,6 +12,8 @@ use rustix::event::{PollFd, PollFlags, Timespec, poll};
 use rustix::fs::{Mode, OFlags};
 use rustix::termios::{self, ControlModes, InputModes, OptionalActions};
 
+/// A pipe that polls as writable has room for this much.
+const WRITE_BYTES_MAX: usize = 4096;
 const REOPEN_AFTER: Duration = Duration::from_secs(1);
 /// A gateway that takes nothing for this long is gone.
 const WRITE_TIMEOUT: Duration = Duration::from_secs(2);
@@ -37,16 +39,35 @@ impl Stream {
     pub fn input(&self) -> Option<BorrowedFd<'_>> {
         self.input.as_ref().map(|input| input.get_ref().as_fd())
     }
+
+    /// The sink, while it has yet to take something.
+    pub fn clogged(&self) -> Option<BorrowedFd<'_>> {
+        let output = self.output.as_ref().filter(|_| !self.written.is_empty());
+        output.map(File::as_fd)
+    }
+
+    /// Waits until the sink has taken everything.
+    pub fn write_out(&mut self) -> io::Result<()> {
+        let written = std::mem::take(&mut self.written);
+        self.output
+            .as_mut()
+            .map_or(Ok(()), |output| output.write_all(&written))
+    }
 }
 
-/// Waits until any of `inputs` can be read, for at most `timeout_ms`.
-pub fn wait<'a>(inputs: impl IntoIterator<Item = BorrowedFd<'a>>, timeout_ms: u16) -> bool {
-    let mut inputs: Vec<_> = inputs
+/// Waits until any of `inputs` can be read or `output` written, for at most `timeout_ms`.
+pub fn wait<'a>(
+    inputs: impl IntoIterator<Item = BorrowedFd<'a>>,
+    output: Option<BorrowedFd<'a>>,
+    timeout_ms: u16,
+) -> bool {
+    let inputs = inputs
         .into_iter()
-        .map(|fd| PollFd::from_borrowed_fd(fd, PollFlags::IN))
-        .collect();
+        .map(|fd| PollFd::from_borrowed_fd(fd, PollFlags::IN));
+    let output = output.map(|fd| PollFd::from_borrowed_fd(fd, PollFlags::OUT));
+    let mut ports: Vec<_> = inputs.chain(output).collect();
     let timeout = Timespec::try_from(Duration::from_millis(timeout_ms.into())).ok();
-    poll(&mut inputs, timeout.as_ref()).is_ok_and(|ready| ready > 0)
+    poll(&mut ports, timeout.as_ref()).is_ok_and(|ready| ready > 0)
 }
 
 impl ErrorType for Stream {
@@ -56,7 +77,7 @@ impl ErrorType for Stream {
 impl ReadReady for Stream {
     fn read_ready(&mut self) -> io::Result<bool> {
         let is_ready = |input: &BufReader<File>| {
-            !input.buffer().is_empty() || wait([input.get_ref().as_fd()], 0)
+            !input.buffer().is_empty() || wait([input.get_ref().as_fd()], None, 0)
         };
         Ok(self.input.as_ref().is_some_and(is_ready))
     }
@@ -84,17 +105,23 @@ impl WriteReady for Stream {
 
 impl Write for Stream {
     fn write(&mut self, bytes: &[u8]) -> io::Result<usize> {
-        self.written.extend(bytes);
+        if self.output.is_some() {
+            self.written.extend(bytes);
+        }
         Ok(bytes.len())
     }
 
+    /// Writes what the sink takes without waiting. Standard output is shared with other processes, so
+    /// it is polled, not made non-blocking.
     fn flush(&mut self) -> io::Result<()> {
-        let outcome = self
-            .output
-            .as_mut()
-            .map_or(Ok(()), |output| output.write_all(&self.written));
-        self.written.clear();
-        outcome
+        while let Some(output) = &mut self.output
+            && !self.written.is_empty()
+            && wait([], Some(output.as_fd()), 0)
+        {
+            let bytes = output.write(&self.written[..self.written.len().min(WRITE_BYTES_MAX)])?;
+            self.written.drain(..bytes);
+        }
+        Ok(())
     }
 }
 

@@ -70,6 +70,7 @@ fn age(device: &Device, segment: u64, offset: u64) {
     let mut start = [0; 96];
     start[..5].copy_from_slice(b"BSFG\x01");
     start[12..32].fill(9);
+    start[12..16].copy_from_slice(&crc32fast::hash(DEVICE.as_bytes()).to_le_bytes());
     start[32..40].copy_from_slice(&offset.to_le_bytes());
     start[40..80].fill(5);
     start[80..88].copy_from_slice(&offset.to_le_bytes());

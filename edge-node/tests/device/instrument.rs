@@ -127,10 +127,23 @@ fn the_longest_line_is_taken() {
 fn a_line_whose_ending_was_lost_is_still_answered() {
     let device = Device::<4>::new(Shape::SMALL, 1);
     device.boot(|bench| {
-        assert!(bench.send(b"{\0").is_empty());
+        assert!(bench.send(b"{\"mess\0").is_empty());
         device.now_ms.set(250);
         assert_eq!(bench.send(b"")[0]["code"], "garbled");
         assert_eq!(bench.ask(&reading(0))["status"], "appended");
+    });
+}
+
+#[test]
+fn noise_on_an_idle_line_draws_no_reply() {
+    let device = Device::<4>::new(Shape::SMALL, 1);
+    device.boot(|bench| {
+        for (number, noise) in (0..).zip([&b"\0"[..], b"\0\0\xff", b"\0\n"]) {
+            assert!(bench.send(noise).is_empty());
+            device.now_ms.update(|now_ms| now_ms + 250);
+            assert!(bench.send(b"").is_empty());
+            assert_eq!(bench.ask(&reading(number))["status"], "appended");
+        }
     });
 }
 

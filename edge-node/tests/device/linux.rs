@@ -4,14 +4,16 @@ use std::fs;
 use std::io::{BufRead, BufReader, Read, Write};
 use std::path::Path;
 use std::process::{Child, Command, Stdio};
-use std::time::Instant;
+use std::time::{Duration, Instant};
 
+use bsfg_edge::Provisioning;
+use rustix::event::{PollFd, PollFlags, Timespec, poll};
 use rustix::pty::{self, OpenptFlags};
 use serde_json::Value;
 use tempfile::TempDir;
 
 use crate::bench::gateway::Gateway;
-use crate::bench::{KEY, PLANT, ids, reading};
+use crate::bench::{DEVICE, KEY, PLANT, ids, reading};
 
 fn folder() -> TempDir {
     let folder = TempDir::new().unwrap();
@@ -94,30 +96,96 @@ fn facts_outlive_the_process_and_a_last_line_needs_no_ending() {
     }
 }
 
-#[test]
-fn facts_go_on_over_a_serial_port_after_the_input_has_ended() {
+fn serial_line() -> (fs::File, String) {
     let terminal =
         pty::openpt(OpenptFlags::RDWR | OpenptFlags::NOCTTY | OpenptFlags::CLOEXEC).unwrap();
     pty::unlockpt(&terminal).unwrap();
     let port = pty::ptsname(&terminal, []).unwrap().into_string().unwrap();
+    (terminal.into(), port)
+}
+
+fn fifty_readings() -> String {
     let line = |number| {
         let mut fact = reading(number);
         fact["to_zone"] = PLANT.into();
         format!("{fact}\n")
     };
-    let input: String = (0..50).map(line).collect();
-    let folder = folder();
-    let _node = Running::answer(folder.path(), ["--serial", &port], &input, 50);
+    (0..50).map(line).collect()
+}
 
-    let (mut terminal, mut gateway) = (fs::File::from(terminal), Gateway::new(KEY));
+fn receive_fifty_readings(mut terminal: fs::File) {
+    let mut gateway = Gateway::new(KEY);
     let (started, mut buffer) = (Instant::now(), [0; 4096]);
     while gateway.received() < 50 {
         assert!(started.elapsed().as_secs() < 120, "the node is stuck");
+        let (input, second) = (
+            PollFd::new(&terminal, PollFlags::IN),
+            Timespec {
+                tv_sec: 1,
+                tv_nsec: 0,
+            },
+        );
+        if poll(&mut [input], Some(&second)).unwrap() == 0 {
+            continue;
+        }
         let len = terminal.read(&mut buffer).unwrap();
         let output = gateway.exchange(&buffer[..len], started.elapsed().as_millis() as u64);
         terminal.write_all(&output).unwrap();
     }
     assert_eq!(gateway.ids(), ids(0..50));
+}
+
+#[test]
+fn facts_go_on_over_a_serial_port_after_the_input_has_ended() {
+    let ((terminal, port), folder) = (serial_line(), folder());
+    let _node = Running::answer(folder.path(), ["--serial", &port], &fifty_readings(), 50);
+    receive_fifty_readings(terminal);
+}
+
+#[test]
+fn facts_go_on_while_replies_lie_unread_and_no_reply_is_lost() {
+    let ((terminal, port), folder) = (serial_line(), folder());
+    // Far more replies than a pipe holds.
+    let input = fifty_readings() + &"{\"op\":\"status\"}\n".repeat(5000);
+    fs::write(folder.path().join("input"), input).unwrap();
+    let mut command = command(folder.path(), ["--serial", &port]);
+    command.stdin(fs::File::open(folder.path().join("input")).unwrap());
+    let mut node = Running(
+        command
+            .stdout(Stdio::piped())
+            .stderr(Stdio::null())
+            .spawn()
+            .unwrap(),
+    );
+    let stdout = node.0.stdout.take().unwrap();
+    let started = Instant::now();
+    while rustix::io::ioctl_fionread(&stdout).unwrap() < 60_000 {
+        assert!(started.elapsed().as_secs() < 120, "the pipe never filled");
+        std::thread::sleep(Duration::from_millis(10));
+    }
+    receive_fifty_readings(terminal);
+    let replies = BufReader::new(stdout).lines().take(5050);
+    let statuses = replies
+        .map(|line| serde_json::from_str::<Value>(&line.unwrap()).unwrap()["status"].clone());
+    assert_eq!(statuses.filter(|status| status == "ok").count(), 5000);
+}
+
+#[test]
+fn an_image_is_kept_for_its_device_through_a_change_of_key() {
+    let (folder, input) = (folder(), format!("{}\n", reading(0)));
+    let provision = |name, key| {
+        let mut block = [0; _];
+        let block = Provisioning::new(name, PLANT, "Enterprise", key)
+            .encode(&mut block)
+            .unwrap();
+        fs::write(folder.path().join("block"), block).unwrap();
+    };
+    Running::answer(folder.path(), LISTEN, &input, 1);
+    provision("PlantA/another", KEY);
+    assert!(refusal(folder.path(), LISTEN).contains("image: it holds another device's facts"));
+    provision(DEVICE, [9; 32]);
+    let (_node, replies) = Running::answer(folder.path(), LISTEN, &input, 1);
+    assert_eq!(replies[0]["status"], "duplicate");
 }
 
 #[test]
