@@ -11,6 +11,7 @@ use anyhow::{Result, ensure};
 use tokio::time::{Instant, sleep};
 use tokio_postgres::types::Type;
 use tokio_util::sync::CancellationToken;
+use tokio_util::task::AbortOnDropHandle;
 
 use super::pool::{Pool, STATEMENT_TIME_MAX};
 use super::server::Server;
@@ -49,9 +50,12 @@ const TAKE_LEASE: &str = "
 pub struct Candidate {
     server: Arc<Server>,
     folder: Arc<Folder>,
-    session: Option<Session>,
+    session: Option<(Session, Promotion)>,
     is_behind_another: bool,
 }
+
+/// Ends when another host has become the primary.
+type Promotion = AbortOnDropHandle<anyhow::Error>;
 
 /// What the database says of its zone.
 pub(super) struct Stored {
@@ -80,8 +84,12 @@ impl Candidate {
 
     /// Takes the lease, or fails with [`InUse`] after a second of trying.
     pub async fn claim(&mut self) -> Result<Database> {
-        let session = match self.session.take() {
-            Some(session) => session,
+        let kept = self
+            .session
+            .take()
+            .filter(|(_, promotion)| !promotion.is_finished());
+        let (session, mut promotion) = match kept {
+            Some(kept) => kept,
             None => self.connect().await?,
         };
         let at = format!("PostgreSQL at {}", session.address);
@@ -92,19 +100,23 @@ impl Candidate {
         let (is_locked, stored) = locking.await.map_err(|error| error.context(at.clone()))?;
         self.is_behind_another = !is_locked;
         if !is_locked {
-            self.session = Some(session);
+            self.session = Some((session, promotion));
             let holder = stored.and_then(|stored| stored.holder);
             let from = holder.map_or(String::new(), |holder| format!(", from {holder}"));
             return Err(InUse(format!("this zone's database{from}")).into());
         }
         let taking = within(STATEMENT_TIME_MAX, take_lease(&self.server, &session));
-        let lease = taking.await.map_err(|error| error.context(at))?;
+        // A primary that has lost its synchronous replica never answers a commit.
+        let lease = tokio::select! {
+            lease = taking => lease.map_err(|error| error.context(at))?,
+            promoted = &mut promotion => return Err(promoted?),
+        };
         let pool = Pool::beside(&self.server, &session, CancellationToken::new());
-        RUNTIME.spawn(hold_lock(session, pool.clone()));
+        RUNTIME.spawn(hold_lock(session, promotion, pool.clone()));
         Ok(Database::new(pool, Some(lease), Some(self.folder.clone())))
     }
 
-    async fn connect(&self) -> Result<Session> {
+    async fn connect(&self) -> Result<(Session, Promotion)> {
         let session = self.server.find_primary().await?;
         if self.is_behind_another {
             sleep(HEAD_START).await;
@@ -115,7 +127,8 @@ impl Candidate {
             Ok(session.client.batch_execute(&expire).await?)
         })
         .await?;
-        Ok(session)
+        let promotion = self.server.watch_for_promotion(&session);
+        Ok((session, promotion))
     }
 }
 
@@ -179,7 +192,7 @@ async fn take_lease(server: &Server, session: &Session) -> Result<i64> {
 }
 
 /// The session and the pool end together.
-async fn hold_lock(session: Session, pool: Arc<Pool>) {
+async fn hold_lock(session: Session, promotion: Promotion, pool: Arc<Pool>) {
     let ping = async {
         loop {
             sleep(PING_INTERVAL).await;
@@ -191,6 +204,7 @@ async fn hold_lock(session: Session, pool: Arc<Pool>) {
     };
     tokio::select! {
         error = ping => pool.fail(&error),
+        Ok(promoted) = promotion => pool.fail(&promoted),
         _ = pool.closed() => {}
     }
 }

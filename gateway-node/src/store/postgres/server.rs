@@ -4,6 +4,7 @@ use std::net::IpAddr;
 use std::os::unix::ffi::OsStringExt;
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
+use std::time::Duration;
 use std::{env, fmt, fs, io};
 
 use anyhow::{Context, Result, bail, ensure};
@@ -13,13 +14,20 @@ use itertools::Itertools;
 use rustls::pki_types::CertificateDer;
 use rustls::pki_types::pem::PemObject;
 use rustls::{ClientConfig, RootCertStore};
+use tokio::time::sleep;
 use tokio_postgres::config::{Host, SslMode};
 use tokio_postgres_rustls::MakeRustlsConnect;
+use tokio_util::task::AbortOnDropHandle;
 
-use super::session::{Passing, Session, is_passing};
+use super::session::{
+    CONNECT_TIME_MAX, Passing, RUNTIME, Session, is_passing, reach, timeline, within,
+};
 use crate::config::Config;
 
 const DEFAULT_PORT: u16 = 5432;
+/// How long the other hosts get to answer, once one has.
+const STRAGGLER_TIME_MAX: Duration = Duration::from_millis(500);
+const WATCH_INTERVAL: Duration = Duration::from_secs(1);
 
 pub struct Server {
     pub(super) zone: String,
@@ -29,7 +37,7 @@ pub struct Server {
     ca: Option<PathBuf>,
 }
 
-#[derive(Clone)]
+#[derive(Clone, PartialEq)]
 pub(super) enum Address {
     Tcp(String, u16),
     Unix(PathBuf),
@@ -91,14 +99,28 @@ impl Server {
         }))
     }
 
-    /// Tries every host at once, so that one which hangs delays nothing.
+    /// Tries every host at once, so that one which hangs delays little. An old primary may still be
+    /// running beside the replica that was promoted, which is on a later timeline.
     pub(super) async fn find_primary(self: &Arc<Self>) -> Result<Session> {
         let attempts = self.addresses.iter().map(|at| Session::open(self, at));
         let mut attempts: FuturesUnordered<_> = attempts.collect();
         let mut errors = Vec::new();
         while let Some(attempt) = attempts.next().await {
             match attempt {
-                Ok(session) => return Ok(session),
+                Ok(first) => {
+                    let others = attempts
+                        .take_until(sleep(STRAGGLER_TIME_MAX))
+                        .filter_map(async |other| other.ok());
+                    return Ok(others
+                        .fold(first, async |best, other| {
+                            if other.timeline > best.timeline {
+                                other
+                            } else {
+                                best
+                            }
+                        })
+                        .await);
+                }
                 Err(error) => errors.push(error),
             }
         }
@@ -106,6 +128,37 @@ impl Server {
         let causes = causes.sorted().join("; ");
         ensure!(errors.iter().all(is_passing), causes);
         Err(Passing(causes).into())
+    }
+
+    /// Ends when another host has taken the place of the session's.
+    pub(super) fn watch_for_promotion(
+        self: &Arc<Self>,
+        session: &Session,
+    ) -> AbortOnDropHandle<anyhow::Error> {
+        let others = self.addresses.iter().filter(|at| **at != session.address);
+        let mut watches: FuturesUnordered<_> = others
+            .map(|at| self.clone().promotion(at.clone(), session.timeline))
+            .collect();
+        AbortOnDropHandle::new(RUNTIME.spawn(async move {
+            match watches.next().await {
+                Some(at) => Passing(format!("PostgreSQL at {at} has been promoted")).into(),
+                None => std::future::pending().await,
+            }
+        }))
+    }
+
+    async fn promotion(self: Arc<Self>, address: Address, past: i64) -> Address {
+        let watch = async || {
+            let (client, _driver) = within(CONNECT_TIME_MAX, reach(self.clone(), &address)).await?;
+            while within(CONNECT_TIME_MAX, timeline(&client)).await? <= past {
+                sleep(WATCH_INTERVAL).await;
+            }
+            anyhow::Ok(())
+        };
+        while watch().await.is_err() {
+            sleep(WATCH_INTERVAL).await;
+        }
+        address
     }
 
     /// Read anew for each connection, so that a password or a CA can change without a restart.

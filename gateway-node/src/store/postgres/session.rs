@@ -21,7 +21,7 @@ use tokio_util::task::AbortOnDropHandle;
 
 use super::server::{Address, Server};
 
-const CONNECT_TIME_MAX: Duration = Duration::from_secs(5);
+pub(super) const CONNECT_TIME_MAX: Duration = Duration::from_secs(5);
 /// Keeps a firewall from forgetting an idle connection.
 const KEEP_ALIVE: Duration = Duration::from_secs(30);
 /// The first with `idle_session_timeout`.
@@ -86,6 +86,8 @@ pub(super) struct Session {
     pub address: Address,
     /// Tells one run of one server from any other, even at the same address.
     pub server_started: SystemTime,
+    /// Rises with each promotion of a replica.
+    pub timeline: i64,
     statements: HashMap<&'static str, Statement>,
     _driver: AbortOnDropHandle<()>,
 }
@@ -101,26 +103,11 @@ impl Session {
     }
 
     async fn connect(server: Arc<Server>, address: Address) -> Result<Self> {
-        let (mut login, tls) = tokio::task::spawn_blocking(move || server.credentials()).await??;
-        let unreachable = |error: io::Error| Passing(error.to_string());
-        let (client, driver) = match &address {
-            Address::Tcp(host, port) => {
-                let stream = TcpStream::connect((&**host, *port))
-                    .await
-                    .map_err(unreachable)?;
-                stream.set_nodelay(true)?;
-                SockRef::from(&stream)
-                    .set_tcp_keepalive(&TcpKeepalive::new().with_time(KEEP_ALIVE))?;
-                log_in(stream, &login, tls, host).await?
-            }
-            Address::Unix(path) => {
-                let stream = UnixStream::connect(path).await.map_err(unreachable)?;
-                log_in(stream, login.ssl_mode(SslMode::Disable), tls, "").await?
-            }
-        };
+        let (client, driver) = reach(server, &address).await?;
         let server_started = check_fitness(&client).await?;
         client.batch_execute(SETTINGS).await?;
         Ok(Self {
+            timeline: timeline(&client).await?,
             client,
             address,
             server_started,
@@ -140,6 +127,37 @@ impl Session {
         }
         Ok(self.client.query(&self.statements[sql], parameters).await?)
     }
+}
+
+/// Logs in to a host, be it a primary or a replica.
+pub(super) async fn reach(
+    server: Arc<Server>,
+    address: &Address,
+) -> Result<(Client, AbortOnDropHandle<()>)> {
+    let (mut login, tls) = tokio::task::spawn_blocking(move || server.credentials()).await??;
+    let unreachable = |error: io::Error| Passing(error.to_string());
+    Ok(match address {
+        Address::Tcp(host, port) => {
+            let stream = TcpStream::connect((&**host, *port))
+                .await
+                .map_err(unreachable)?;
+            stream.set_nodelay(true)?;
+            SockRef::from(&stream).set_tcp_keepalive(&TcpKeepalive::new().with_time(KEEP_ALIVE))?;
+            log_in(stream, &login, tls, host).await?
+        }
+        Address::Unix(path) => {
+            let stream = UnixStream::connect(path).await.map_err(unreachable)?;
+            log_in(stream, login.ssl_mode(SslMode::Disable), tls, "").await?
+        }
+    })
+}
+
+/// The timeline that a primary writes, or 0 for a replica.
+pub(super) async fn timeline(client: &Client) -> Result<i64> {
+    let asked = "
+        SELECT CASE WHEN pg_is_in_recovery() THEN 0
+        ELSE ('x' || left(pg_walfile_name(pg_current_wal_lsn()), 8))::bit(32)::bigint END";
+    Ok(client.query_typed_one(asked, &[]).await?.try_get(0)?)
 }
 
 async fn log_in<S: AsyncRead + AsyncWrite + Unpin + Send + 'static>(

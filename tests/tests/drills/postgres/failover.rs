@@ -216,6 +216,28 @@ fn promoting_the_synchronous_replica_loses_and_repeats_nothing() {
 }
 
 #[test]
+fn both_gateways_leave_an_old_primary_that_still_runs() {
+    let primary = Postgres::start();
+    let replica = primary.replica();
+    primary.wait_for_replicas();
+    let url = format!(
+        "postgres://bsfg@{},{}/bsfg",
+        primary.address, replica.address
+    );
+    Site::start([&url; 2]).under_load(|gateways, progress| {
+        replica.promote();
+        gateways[0].wait_for_log("has been promoted");
+        progress();
+        for _ in 0..2 {
+            let active = wait_for("an active gateway", || gateways.iter().position(is_active));
+            gateways[active].kill();
+            progress();
+            gateways[active].start();
+        }
+    });
+}
+
+#[test]
 fn promoting_a_replica_that_lags_is_reported_as_a_restore() {
     let mut primary = Postgres::start();
     let mut replica = primary.replica();
