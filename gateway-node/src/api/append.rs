@@ -17,6 +17,12 @@ thread_local! {
     static ENCODER: RefCell<Encoder> = RefCell::default();
 }
 
+pub fn too_large() -> Refusal {
+    let (facts, bytes) = (limits::PAGE_FACTS_MAX, limits::PAGE_BYTES_MAX);
+    let why = format!("a batch is at most {facts} facts and {bytes} bytes; send smaller ones");
+    Refusal::new("too_large", why)
+}
+
 pub struct Request<'a> {
     pub caller: &'a Caller,
     pub stream: &'a str,
@@ -32,12 +38,9 @@ impl Request<'_> {
     ) -> Result<impl Iterator<Item = Result<Appended, Refusal>>, Refusal> {
         let count = facts.len();
         if count > limits::PAGE_FACTS_MAX || self.bytes > limits::PAGE_BYTES_MAX {
-            let (facts, bytes) = (limits::PAGE_FACTS_MAX, limits::PAGE_BYTES_MAX);
-            let why =
-                format!("a batch is at most {facts} facts and {bytes} bytes; send smaller ones");
             zone.counters.turned_away();
             zone.counters.refused("too_large");
-            return Err(Refusal::new("too_large", why));
+            return Err(too_large());
         }
         let layout = zone.layout();
         let check = || self.check(&layout.config, facts);

@@ -166,6 +166,11 @@ impl BoundaryService for Boundary {
             request.outbox,
             request.consumer_name,
         )?;
+        // A consumer holds its log back, and a full outbox stops all that goes to that peer.
+        if log.outbox.is_some() && !self.zone.has_consumer(&log, request.consumer_name) {
+            rights::add_outbox_consumer(&self.zone.layout().config, caller(&context))
+                .map_err(forbidden)?;
+        }
         let receipt = match (request.offset, request.position) {
             (Some(offset), "") => Receipt::Offset(Offset(offset)),
             (None, "") | (Some(_), _) => {

@@ -1,8 +1,10 @@
-//! What is refused before a request's body is read.
+//! What is refused before a request's body is read, or before it is decoded.
 
-use connectrpc::{ConnectError, Interceptor, RequestHead, StreamType, async_trait};
+use connectrpc::interceptor::{Next, UnaryRequest, UnaryResponse};
+use connectrpc::{CodecFormat, ConnectError, Interceptor, RequestHead, StreamType, async_trait};
 use http::header::CONTENT_LENGTH;
 
+use super::budget::{Unanswered, check_json};
 use super::{Caller, MESSAGE_BYTES_MAX, forbidden, rights};
 use crate::proto::{BOUNDARY_SERVICE_SERVICE_NAME, Refusal};
 use crate::zone::Zone;
@@ -39,6 +41,20 @@ impl Interceptor for Guard {
             );
             return Err(Refusal::new("too_large", why).into());
         }
+        if let Some(unanswered) = head.extensions().get::<Unanswered>() {
+            unanswered.check(length.unwrap_or(0).min(MESSAGE_BYTES_MAX))?;
+        }
         Ok(())
+    }
+
+    async fn intercept_unary(
+        &self,
+        request: UnaryRequest,
+        next: Next<'_>,
+    ) -> Result<UnaryResponse, ConnectError> {
+        if request.payload.format() == CodecFormat::Json {
+            check_json(request.payload.bytes())?;
+        }
+        next.run(request).await
     }
 }

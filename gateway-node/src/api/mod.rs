@@ -2,6 +2,7 @@
 
 mod append;
 mod boundary;
+mod budget;
 mod guard;
 pub mod operator;
 mod page;

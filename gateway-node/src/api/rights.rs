@@ -73,6 +73,15 @@ pub fn operate(config: &Config, caller: &Caller) -> Result<(), String> {
     )
 }
 
+pub fn add_outbox_consumer(config: &Config, caller: &Caller) -> Result<(), String> {
+    require(
+        config,
+        caller,
+        |client| client.operate,
+        format_args!("add a consumer to an outbox, as `bsfg consumer add` does"),
+    )
+}
+
 fn require(
     config: &Config,
     caller: &Caller,

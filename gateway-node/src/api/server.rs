@@ -4,15 +4,20 @@ use std::collections::HashMap;
 use std::sync::Arc;
 use std::time::Duration;
 
-use connectrpc::{ConnectionConfig, ConnectionInfo, Limits, Router, Server};
+use connectrpc::server::serve_connection;
+use connectrpc::{ConnectRpcService, ConnectionConfig, ConnectionInfo, Limits, Router};
+use futures::FutureExt;
+use hyper::body::Incoming;
 use parking_lot::Mutex;
 use tokio::io::{AsyncRead, AsyncWrite};
 use tokio::net::UnixListener;
 use tokio::time::sleep;
 use tokio_util::sync::CancellationToken;
 use tokio_util::task::TaskTracker;
+use tower::{Service, service_fn};
 
 use super::boundary::Boundary;
+use super::budget::{Share, Unanswered};
 use super::guard::Guard;
 use super::operator::Operator;
 use super::page::Unread;
@@ -30,18 +35,16 @@ const DRAIN_TIME_MAX: Duration = Duration::from_secs(1);
 pub struct Api(Arc<Shared>);
 
 struct Shared {
-    local: Server,
-    remote: Server,
+    service: ConnectRpcService,
     /// By client, so that opening more connections gains it no memory.
-    unread: Mutex<HashMap<String, Unread>>,
+    budgets: Mutex<HashMap<String, (Unanswered, Unread)>>,
 }
 
 impl Api {
     pub fn new(zone: Zone) -> Self {
         Self(Arc::new(Shared {
-            local: server(&zone, LOCAL_CALLS_MAX),
-            remote: server(&zone, REMOTE_CALLS_MAX),
-            unread: Mutex::default(),
+            service: service(&zone),
+            budgets: Mutex::default(),
         }))
     }
 
@@ -80,46 +83,54 @@ impl Api {
     where
         S: AsyncRead + AsyncWrite + Unpin + Send + 'static,
     {
-        let (server, unread) = match &caller {
-            Caller::Local { .. } => (&self.0.local, Unread::default()),
-            Caller::Client { name } => (
-                &self.0.remote,
-                self.0
-                    .unread
-                    .lock()
-                    .entry(name.clone())
-                    .or_default()
-                    .clone(),
-            ),
-        };
         let mut info = ConnectionInfo::new();
-        info.extensions_mut().insert(caller);
-        info.extensions_mut().insert(unread);
+        info.extensions_mut().insert(caller.clone());
         // Ends the fetches that are waiting for news, which would otherwise hold up the shutdown.
         info.extensions_mut().insert(shutdown.clone());
+        let (service, stop) = (self.0.service.clone(), shutdown.clone().cancelled_owned());
+        let served = match caller {
+            Caller::Local { .. } => {
+                info.extensions_mut().insert(Unread::default());
+                serve_connection(stream, info, service, connection(LOCAL_CALLS_MAX), stop).boxed()
+            }
+            Caller::Client { name } => {
+                let (unanswered, unread) = self.0.budgets.lock().entry(name).or_default().clone();
+                info.extensions_mut().insert(unanswered.clone());
+                info.extensions_mut().insert(unread);
+                let charged = service_fn(move |request: http::Request<Incoming>| {
+                    let share = Share::default();
+                    let request =
+                        request.map(|body| unanswered.clone().charge(body, share.clone()));
+                    service.clone().call(request).inspect(|_| drop(share))
+                });
+                serve_connection(stream, info, charged, connection(REMOTE_CALLS_MAX), stop).boxed()
+            }
+        };
         tokio::select! {
-            _ = server.serve_connection(stream, info, shutdown.clone().cancelled_owned()) => {}
+            _ = served => {}
             () = async { shutdown.cancelled().await; sleep(DRAIN_TIME_MAX).await } => {}
         }
     }
 }
 
-fn server(zone: &Zone, calls_max: u32) -> Server {
+fn service(zone: &Zone) -> ConnectRpcService {
     let router = Arc::new(Boundary::new(zone.clone())).register(Router::new());
     let router = Arc::new(Operator::new(zone.clone())).register(router);
     let limits = Limits::default()
         .with_max_request_body_size(MESSAGE_BYTES_MAX)
         .with_max_message_size(MESSAGE_BYTES_MAX);
-    let connection = ConnectionConfig::new()
+    ConnectRpcService::new(router)
+        .with_limits(limits)
+        .with_interceptor(Guard(zone.clone()))
+}
+
+fn connection(calls_max: u32) -> ConnectionConfig {
+    ConnectionConfig::new()
         .with_header_read_timeout(HEADER_TIME_MAX)
         .with_max_concurrent_streams(calls_max)
         .with_http2_adaptive_window(false)
         .with_http2_initial_stream_window_size(WINDOW_BYTES)
-        .with_http2_initial_connection_window_size(WINDOW_BYTES);
-    Server::new(router)
-        .with_limits(limits)
-        .with_connection_config(connection)
-        .with_interceptor(Guard(zone.clone()))
+        .with_http2_initial_connection_window_size(WINDOW_BYTES)
 }
 
 /// A local user's name, or `uid:N` for one who is not in `/etc/passwd`.

@@ -196,6 +196,14 @@ impl Zone {
         .await
     }
 
+    pub fn has_consumer(&self, log: &LogRef, name: &str) -> bool {
+        let consumer = Consumer::new(&log.stream, log.name(), name);
+        let is_known = self.layout().log(&log.stream, log.name()).is_ok();
+        is_known
+            && consumer
+                .is_ok_and(|consumer| consumer.key().get::<Cursor>(self.table.rows()).is_some())
+    }
+
     /// Adds a consumer at the oldest retained fact, so that nothing is trimmed before it has read.
     pub fn add_consumer(&self, log: &LogRef, name: &str, by: &str) -> Result<Offset, Refusal> {
         let cursor = self.on_cursors(log, |host, _| {

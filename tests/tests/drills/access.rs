@@ -197,6 +197,31 @@ fn caller_without_credentials_or_with_unknown_ones_gets_no_answer() {
 }
 
 #[test]
+fn only_an_operator_adds_a_consumer_that_can_hold_an_outbox_back() {
+    let gateway = Gateway::new();
+    gateway.zone.append(facts("m", 1..=3, "IDMZ"));
+    let mes = gateway.issue("mes", &["--consume"]);
+    let fetch = ["fetch", "--consumer=mes", "--outbox=IDMZ", "--confirm"];
+    gateway
+        .run(&mes, &fetch, "")
+        .refused("add a consumer to an outbox");
+    gateway
+        .zone
+        .ok(&["consumer", "add", "mes", "--outbox=IDMZ"]);
+    assert_eq!(
+        gateway.run(&mes, &fetch, "").success().json_lines().len(),
+        3
+    );
+    assert!(
+        gateway
+            .run(&mes, &fetch, "")
+            .success()
+            .json_lines()
+            .is_empty()
+    );
+}
+
+#[test]
 fn remote_command_line_appends_and_consumes_under_its_own_name() {
     let gateway = Gateway::new();
     let name = "MES \"Süd\"/../1";

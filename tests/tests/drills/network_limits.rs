@@ -325,6 +325,70 @@ async fn client_that_never_reads_its_replies_costs_bounded_memory() {
     assert_small(&mut gateway.zone);
 }
 
+/// Starts an `AppendFacts` in JSON, over HTTP/1.1.
+async fn begin_batch(
+    gateway: &Gateway,
+    credentials: &str,
+    framing: &str,
+) -> impl AsyncReadExt + AsyncWriteExt + Unpin + use<> {
+    let mut stream = dial_api(&[gateway.api.to_string()], credentials.as_ref())
+        .await
+        .unwrap();
+    let head = format!(
+        "POST /bsfg.v1.BoundaryService/AppendFacts HTTP/1.1\r\nhost: bsfg.internal\r\nconnection: close\r\ncontent-type: application/json\r\n{framing}\r\n\r\n"
+    );
+    stream.write_all(head.as_bytes()).await.unwrap();
+    stream.flush().await.unwrap();
+    stream
+}
+
+async fn answer(mut stream: impl AsyncReadExt + Unpin) -> String {
+    let mut reply = Vec::new();
+    let _ = soon(stream.read_to_end(&mut reply)).await;
+    String::from_utf8(reply).unwrap()
+}
+
+#[tokio::test]
+async fn batch_of_millions_of_empty_facts_is_refused_before_it_is_decoded() {
+    let (mut gateway, ..) = site();
+    let credentials = gateway.issue("mes", &["--append"]);
+    let body = format!(r#"{{"facts":[{}{{}}]}}"#, "{},".repeat(5_000_000));
+    let mut stream = begin_batch(
+        &gateway,
+        &credentials,
+        &format!("content-length: {}", body.len()),
+    )
+    .await;
+    stream.write_all(body.as_bytes()).await.unwrap();
+    stream.flush().await.unwrap();
+    assert!(answer(stream).await.contains("too_large"));
+    assert_small(&mut gateway.zone);
+}
+
+#[tokio::test]
+async fn client_that_never_finishes_its_requests_costs_bounded_memory_and_nobody_else() {
+    let (mut gateway, ..) = site();
+    let (greedy, other) = (
+        gateway.issue("greedy", &["--append"]),
+        gateway.issue("other", &["--append"]),
+    );
+    let (part, mut unfinished) = (vec![b' '; 15 << 20], Vec::new());
+    for _ in 0..20 {
+        let mut stream = begin_batch(&gateway, &greedy, "transfer-encoding: chunked").await;
+        let _ = stream.write_all(b"f00001\r\n").await;
+        let _ = soon(stream.write_all(&part)).await;
+        unfinished.push(stream);
+    }
+    assert_small(&mut gateway.zone);
+    let (framing, body) = ("content-length: 2", b"{}");
+    let mut stream = begin_batch(&gateway, &other, framing).await;
+    stream.write_all(body).await.unwrap();
+    stream.flush().await.unwrap();
+    assert!(answer(stream).await.starts_with("HTTP/1.1 200"));
+    let stream = begin_batch(&gateway, &greedy, "content-length: 16000000").await;
+    assert!(answer(stream).await.contains("send fewer at once"));
+}
+
 /// An HTTP/2 connection's opening bytes and `count` fetches. A library would read the replies.
 fn fetches(count: u32) -> Vec<u8> {
     const DATA: u8 = 0;
