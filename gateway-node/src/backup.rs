@@ -9,7 +9,7 @@ use anyhow::{Context, Result, bail, ensure};
 use bsfg_core::log::Holds;
 use bsfg_core::route::LogName;
 use bsfg_core::storage::Storage;
-use bsfg_core::zone::state::{Cursor, LogHolds, restored};
+use bsfg_core::zone::state::{Cursor, LogHolds};
 
 use crate::artifact;
 use crate::config::edit::write_durably;
@@ -126,7 +126,7 @@ pub fn restore(
         fs::remove_dir_all(index_dir(&config))?;
     }
     copy_all(&source, &*target, progress)?;
-    mark_restored(&*target)?;
+    SharedTable::open(target.medium(STATE))?.mark_rollback()?;
     target.remove(RESTORING)?;
     Ok(faults)
 }
@@ -136,16 +136,6 @@ fn mark_restoring(backend: &dyn Backend) -> Result<()> {
     let mut writer = medium.clone().writer();
     let made = writer.mount().and_then(|_| writer.create(0));
     made.and_then(|()| writer.sync()).map_err(explain(&medium))
-}
-
-fn mark_restored(backend: &dyn Backend) -> Result<()> {
-    let (table, mut rows) = (SharedTable::open(backend.medium(STATE))?, Vec::new());
-    restored(table.rows(), |key, value| {
-        rows.push((key.to_vec(), value.to_vec()))
-    });
-    Ok(rows
-        .iter()
-        .try_for_each(|(key, value)| table.store(key, value))?)
 }
 
 /// A line for each medium, with its segments.

@@ -3,6 +3,7 @@
 use super::{
     View,
     format::{Header, Record, Start},
+    recover::last_in,
     scan::Scanner,
 };
 use crate::{
@@ -265,7 +266,14 @@ impl<'a> Reader<'a> {
                 let first = self
                     .scanner
                     .next_header(Start::frames_at(&self.scanner.geometry))?;
-                inferred = first.map(|header| header.offset.previous());
+                inferred = match first {
+                    Some(header) => Some(header.offset.previous()),
+                    // Nothing is left to rule out a torn tail in the segment before, so it is found again.
+                    None if segment > self.view.oldest_segment => {
+                        last_in(&mut self.scanner, segment - 1)?
+                    }
+                    None => None,
+                };
             }
         }
         Ok(match inferred {

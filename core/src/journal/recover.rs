@@ -199,6 +199,15 @@ fn bytes_before_newest(
     Ok(bytes)
 }
 
+/// The last offset that a segment vouches for by itself, if it has any frame.
+pub(super) fn last_in(
+    scanner: &mut Scanner<'_>,
+    segment: u64,
+) -> Result<Option<Offset>, StorageError> {
+    let tail = find_tail(scanner, segment, None)?;
+    Ok(tail.first.map(|first| tail.last.max(first.previous())))
+}
+
 fn find_tail(
     scanner: &mut Scanner<'_>,
     segment: u64,

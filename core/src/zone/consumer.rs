@@ -2,7 +2,7 @@
 
 use super::{
     Host,
-    state::{CONSUMER_BYTES_MAX, Cursor, Key, Moved, Pulled},
+    state::{CONSUMER_BYTES_MAX, Cursor, Key, Moved, Pulled, Rollbacks},
 };
 use crate::{
     Refusal,
@@ -130,8 +130,9 @@ impl<'a> Consumer<'a> {
 /// that peer has gone.
 pub fn release(host: &mut impl Host, stream: &str, peer: &str) -> Result<(), StorageError> {
     let key = Pulled::key(stream, peer);
-    key.get(host.rows())
-        .map_or(Ok(()), |pulled: Pulled| key.put(host, &pulled.released()))
+    key.get(host.rows()).map_or(Ok(()), |pulled: Pulled| {
+        key.put(host, &pulled.released(Rollbacks(1)))
+    })
 }
 
 /// Sends every cursor that is not of the log's history back to its oldest fact, and counts them.

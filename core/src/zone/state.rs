@@ -167,17 +167,15 @@ impl Pulled {
     /// A link's row, or the one that it starts with.
     pub fn of(rows: &dyn Rows, stream: &str, peer: &str) -> Self {
         // A restored zone's logs may name the first eras of a link that its table does not know yet.
-        Self::key(stream, peer).get(rows).unwrap_or_else(|| Self {
-            position: Position::ORIGIN,
-            era: Rollbacks::of(rows).0.wrapping_mul(ERAS_APART),
-        })
+        let first = || Self::default().released(Rollbacks::of(rows));
+        Self::key(stream, peer).get(rows).unwrap_or_else(first)
     }
 
     /// The same position, in an era far from any that the logs' records can name.
     #[must_use]
-    pub(super) fn released(self) -> Self {
+    pub(super) fn released(self, Rollbacks(count): Rollbacks) -> Self {
         Self {
-            era: self.era.wrapping_add(ERAS_APART),
+            era: self.era.wrapping_add(count.wrapping_mul(ERAS_APART)),
             ..self
         }
     }
@@ -202,8 +200,9 @@ impl Rollbacks {
     }
 }
 
-/// The rows that a zone must store when it has been restored. A backup's positions are older than
-/// its logs, and facts past them would hold the very room that the links need to catch up.
+/// The rows that a zone must store when it has been restored, or its table has lost a change. Its
+/// positions are then older than its logs, and facts past them would hold the very room that the
+/// links need to catch up.
 pub fn restored(rows: &dyn Rows, mut store: impl FnMut(&[u8], &[u8])) {
     let mut buffer = [0; VALUE_BYTES_MAX];
     let count = Rollbacks(Rollbacks::of(rows).0.wrapping_add(1));
@@ -212,7 +211,7 @@ pub fn restored(rows: &dyn Rows, mut store: impl FnMut(&[u8], &[u8])) {
     }
     rows.scan(&[Kind::Pulled as u8], &mut |key, value| {
         let released = postcard::from_bytes(value)
-            .and_then(|pulled: Pulled| postcard::to_slice(&pulled.released(), &mut buffer));
+            .and_then(|pulled: Pulled| postcard::to_slice(&pulled.released(count), &mut buffer));
         if let Ok(value) = released {
             store(key, value);
         }

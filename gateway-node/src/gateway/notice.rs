@@ -15,6 +15,7 @@ use tokio::task::{JoinSet, spawn_blocking};
 use tokio::time::sleep;
 use tokio_util::task::AbortOnDropHandle;
 
+use super::standby::is_port_in_use;
 use crate::api::socket;
 use crate::config::Config;
 use crate::proto::{OPERATOR_SERVICE_SERVICE_NAME, Refusal, ReloadRequest, ReloadResponse};
@@ -42,6 +43,8 @@ impl Notice {
     pub fn show(&mut self, why: &anyhow::Error) -> Result<()> {
         let reason = if why.is::<InUse>() {
             format!("standing by, since {why}")
+        } else if is_port_in_use(why) {
+            format!("waiting for its port: {why:#}")
         } else {
             format!("waiting for the database: {why:#}")
         };

@@ -1,5 +1,6 @@
 //! A gateway of a zone in PostgreSQL: it stands by, serves while it has the lease, and stands by again.
 
+use std::io;
 use std::sync::Arc;
 use std::time::Duration;
 
@@ -28,6 +29,7 @@ pub async fn run(mut config: Config, hangups: Signal, stop: CancellationToken) -
         Some(Err(error)) if !error.is::<InUse>() && !is_passing(&error) => return Err(error),
         Some(claimed) => claimed,
     };
+    let mut has_served = false;
     loop {
         let database = match claimed {
             Ok(database) => Arc::new(database),
@@ -45,11 +47,21 @@ pub async fn run(mut config: Config, hangups: Signal, stop: CancellationToken) -
         let served = served.await;
         let has_failed = database.has_failed();
         database.close();
-        if !has_failed || stop.is_cancelled() {
-            return served;
-        }
-        claimed = Err(anyhow::Error::msg(database.failure().await));
+        claimed = Err(match served {
+            _ if stop.is_cancelled() => return served,
+            _ if has_failed => anyhow::Error::msg(database.failure().await),
+            // QUIC keeps its port while closed connections drain, which takes a few round trips.
+            Err(error) if has_served && is_port_in_use(&error) => error,
+            _ => return served,
+        });
+        has_served = true;
     }
+}
+
+pub(super) fn is_port_in_use(error: &anyhow::Error) -> bool {
+    error
+        .downcast_ref()
+        .is_some_and(|error: &io::Error| error.kind() == io::ErrorKind::AddrInUse)
 }
 
 /// Waits for the lease, or for `stop`.

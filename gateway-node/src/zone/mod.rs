@@ -75,6 +75,10 @@ impl Zone {
         store::ensure_whole(&*backend)?;
         let table = SharedTable::open(backend.medium(store::STATE))?;
         table.reserve();
+        if table.was_damaged {
+            // A zone that can only be read must still start.
+            let _ = table.mark_rollback();
+        }
         let stored = stored::Stored::load(table.rows());
         let layout = Layout::open(config, &*backend, None, &stored.outboxes)?;
         let zone = Self(Arc::new(Shared {

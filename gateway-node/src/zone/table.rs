@@ -7,6 +7,7 @@ use std::sync::atomic::{AtomicBool, Ordering};
 
 use bsfg_core::storage::{Storage, StorageError};
 use bsfg_core::table::{Rows, RowsMut, Table};
+use bsfg_core::zone::state::restored;
 use parking_lot::RwLock;
 use serde::Serialize;
 
@@ -128,6 +129,17 @@ impl SharedTable {
     /// Durably sets one row.
     pub fn store(&self, key: &[u8], value: &[u8]) -> Result<(), StorageError> {
         self.commit(&self.put(key, value)?)
+    }
+
+    /// Durably notes that the zone's rows are older than its logs.
+    pub fn mark_rollback(&self) -> Result<(), StorageError> {
+        let mut changes = Vec::new();
+        restored(&self.rows, |key, value| {
+            changes.push((key.to_vec(), value.to_vec()))
+        });
+        changes
+            .iter()
+            .try_for_each(|(key, value)| self.store(key, value))
     }
 
     /// Why the last change could not be stored, until one can.

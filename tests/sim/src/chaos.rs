@@ -1,9 +1,11 @@
 //! One random run: a site is used and abused, then left in peace to drain, and then audited.
 
 use std::{
+    cell::Cell,
     collections::{BTreeMap, BTreeSet},
     ops::Range,
-    thread,
+    panic,
+    sync::Once,
 };
 
 use bsfg_core::{
@@ -65,20 +67,23 @@ struct Chaos {
 
 /// Runs seeds until one panics, and names that one.
 pub fn run_all(seeds: Range<u64>) {
-    struct Running(u64);
-
-    impl Drop for Running {
-        fn drop(&mut self) {
-            if thread::panicking() {
-                eprintln!("to replay: cargo run -p bsfg-sim -- {}", self.0);
+    thread_local!(static RUNNING: Cell<Option<u64>> = const { Cell::new(None) });
+    // A hook, since a release build aborts without unwinding.
+    static HOOK: Once = Once::new();
+    HOOK.call_once(|| {
+        let explain = panic::take_hook();
+        panic::set_hook(Box::new(move |panic| {
+            explain(panic);
+            if let Some(seed) = RUNNING.get() {
+                eprintln!("to replay: cargo run -p bsfg-sim -- {seed}");
             }
-        }
-    }
-
+        }));
+    });
     for seed in seeds {
-        let _running = Running(seed);
+        RUNNING.set(Some(seed));
         run(seed);
     }
+    RUNNING.set(None);
 }
 
 /// Runs one seed, and panics if a rule is broken. Returns the world as it ended.

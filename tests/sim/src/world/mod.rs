@@ -55,7 +55,7 @@ struct Site {
 
 impl Site {
     fn wake(&mut self, now_ms: u64) -> &mut Zone {
-        self.zone.uptime_ms = now_ms - self.start_ms;
+        (self.zone.now_ms, self.zone.uptime_ms) = (now_ms, now_ms - self.start_ms);
         &mut self.zone
     }
 }

@@ -36,8 +36,9 @@ pub struct Zone {
     pub machine: Machine,
     /// Every alert that was ever made durable.
     pub alerts: Vec<Alert<'static>>,
-    /// What the wall clock said when the zone was started.
+    /// What the wall clock would have said when the world began.
     pub epoch_unix_ms: u64,
+    pub(crate) now_ms: u64,
     pub(crate) uptime_ms: u64,
     pub(crate) logs: Vec<Slot>,
     pub(crate) table_drive: Drive,
@@ -45,6 +46,7 @@ pub struct Zone {
     pub(crate) must_reroute: bool,
     /// Its drives have just come from a backup.
     pub(crate) is_restored: bool,
+    is_table_damaged: bool,
     table: Table<Drive>,
     rows: RowMap,
     is_table_staged: bool,
@@ -94,9 +96,11 @@ impl Zone {
             machine,
             alerts: Vec::new(),
             epoch_unix_ms: 0,
+            now_ms: 0,
             uptime_ms: 0,
             must_reroute: false,
             is_restored: false,
+            is_table_damaged: false,
             rows: RowMap::default(),
             is_table_staged: false,
             staged_alerts: Vec::new(),
@@ -127,7 +131,9 @@ impl Zone {
             slot.log = Log::new(slot.drive.clone(), slot.index.clone(), fresh);
         }
         self.recover()?;
-        if self.is_restored {
+        // A device has no room for the count, and its one source's next fact releases the others.
+        let has_lost_a_change = self.is_table_damaged && !self.plan.geometry.in_order;
+        if self.is_restored || has_lost_a_change {
             let mut rows = Vec::new();
             restored(&self.rows, |key, value| {
                 rows.push((key.to_vec(), value.to_vec()))
@@ -136,6 +142,9 @@ impl Zone {
                 .try_for_each(|(key, value)| self.put(key, value))?;
             self.commit()?;
             self.is_restored = false;
+        }
+        if has_lost_a_change {
+            self.compact()?;
         }
         for slot in 0..self.logs.len() {
             let reset = reconcile(self, STREAM, self.logs[slot].name)?;
@@ -154,7 +163,7 @@ impl Zone {
             let is_damaged = self.table.recover(&mut rows, &mut self.scratch)?;
             let is_harmed = self.model.borrow().is_harmed(self.plan.name);
             assert!(!is_damaged || is_harmed, "table damage without a cause");
-            self.rows = rows;
+            (self.rows, self.is_table_damaged) = (rows, is_damaged);
         }
         for slot in &mut self.logs {
             slot.is_staged = false;
@@ -220,7 +229,7 @@ impl Zone {
         let mut context = Context {
             policy: self.plan.policy(*name),
             holds: &holds,
-            unix_ms: Some(self.epoch_unix_ms + self.uptime_ms),
+            unix_ms: Some(self.epoch_unix_ms + self.now_ms),
             uptime_s: (self.uptime_ms / 1000) as u32,
             scratch: &mut self.scratch,
         };

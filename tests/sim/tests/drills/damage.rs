@@ -80,6 +80,23 @@ fn a_start_block_alone_shows_that_the_offsets_before_it_were_given_out() {
 }
 
 #[test]
+fn a_torn_fact_never_stands_in_for_one_whose_segment_is_gone() {
+    let mut bench = filled(Geometry::DISK, 5000, 2);
+    bench.stage(98).unwrap();
+    bench.stage(99).unwrap();
+    let (segment, at) = find(&bench, 98);
+    bench.drive.flip(segment, at, 1);
+    assert!(bench.restart().unwrap().is_some(), "the tail is torn");
+    (3..=14).for_each(|id| _ = bench.append(id).unwrap());
+    let mut image = bench.drive.image();
+    assert!(image.len() > 2);
+    image[1].1.clear();
+    bench.drive = Drive::from_image(&bench.machine, image);
+    bench.restart().unwrap();
+    assert!(lost(&mut bench, 14).starts_with(&[3, 4]));
+}
+
+#[test]
 fn a_flipped_byte_in_fact_500_of_1000_is_a_gap_of_one() {
     // Its payload, and the length in its header.
     for back in [-5, 26] {

@@ -201,6 +201,26 @@ fn restarting_the_database_loses_and_repeats_nothing() {
 }
 
 #[test]
+fn a_gateway_whose_port_is_not_yet_free_again_waits_for_it() {
+    let mut postgres = Postgres::start();
+    let mut zone = Zone::init(
+        "Enterprise",
+        Some(free_address()),
+        &["--postgres", &postgres.url()],
+    );
+    zone.start();
+    wait_until("the gateway", || is_active(&zone));
+    postgres.stop();
+    let port = wait_for("the port", || {
+        std::net::UdpSocket::bind(zone.address()).ok()
+    });
+    postgres.resume();
+    zone.wait_for_log("waiting for its port");
+    drop(port);
+    wait_until("the gateway", || is_active(&zone));
+}
+
+#[test]
 fn promoting_the_synchronous_replica_loses_and_repeats_nothing() {
     let mut primary = Postgres::start();
     let replica = primary.replica();
