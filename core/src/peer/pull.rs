@@ -35,7 +35,7 @@ impl PullOptions {
     pub const GATEWAY: Self = Self {
         page_bytes_max: PAGE_BYTES_MAX as u32,
         fetches: 4,
-        wait_ms: 20_000,
+        wait_ms: 60_000,
         patience_ms: 10_000,
     };
 }

@@ -9,6 +9,7 @@ use connectrpc::{
 };
 use tokio_util::sync::CancellationToken;
 
+use super::order::Place;
 use super::page::Unread;
 use super::{PAGE_FACTS_MAX, append, caller, forbidden, rights};
 use crate::artifact;
@@ -59,6 +60,15 @@ fn or_default(stream: &str) -> &str {
     }
 }
 
+fn place(context: &RequestContext, number: u64, after: u64) -> Place<'_> {
+    let queued = context.extensions().get().expect("set on every connection");
+    Place {
+        queued,
+        number,
+        after,
+    }
+}
+
 fn given(text: &str) -> Option<String> {
     (!text.is_empty()).then(|| text.to_owned())
 }
@@ -74,6 +84,7 @@ impl BoundaryService for Boundary {
             caller: caller(&context),
             stream: or_default(request.stream),
             bytes: request.bytes().len(),
+            place: place(&context, 0, 0),
         };
         let fact = [(&*request.envelope, &*request.fact)];
         let appended = append
@@ -99,6 +110,7 @@ impl BoundaryService for Boundary {
             caller: caller(&context),
             stream: or_default(request.stream),
             bytes: request.bytes().len(),
+            place: place(&context, request.batch_number, request.after_batch_number),
         };
         let results = append
             .append(&self.zone, request.facts.iter().map(parts))

@@ -5,6 +5,7 @@ mod boundary;
 mod budget;
 mod guard;
 pub mod operator;
+mod order;
 mod page;
 pub mod rights;
 mod server;

@@ -20,6 +20,7 @@ use super::boundary::Boundary;
 use super::budget::{Share, Unanswered};
 use super::guard::Guard;
 use super::operator::Operator;
+use super::order::Queued;
 use super::page::Unread;
 use super::{Caller, MESSAGE_BYTES_MAX, WINDOW_BYTES};
 use crate::proto::{BoundaryServiceExt, OperatorServiceExt};
@@ -85,6 +86,7 @@ impl Api {
     {
         let mut info = ConnectionInfo::new();
         info.extensions_mut().insert(caller.clone());
+        info.extensions_mut().insert(Queued::default());
         // Ends the fetches that are waiting for news, which would otherwise hold up the shutdown.
         info.extensions_mut().insert(shutdown.clone());
         let (service, stop) = (self.0.service.clone(), shutdown.clone().cancelled_owned());

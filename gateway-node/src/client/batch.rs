@@ -2,7 +2,7 @@
 
 use bsfg_core::fact::Draft;
 use buffa::Message;
-use buffa::types::put_string_field;
+use buffa::types::{put_string_field, put_uint64_field};
 use connectrpc::ConnectError;
 use connectrpc::client::{ClientTransport, full_body};
 use http::header::CONTENT_TYPE;
@@ -43,6 +43,16 @@ impl Batch {
     pub fn extend(&mut self, other: &Self) {
         self.request.extend_from_slice(&other.request);
         self.len += other.len;
+    }
+
+    /// Has it stored after the batch numbered `last` on the same connection, even one still in flight.
+    pub fn follow(&mut self, last: &mut u64) {
+        // An empty batch is never sent.
+        if self.len > 0 {
+            put_uint64_field(4, *last, &mut self.request);
+            *last += 1;
+            put_uint64_field(3, *last, &mut self.request);
+        }
     }
 
     pub fn is_full(&self) -> bool {

@@ -9,8 +9,8 @@ use parking_lot::Mutex;
 
 /// Holds any record: the largest fact, with the key and value of its quarantine row.
 pub static RECORDS: Pool = Pool::new(scratch_bytes(FACT_BYTES_MAX + 1024), 16);
-/// Holds any peer message.
-pub static PAGES: Pool = Pool::new(message_bytes(PAGE_BYTES_MAX), 2);
+/// Holds any peer message, or an application's page.
+pub static PAGES: Pool = Pool::new(message_bytes(PAGE_BYTES_MAX), 6);
 
 pub struct Pool {
     bytes: usize,

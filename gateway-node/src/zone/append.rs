@@ -30,11 +30,7 @@ impl Batch {
     }
 
     pub fn push(&mut self, fact: &Fact<'_>) {
-        self.push_stored(fact.as_bytes());
-    }
-
-    pub(super) fn push_stored(&mut self, fact: &[u8]) {
-        self.bytes.extend_from_slice(fact);
+        self.bytes.extend_from_slice(fact.as_bytes());
         self.ends.push(self.bytes.len());
     }
 
@@ -46,11 +42,6 @@ impl Batch {
         self.ends.is_empty()
     }
 
-    pub fn bytes(&self) -> usize {
-        self.bytes.len()
-    }
-
-    /// An error can only be a record that was forged, checksums and all, in the zone's storage.
     pub fn facts(&self) -> impl Iterator<Item = Result<Fact<'_>, bsfg_core::fact::FactError>> {
         let starts = [0].into_iter().chain(self.ends.iter().copied());
         starts
@@ -89,19 +80,25 @@ impl Queues {
 }
 
 impl Zone {
-    /// Appends facts in order, and returns once they are durable. An outer refusal acknowledges
-    /// nothing, though some facts may be there; appending them again is safe.
-    pub async fn append(&self, stream: &str, batch: Batch) -> Result<Outcomes, Refusal> {
+    /// Queues facts at once, in order, and is ready when they are durable. An outer refusal
+    /// acknowledges nothing, though some facts may be there; appending them again is safe.
+    pub fn append(
+        &self,
+        stream: &str,
+        batch: Batch,
+    ) -> impl Future<Output = Result<Outcomes, Refusal>> {
         let (began, (reply, outcomes)) = (Instant::now(), oneshot::channel());
         if self.appends.push(stream, (batch, reply)) {
             let (zone, stream) = (self.clone(), stream.to_owned());
             tokio::task::spawn_blocking(move || zone.write_queued(&stream));
         }
-        let outcomes = outcomes
-            .await
-            .unwrap_or_else(|_| Err(Cause::StorageFailed.into()));
-        self.counters.appended(stream, began.elapsed(), &outcomes);
-        outcomes
+        async move {
+            let outcomes = outcomes
+                .await
+                .unwrap_or_else(|_| Err(Cause::StorageFailed.into()));
+            self.counters.appended(stream, began.elapsed(), &outcomes);
+            outcomes
+        }
     }
 
     /// One thread and one sync serve all the calls that came during the last.

@@ -1,5 +1,6 @@
 //! Fetching and confirming by this zone's applications, and an operator's changes to their cursors.
 
+use std::ops::Range;
 use std::sync::Arc;
 use std::time::Duration;
 
@@ -17,7 +18,8 @@ use bsfg_core::zone::{Host, Role};
 use serde_json::json;
 use tokio::sync::Semaphore;
 
-use super::{Batch, Refusal, SharedLog, StreamHost, Zone};
+use super::{Refusal, SharedLog, StreamHost, Zone};
+use crate::store::scratch::{PAGES, Scratch};
 
 /// A page takes its memory before its caller can be charged for it, so few are read at once.
 static PAGE_READS: Semaphore = Semaphore::const_new(4);
@@ -47,10 +49,11 @@ pub struct Fetch {
     pub wait: Duration,
 }
 
-#[derive(Debug, Default)]
 pub struct Page {
-    facts: Batch,
-    stamps: Vec<(Offset, u64)>,
+    /// Borrowed, since the allocator would keep a freed page for each thread that ever read one.
+    buffer: Scratch,
+    /// Where each fact is in the buffer, its offset, and when it was committed.
+    facts: Vec<(Range<usize>, Offset, u64)>,
     pub gaps: Vec<Gap>,
     /// Where the page ends, even if it is empty.
     pub position: Position,
@@ -74,16 +77,16 @@ impl Page {
     }
 
     pub fn bytes(&self) -> usize {
-        self.facts.bytes()
+        self.facts.last().map_or(0, |(place, ..)| place.end)
     }
 
     pub fn facts(&self) -> impl Iterator<Item = Result<StoredFact<'_>, Refusal>> {
         self.facts
-            .facts()
-            .zip(&self.stamps)
-            .map(|(fact, &(offset, committed_at_unix_ms))| {
+            .iter()
+            .cloned()
+            .map(|(place, offset, committed_at_unix_ms)| {
                 Ok(StoredFact {
-                    fact: fact?,
+                    fact: Fact::decode_stored(&self.buffer[place])?,
                     offset,
                     committed_at_unix_ms,
                 })
@@ -97,16 +100,15 @@ impl Page {
     ) -> Result<Self, StorageError> {
         let view = reader.view();
         let after = after.unwrap_or(view.base().offset);
+        let head = view.head().offset;
+        let count = (head.since(after) as usize).min(limit).min(PAGE_FACTS_MAX);
         let mut page = Self {
-            head: view.head().offset,
-            ..Self::default()
+            buffer: PAGES.take(),
+            facts: Vec::with_capacity(count),
+            gaps: Vec::new(),
+            position: Position::ORIGIN,
+            head,
         };
-        let count = (page.head.since(after) as usize)
-            .min(limit)
-            .min(PAGE_FACTS_MAX);
-        let usual_bytes = view.bytes() / page.head.since(view.base().offset).max(1);
-        page.facts =
-            Batch::with_capacity(count, (count * usual_bytes as usize).min(PAGE_BYTES_MAX));
         reader.seek(after);
         let mut end = None;
         while page.len() < count
@@ -117,8 +119,10 @@ impl Page {
                     break;
                 }
                 Item::Record(record) => {
-                    page.facts.push_stored(record.payload);
-                    page.stamps.push((
+                    let place = page.bytes()..page.bytes() + record.payload.len();
+                    page.buffer[place.clone()].copy_from_slice(record.payload);
+                    page.facts.push((
+                        place,
                         record.position.offset,
                         record.stamp.committed_at_unix_ms.unwrap_or(0),
                     ));

@@ -271,7 +271,7 @@ impl Chaos {
 
     fn idle(&mut self, _: Name) {
         match self.rng.bool() {
-            true => self.world.run_for(35_000),
+            true => self.world.run_for(75_000),
             false => self.world.idle_days(90),
         }
     }

@@ -2,7 +2,10 @@
 
 use std::process::Command;
 
+use bsfg_core::fact::Draft;
+use bsfg_gateway::client::{Batch, connect_local};
 use bsfg_tests::harness::*;
+use futures::future::try_join_all;
 use serde_json::{Value, json};
 
 fn call(zone: &Zone, method: &str, request: &Value) -> Value {
@@ -185,4 +188,25 @@ fn the_thousand_and_first_consumer_is_refused() {
         replies[0]
     );
     assert_eq!(code(&replies[1_000]), "too_large");
+}
+
+#[tokio::test]
+async fn numbered_batches_are_stored_in_order_however_they_arrive() {
+    let zone = running();
+    let client = connect_local(&zone.dir).await.unwrap();
+    let mut last = 0;
+    let batches = numbered("m", 1..=20).into_iter().map(|id| {
+        let (mut draft, mut batch) = (Draft::new(&id, "s", "p", "1"), Batch::default());
+        draft.to_zone = Some("PlantA");
+        batch.push(&draft);
+        batch.follow(&mut last);
+        batch
+    });
+    let last_first = batches.collect::<Vec<_>>().into_iter().rev();
+    let calls = last_first.map(|batch| client.append("operational", batch));
+    tokio::time::timeout(PATIENCE, try_join_all(calls))
+        .await
+        .unwrap()
+        .unwrap();
+    assert_eq!(ids(&zone.wait_for_facts(20)), numbered("m", 1..=20));
 }

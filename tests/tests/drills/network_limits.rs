@@ -300,9 +300,7 @@ async fn client_that_never_reads_its_replies_costs_bounded_memory() {
     let (mut gateway, mut honest, _) = site();
     stock(&gateway.zone, "IDMZ");
     gateway.zone.kill();
-    // glibc keeps freed pages in up to eight arenas a core. This drill is about what is in use.
-    let mut run = gateway.zone.command(&["run"]);
-    gateway.zone.start_with(run.env("MALLOC_ARENA_MAX", "2"));
+    gateway.zone.start();
     let credentials = gateway.issue("mes", &["--consume"]);
     let mut unread = Vec::new();
     for _ in 0..4 {

@@ -1,4 +1,4 @@
-//! `bsfg append`: one thread reads the input while the previous batch is being stored.
+//! `bsfg append`: one thread reads the input while the batches before are being stored.
 
 mod queue;
 mod report;
@@ -6,10 +6,12 @@ mod report;
 use std::fs::File;
 use std::io::{self, IsTerminal, Read};
 use std::path::PathBuf;
+use std::pin::pin;
 use std::process::ExitCode;
 use std::thread;
 
 use anyhow::{Context as _, Result};
+use futures::{FutureExt, StreamExt, stream};
 use indicatif::ProgressBar;
 use tokio::task::block_in_place;
 
@@ -20,6 +22,9 @@ use super::output::{byte_progress, printable};
 use crate::config::DEFAULT_STREAM;
 use crate::import::{self, Sink, csv};
 use crate::proto::Refusal;
+
+/// One is being synced, one checked, and one is on its way.
+const IN_FLIGHT: usize = 3;
 
 #[derive(clap::Args)]
 #[command(after_help = "A fact line:\n  \
@@ -62,8 +67,19 @@ pub async fn run(args: Args, context: &Context) -> Result<ExitCode> {
     let mut producer = Producer::new(&queue, args.to, attached);
     let reader = thread::spawn(move || read(input, &args.csv, &mut producer, &progress));
     let outcome = async {
-        while let Some((batch, entries)) = queue.take().await {
-            let results = client.append(&args.stream, batch).await.with_context(|| {
+        let (batches, mut last) = (
+            stream::unfold((), async |()| Some((queue.take().await?, ()))),
+            0,
+        );
+        let calls = batches.map(|(mut batch, entries)| {
+            batch.follow(&mut last);
+            client
+                .append(&args.stream, batch)
+                .map(|results| (results, entries))
+        });
+        let mut replies = pin!(calls.buffered(IN_FLIGHT));
+        while let Some((results, entries)) = replies.next().await {
+            let results = results.with_context(|| {
                 let line = entries.first_line();
                 format!("stopped at line {line} (running the whole input again is safe)")
             })?;

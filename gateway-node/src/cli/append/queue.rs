@@ -1,4 +1,4 @@
-//! The batch that fills while the one before it is in flight.
+//! The batch that fills while those before it are in flight.
 //!
 //! The sender takes whatever has gathered as soon as it is free. So a slow pipe's line goes
 //! at once, a fast file goes in large batches, and there is no timer.

@@ -15,8 +15,8 @@ use crate::setup::Bench;
 use crate::table::{Row, Target, Unit};
 
 /// About what the link can carry in the time that it is given.
-const BACKLOG_FACTS: u64 = 220_000;
-const TIME_MAX: Duration = Duration::from_secs(30);
+const BACKLOG_FACTS: u64 = 440_000;
+const TIME_MAX: Duration = Duration::from_secs(60);
 
 pub async fn run(bench: &Bench) -> Result<()> {
     let facts = Facts::numbered(0..bench.scaled(BACKLOG_FACTS));
