@@ -1,4 +1,5 @@
-//! CRC-32 (ISO-HDLC): from a small table on devices, from the processor where there is one.
+//! CRC-32 (ISO-HDLC): from the processor on gateways; from a table on small Linux boxes; and bit by
+//! bit on microcontrollers, which are shorter of flash than of time.
 
 #[cfg(feature = "fast-crc")]
 pub(crate) fn crc32(bytes: &[u8]) -> u32 {
@@ -7,7 +8,11 @@ pub(crate) fn crc32(bytes: &[u8]) -> u32 {
 
 #[cfg(not(feature = "fast-crc"))]
 pub(crate) fn crc32(bytes: &[u8]) -> u32 {
-    static CRC: crc::Crc<u32> = crc::Crc::<u32>::new(&crc::CRC_32_ISO_HDLC);
+    #[cfg(target_os = "none")]
+    type Crc = crc::Crc<u32, crc::NoTable>;
+    #[cfg(not(target_os = "none"))]
+    type Crc = crc::Crc<u32>;
+    static CRC: Crc = Crc::new(&crc::CRC_32_ISO_HDLC);
     CRC.checksum(bytes)
 }
 

@@ -50,7 +50,7 @@ pub enum MountError {
     NoRandomness,
     /// The flash cannot be read, or is from a later release.
     Storage(StorageError),
-    /// The flash holds the facts of a device with another name.
+    /// The flash was used by a device with another name.
     OtherDevice,
 }
 
@@ -146,8 +146,7 @@ impl<'a, F: NorFlash, B: Board> Node<'a, F, B> {
         };
         node.store.recover().map_err(MountError::Storage)?;
         for log in [LogName::Inbox, OUTBOX] {
-            let head = node.store.view(log).head();
-            if head.offset > Offset(0) && !head.log.0.starts_with(&owner) {
+            if !node.store.view(log).log().0.starts_with(&owner) {
                 return Err(MountError::OtherDevice);
             }
         }

@@ -2,7 +2,7 @@
 
 use std::fs::{self, DirBuilder};
 use std::os::unix::fs::{DirBuilderExt, PermissionsExt};
-use std::path::Path;
+use std::path::{Path, PathBuf};
 use std::sync::Arc;
 
 use anyhow::{Context, Result, bail, ensure};
@@ -39,7 +39,8 @@ pub fn back_up(config: &Config, to: &Path, progress: &dyn Fn(u64)) -> Result<()>
     );
     let from = store::open(config, Access::Read)?;
     store::ensure_whole(&*from)?;
-    copy_settings(config, &config.dir, to)?;
+    copy_files(&settings(config), &config.dir, to)?;
+    copy_files(&keys(&config.dir)?, &config.dir, to)?;
     let copy = Folder::open(&to.join(DATA_DIR), Access::Write)?;
     copy_all(&*from, &copy, progress)?;
     let note = contents(&copy)?;
@@ -100,7 +101,7 @@ pub fn restore(
             saved.zone
         );
     }
-    copy_settings(&saved, backup, dir)?;
+    copy_files(&settings(&saved), backup, dir)?;
     let config = Config::load(dir)?;
     let target =
         store::open(&config, Access::Write).context("stop the gateway before a restore")?;
@@ -117,6 +118,8 @@ pub fn restore(
     if is_whole {
         mark_restoring(&*target)?;
     }
+    // Only now, or an interruption could leave an empty zone that passes for the real one.
+    copy_files(&keys(backup)?, backup, dir)?;
     target
         .names()?
         .iter()
@@ -190,17 +193,21 @@ fn unconfirmed(config: &Config, backend: &Arc<dyn Backend>) -> Result<u64> {
     Ok(count)
 }
 
-/// Copies `bsfg.toml`, the zone's keys, and the files in `from` that the configuration names.
-/// Whatever `to` has already stays.
-fn copy_settings(config: &Config, from: &Path, to: &Path) -> Result<()> {
+fn keys(dir: &Path) -> Result<Vec<PathBuf>> {
     let mut files = Vec::new();
-    for entry in fs::read_dir(from)? {
+    for entry in fs::read_dir(dir)? {
         let path = entry?.path();
         let name = path.file_name().unwrap_or_default().to_string_lossy();
-        if name == CONFIG_FILE || name.starts_with("zone.") {
+        if name.starts_with("zone.") {
             files.push(path);
         }
     }
+    Ok(files)
+}
+
+/// `bsfg.toml`, and the files that it names.
+fn settings(config: &Config) -> Vec<PathBuf> {
+    let mut files = vec![config.dir.join(CONFIG_FILE)];
     files.extend(config.peers.iter().flat_map(|peer| &peer.certs).cloned());
     files.extend(config.devices.iter().map(|device| device.key_file.clone()));
     files.extend(config.clients.iter().map(|client| client.cert.clone()));
@@ -218,6 +225,11 @@ fn copy_settings(config: &Config, from: &Path, to: &Path) -> Result<()> {
             .flat_map(|db| db.password_file.iter().chain(&db.ca))
             .cloned(),
     );
+    files
+}
+
+/// Copies those of `files` that are inside `from`. Whatever `to` has already stays.
+fn copy_files(files: &[PathBuf], from: &Path, to: &Path) -> Result<()> {
     for file in files.iter().filter(|file| file.is_file()) {
         let inside = file
             .strip_prefix(from)

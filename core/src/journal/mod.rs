@@ -15,7 +15,7 @@ pub use recover::{Recovered, TornTail, recover};
 pub use verify::{Finding, verify};
 
 use crate::{
-    position::{Offset, Position, Tag},
+    position::{LogId, Offset, Position, Tag},
     storage::{Geometry, Storage, StorageError},
 };
 use format::{CRC_BYTES, HEADER_BYTES, Header, STAMP_BYTES_MAX, Start, TAG_BYTES, frame_bytes};
@@ -44,6 +44,10 @@ impl View {
     /// The position just before the oldest retained record.
     pub fn base(&self) -> Position {
         Position::new(self.active.identity.log, self.oldest.after, self.oldest.tag)
+    }
+
+    pub fn log(&self) -> LogId {
+        self.active.identity.log
     }
 
     /// The position of the last record.

@@ -3,7 +3,7 @@
 use super::{
     View,
     format::{Header, Record, Start},
-    recover::last_in,
+    recover::good_end,
     scan::Scanner,
 };
 use crate::{
@@ -42,6 +42,8 @@ pub struct Bookmark {
     after: Offset,
     /// The last position in the segment, unless it is the one being written.
     last: Option<Position>,
+    /// Where its frames end, if that had to be worked out.
+    end: Option<u32>,
 }
 
 /// Reads one [`View`] of a journal. It needs nothing from the writer, and so never waits for it.
@@ -84,7 +86,7 @@ impl<'a> Reader<'a> {
         if let Some(hint) = hint.filter(|hint| hint.is_near(after))
             && (self.view.oldest_segment..self.view.segments_end).contains(&hint.segment)
         {
-            let place = self.enter(hint.segment, hint.last)?;
+            let place = self.enter(hint.segment, Some(hint))?;
             self.place = Some(Bookmark {
                 at: hint.at,
                 after: hint.after,
@@ -235,19 +237,24 @@ impl<'a> Reader<'a> {
         Ok(found)
     }
 
-    fn enter(&mut self, segment: u64, last: Option<Position>) -> Result<Bookmark, StorageError> {
+    fn enter(&mut self, segment: u64, known: Option<Bookmark>) -> Result<Bookmark, StorageError> {
         let is_active = segment + 1 == self.view.segments_end;
-        let last = match last {
-            None if !is_active => Some(self.start_of(segment + 1)?.position()),
-            known => known,
-        };
+        let (mut last, mut end) = known.map_or((None, None), |known| (known.last, known.end));
+        if last.is_none() && !is_active {
+            last = Some(self.start_of(segment + 1)?.position());
+            // It is the next start block that rules out a torn tail here.
+            if self.scanner.start(segment + 1)?.is_none() {
+                end = Some(good_end(&mut self.scanner, segment)?);
+            }
+        }
         self.scanner
-            .enter(segment, is_active.then_some(self.view.end))?;
+            .enter(segment, if is_active { Some(self.view.end) } else { end })?;
         Ok(Bookmark {
             segment,
             at: Start::frames_at(&self.scanner.geometry),
             after: self.after,
             last,
+            end,
         })
     }
 
@@ -266,14 +273,7 @@ impl<'a> Reader<'a> {
                 let first = self
                     .scanner
                     .next_header(Start::frames_at(&self.scanner.geometry))?;
-                inferred = match first {
-                    Some(header) => Some(header.offset.previous()),
-                    // Nothing is left to rule out a torn tail in the segment before, so it is found again.
-                    None if segment > self.view.oldest_segment => {
-                        last_in(&mut self.scanner, segment - 1)?
-                    }
-                    None => None,
-                };
+                inferred = first.map(|header| header.offset.previous());
             }
         }
         Ok(match inferred {

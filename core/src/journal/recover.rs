@@ -199,13 +199,9 @@ fn bytes_before_newest(
     Ok(bytes)
 }
 
-/// The last offset that a segment vouches for by itself, if it has any frame.
-pub(super) fn last_in(
-    scanner: &mut Scanner<'_>,
-    segment: u64,
-) -> Result<Option<Offset>, StorageError> {
-    let tail = find_tail(scanner, segment, None)?;
-    Ok(tail.first.map(|first| tail.last.max(first.previous())))
+/// The address at which a segment's torn tail, if it has one, begins.
+pub(super) fn good_end(scanner: &mut Scanner<'_>, segment: u64) -> Result<u32, StorageError> {
+    Ok(find_tail(scanner, segment, None)?.good_end)
 }
 
 fn find_tail(

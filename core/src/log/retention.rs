@@ -54,7 +54,7 @@ pub trait Holds {
 impl<S: Storage, I: IdIndex> Log<S, I> {
     /// Trims the confirmed facts that are older than `keep`.
     pub fn expire(&mut self, context: &mut Context<'_>) -> Result<(), StorageError> {
-        while self.trim_oldest(context, None)?.is_ok() {}
+        while self.trim_oldest(context, false, None)?.is_ok() {}
         Ok(())
     }
 
@@ -70,7 +70,7 @@ impl<S: Storage, I: IdIndex> Log<S, I> {
         arrival: Arrival,
         context: &mut Context<'_>,
     ) -> Result<(), Refusal> {
-        let max_bytes = match arrival {
+        let mut max_bytes = match arrival {
             Arrival::Moved => u64::MAX,
             Arrival::Local | Arrival::Pulled(_) => context.policy.max_bytes,
         };
@@ -80,9 +80,19 @@ impl<S: Storage, I: IdIndex> Log<S, I> {
             let is_empty = view.base().offset == view.head().offset && view.segments().count() < 2;
             let must_roll = !self.journal.fits(fact_bytes) || self.is_due_to_roll(context);
             let is_over = view.bytes() + cost > max_bytes && !is_empty;
-            if is_over || (must_roll && !self.journal.has_free_segment()) {
-                self.trim_oldest(context, Some(arrival))?
-                    .map_err(Refusal::StreamFull)?;
+            let is_stuck = must_roll && !self.journal.has_free_segment();
+            if is_over || is_stuck {
+                // Facts that only the newcomer can settle must not keep it out. It passes the cap if it
+                // can, since they may yet be sent again; where the medium ends, they have to go.
+                let via = arrival.via();
+                match self.trim_oldest(context, true, via.filter(|_| is_stuck))? {
+                    Err(Fullness::Unsettled)
+                        if !is_stuck && self.unsettled.is_some_and(|old| comes_first(via, old)) =>
+                    {
+                        max_bytes = u64::MAX
+                    }
+                    trimmed => trimmed.map_err(Refusal::StreamFull)?,
+                }
             } else if must_roll {
                 return Ok(self.roll()?);
             } else {
@@ -109,11 +119,12 @@ impl<S: Storage, I: IdIndex> Log<S, I> {
         Ok(())
     }
 
-    /// Erases the oldest segment, for its age or for a `newcomer`'s sake, or says what holds it.
+    /// Erases the oldest segment, for its age or for its room, or says what holds it.
     fn trim_oldest(
         &mut self,
         context: &mut Context<'_>,
-        newcomer: Option<Arrival>,
+        needs_room: bool,
+        despite: Option<Via>,
     ) -> Result<Result<(), Fullness>, StorageError> {
         let view = *self.journal.staged();
         let is_active = view.segments().count() < 2;
@@ -123,8 +134,8 @@ impl<S: Storage, I: IdIndex> Log<S, I> {
         let kept_s = self.age_s(context).saturating_sub(age_s);
         let is_expired = is_empty || context.policy.keep_s.is_some_and(|keep_s| kept_s > keep_s);
         let may_go = match context.policy.when_full {
-            WhenFull::DropOldest if newcomer.is_some() => true,
-            WhenFull::DropConfirmed if newcomer.is_some() => is_confirmed,
+            WhenFull::DropOldest if needs_room => true,
+            WhenFull::DropConfirmed if needs_room => is_confirmed,
             _ => is_confirmed && is_expired,
         };
         if !may_go || (is_active && is_empty) {
@@ -134,7 +145,7 @@ impl<S: Storage, I: IdIndex> Log<S, I> {
                 Fullness::Unconfirmed
             }));
         }
-        if !self.is_settled(last, newcomer.and_then(Arrival::via), context)? {
+        if !self.is_settled(last, despite, context)? {
             return Ok(Err(Fullness::Unsettled));
         }
         if is_active {
@@ -146,17 +157,15 @@ impl<S: Storage, I: IdIndex> Log<S, I> {
     }
 
     /// Whether no source can send any fact up to `last` again, short of a restore. Trimming such
-    /// a fact would let its second copy pass for a new one.
+    /// a fact would let its second copy pass for a new one. Those that wait for `despite` do not count.
     fn is_settled(
         &mut self,
         last: Offset,
-        newcomer: Option<Via>,
+        despite: Option<Via>,
         context: &mut Context<'_>,
     ) -> Result<bool, StorageError> {
         let holds = context.holds;
-        // A new fact at an offset that its source has used before: the source has lost the others.
-        let is_lost =
-            |via: Via| newcomer.is_some_and(|new| new.link == via.link && new.offset <= via.offset);
+        let is_lost = |via: Via| comes_first(despite, via);
         let holds_back =
             |via: Option<Via>| via.filter(|&via| !is_lost(via) && !holds.has_passed(via));
         self.unsettled = holds_back(self.unsettled);
@@ -179,4 +188,10 @@ impl<S: Storage, I: IdIndex> Log<S, I> {
         self.unsettled = self.unsettled.or(holds_back(run));
         Ok(self.unsettled.is_none())
     }
+}
+
+/// Whether the link's position must pass a new fact before it can pass an `old` one: the source
+/// has been restored, or the new fact was refused the last time that it was sent.
+fn comes_first(new: Option<Via>, old: Via) -> bool {
+    new.is_some_and(|new| new.link == old.link && new.offset <= old.offset)
 }

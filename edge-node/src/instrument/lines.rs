@@ -53,7 +53,8 @@ impl<'a> Lines<'a> {
         self.heard_at_ms = now_ms;
         let ending = input.iter().position(|byte| matches!(byte, b'\r' | b'\n'));
         let part = &input[..ending.unwrap_or(input.len())];
-        if part.contains(&0) {
+        // A port gives zero for a byte that it lost, and a glitch on the line reads as all ones.
+        if part.iter().any(|byte| matches!(byte, 0 | 0xFE..)) {
             self.spoilt = Some(Spoilt::Garbled);
         }
         if let Some(room) = self.buffer[self.len..].get_mut(..part.len()) {

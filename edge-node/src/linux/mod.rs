@@ -58,7 +58,7 @@ pub fn run(options: Options) -> io::Result<Infallible> {
     };
     let mut node = Node::mount(provisioning, &flash, layout, board, &mut memory)
         .map_err(about(&options.flash))?;
-    let mut instrument = Stream::new(options.instrument.0, options.instrument.1);
+    let mut instrument = Stream::new(options.instrument.0, ports::pipe_to(options.instrument.1)?);
 
     let mut reported = (false, None);
     loop {

@@ -55,6 +55,16 @@ impl Stream {
     }
 }
 
+/// A pipe to `sink`. A terminal can block even when it polls as writable, and standard output is
+/// shared with other processes, so it is not ours to make non-blocking.
+pub fn pipe_to(sink: OwnedFd) -> io::Result<OwnedFd> {
+    let (mut reader, writer) = io::pipe()?;
+    // As a trait object it is never spliced, which would hold the pipe's lock while the sink waits.
+    let copy = move || io::copy(&mut reader as &mut dyn io::Read, &mut File::from(sink));
+    std::thread::Builder::new().spawn(copy)?;
+    Ok(writer.into())
+}
+
 /// Waits until any of `inputs` can be read or `output` written, for at most `timeout_ms`.
 pub fn wait<'a>(
     inputs: impl IntoIterator<Item = BorrowedFd<'a>>,
@@ -111,8 +121,7 @@ impl Write for Stream {
         Ok(bytes.len())
     }
 
-    /// Writes what the sink takes without waiting. Standard output is shared with other processes, so
-    /// it is polled, not made non-blocking.
+    /// Writes what the sink takes without waiting, if it is a pipe.
     fn flush(&mut self) -> io::Result<()> {
         while let Some(output) = &mut self.output
             && !self.written.is_empty()

@@ -138,7 +138,8 @@ fn a_line_whose_ending_was_lost_is_still_answered() {
 fn noise_on_an_idle_line_draws_no_reply() {
     let device = Device::<4>::new(Shape::SMALL, 1);
     device.boot(|bench| {
-        for (number, noise) in (0..).zip([&b"\0"[..], b"\0\0\xff", b"\0\n"]) {
+        for (number, noise) in (0..).zip([&b"\0"[..], b"\0\0\xff", b"\0\n", b"\xff", b"\xff\xfe\n"])
+        {
             assert!(bench.send(noise).is_empty());
             device.now_ms.update(|now_ms| now_ms + 250);
             assert!(bench.send(b"").is_empty());

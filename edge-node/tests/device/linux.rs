@@ -2,12 +2,14 @@
 
 use std::fs;
 use std::io::{BufRead, BufReader, Read, Write};
+use std::os::unix::fs::OpenOptionsExt;
 use std::path::Path;
 use std::process::{Child, Command, Stdio};
 use std::time::{Duration, Instant};
 
 use bsfg_edge::Provisioning;
 use rustix::event::{PollFd, PollFlags, Timespec, poll};
+use rustix::fs::OFlags;
 use rustix::pty::{self, OpenptFlags};
 use serde_json::Value;
 use tempfile::TempDir;
@@ -143,28 +145,32 @@ fn facts_go_on_over_a_serial_port_after_the_input_has_ended() {
 }
 
 #[test]
-fn facts_go_on_while_replies_lie_unread_and_no_reply_is_lost() {
+fn facts_go_on_while_replies_lie_unread_on_a_terminal_and_no_reply_is_lost() {
     let ((terminal, port), folder) = (serial_line(), folder());
-    // Far more replies than a pipe holds.
+    let (replies, instrument) = serial_line();
+    // Far more replies than a terminal and a pipe hold.
     let input = fifty_readings() + &"{\"op\":\"status\"}\n".repeat(5000);
     fs::write(folder.path().join("input"), input).unwrap();
     let mut command = command(folder.path(), ["--serial", &port]);
     command.stdin(fs::File::open(folder.path().join("input")).unwrap());
-    let mut node = Running(
-        command
-            .stdout(Stdio::piped())
-            .stderr(Stdio::null())
-            .spawn()
+    command.stdout(
+        fs::File::options()
+            .write(true)
+            .custom_flags(OFlags::NOCTTY.bits() as i32)
+            .open(instrument)
             .unwrap(),
     );
-    let stdout = node.0.stdout.take().unwrap();
+    let _node = Running(command.stderr(Stdio::null()).spawn().unwrap());
     let started = Instant::now();
-    while rustix::io::ioctl_fionread(&stdout).unwrap() < 60_000 {
-        assert!(started.elapsed().as_secs() < 120, "the pipe never filled");
+    while rustix::io::ioctl_fionread(&replies).unwrap() < 4000 {
+        assert!(
+            started.elapsed().as_secs() < 120,
+            "the terminal never filled"
+        );
         std::thread::sleep(Duration::from_millis(10));
     }
     receive_fifty_readings(terminal);
-    let replies = BufReader::new(stdout).lines().take(5050);
+    let replies = BufReader::new(replies).lines().take(5050);
     let statuses = replies
         .map(|line| serde_json::from_str::<Value>(&line.unwrap()).unwrap()["status"].clone());
     assert_eq!(statuses.filter(|status| status == "ok").count(), 5000);

@@ -4,7 +4,7 @@ use std::cell::RefCell;
 
 use bsfg_core::fact::line::Defaults;
 
-use super::order::Place;
+use super::order::Turn;
 use super::{Caller, forbidden, limits, rights};
 use crate::config::Config;
 use crate::proto::facts::{Encoder, with_draft};
@@ -29,7 +29,7 @@ pub struct Request<'a> {
     pub stream: &'a str,
     /// Its size as protobuf.
     pub bytes: usize,
-    pub place: Place<'a>,
+    pub turn: Option<&'a Turn>,
 }
 
 impl Request<'_> {
@@ -54,14 +54,13 @@ impl Request<'_> {
             zone.counters.refused(&refusal.code);
         }
         // A caller with no rights here does not even learn whether the stream exists.
-        let is_turned_away = batch.is_empty() && count > 0;
-        let queue = || (!is_turned_away).then(|| zone.append(self.stream, batch));
-        let outcomes = match self.place.in_turn(queue).await {
-            Some(stored) => stored.await?,
-            None => {
-                zone.counters.turned_away();
-                Vec::new()
-            }
+        let outcomes = if batch.is_empty() && count > 0 {
+            zone.counters.turned_away();
+            Vec::new()
+        } else {
+            let stored = zone.append(self.stream, batch);
+            self.turn.inspect(|turn| turn.pass());
+            stored.await?
         };
         let (mut outcomes, mut refused) = (outcomes.into_iter(), refused.into_iter().peekable());
         Ok(

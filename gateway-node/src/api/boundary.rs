@@ -9,7 +9,7 @@ use connectrpc::{
 };
 use tokio_util::sync::CancellationToken;
 
-use super::order::Place;
+use super::order::Turn;
 use super::page::Unread;
 use super::{PAGE_FACTS_MAX, append, caller, forbidden, rights};
 use crate::artifact;
@@ -60,13 +60,8 @@ fn or_default(stream: &str) -> &str {
     }
 }
 
-fn place(context: &RequestContext, number: u64, after: u64) -> Place<'_> {
-    let queued = context.extensions().get().expect("set on every connection");
-    Place {
-        queued,
-        number,
-        after,
-    }
+fn turn(context: &RequestContext) -> Option<&Turn> {
+    context.extensions().get::<Option<Turn>>()?.as_ref()
 }
 
 fn given(text: &str) -> Option<String> {
@@ -84,7 +79,7 @@ impl BoundaryService for Boundary {
             caller: caller(&context),
             stream: or_default(request.stream),
             bytes: request.bytes().len(),
-            place: place(&context, 0, 0),
+            turn: turn(&context),
         };
         let fact = [(&*request.envelope, &*request.fact)];
         let appended = append
@@ -110,7 +105,7 @@ impl BoundaryService for Boundary {
             caller: caller(&context),
             stream: or_default(request.stream),
             bytes: request.bytes().len(),
-            place: place(&context, request.batch_number, request.after_batch_number),
+            turn: turn(&context),
         };
         let results = append
             .append(&self.zone, request.facts.iter().map(parts))

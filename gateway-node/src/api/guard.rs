@@ -4,8 +4,9 @@ use connectrpc::interceptor::{Next, UnaryRequest, UnaryResponse};
 use connectrpc::{CodecFormat, ConnectError, Interceptor, RequestHead, StreamType, async_trait};
 use http::header::CONTENT_LENGTH;
 
-use super::budget::{Unanswered, check_json};
-use super::{Caller, MESSAGE_BYTES_MAX, forbidden, rights};
+use super::budget::Share;
+use super::order::{BATCH_HEADER, Sequence, Turn};
+use super::{Caller, MESSAGE_BYTES_MAX, forbidden, rights, weight};
 use crate::proto::{BOUNDARY_SERVICE_SERVICE_NAME, Refusal};
 use crate::zone::Zone;
 
@@ -41,20 +42,56 @@ impl Interceptor for Guard {
             );
             return Err(Refusal::new("too_large", why).into());
         }
-        if let Some(unanswered) = head.extensions().get::<Unanswered>() {
-            unanswered.check(length.unwrap_or(0).min(MESSAGE_BYTES_MAX))?;
+        if let Some(share) = head.extensions().get::<Share>() {
+            share.grow_to(length.unwrap_or(0).min(MESSAGE_BYTES_MAX))?;
         }
         Ok(())
     }
 
     async fn intercept_unary(
         &self,
-        request: UnaryRequest,
+        mut request: UnaryRequest,
         next: Next<'_>,
     ) -> Result<UnaryResponse, ConnectError> {
-        if request.payload.format() == CodecFormat::Json {
-            check_json(request.payload.bytes())?;
+        // It waits before it is decoded, when it takes no more than its bytes.
+        let sequence: &Sequence = request
+            .ctx
+            .extensions()
+            .get()
+            .expect("set on every connection");
+        let turn = match request.ctx.header(BATCH_HEADER) {
+            Some(header) => Some(sequence.turn(header).await?),
+            None => None,
+        };
+        request.ctx.extensions_mut().insert(turn.clone());
+        let response = match self.weigh(&request) {
+            Ok(()) => next.run(request).await,
+            Err(refusal) => Err(refusal.into()),
+        };
+        turn.inspect(Turn::pass);
+        response
+    }
+}
+
+impl Guard {
+    fn weigh(&self, request: &UnaryRequest) -> Result<(), Refusal> {
+        let is_batch = request
+            .ctx
+            .path()
+            .is_some_and(|path| path.ends_with("/AppendFacts"));
+        let weight = match request.payload.format() {
+            CodecFormat::Json => weight::of_json(request.payload.bytes()),
+            _ if is_batch => weight::of_batch(request.payload.bytes()),
+            _ => Ok(0),
+        };
+        let share = request.ctx.extensions().get::<Share>();
+        let charged = weight.and_then(|bytes| share.map_or(Ok(()), |share| share.grow_by(bytes)));
+        if let Err(refusal) = &charged
+            && is_batch
+        {
+            self.0.counters.turned_away();
+            self.0.counters.refused(&refusal.code);
         }
-        next.run(request).await
+        charged
     }
 }

@@ -10,10 +10,12 @@ mod page;
 pub mod rights;
 mod server;
 pub mod socket;
+mod weight;
 
 use bsfg_core::peer::page as limits;
 use connectrpc::{ConnectError, RequestContext};
 
+pub use self::order::BATCH_HEADER;
 pub use self::server::{Api, user_name};
 use crate::{proto, zone};
 

@@ -1,29 +1,47 @@
 //! Keeps a connection's numbered batches in order, however many are in flight.
 
+use std::time::Duration;
+
+use http::HeaderValue;
 use tokio::sync::watch;
+use tokio::time::timeout;
 
-/// The highest number that a connection's batches have taken to the zone's writer.
+use crate::proto::Refusal;
+
+pub const BATCH_HEADER: &str = "bsfg-batch";
+const WAIT_MAX: Duration = Duration::from_secs(60);
+
+/// The number of a connection's last batch that has been queued for the zone, or refused.
 #[derive(Clone, Default)]
-pub struct Queued(watch::Sender<u64>);
+pub struct Sequence(watch::Sender<u64>);
 
-/// A batch's place among those of its connection.
-pub struct Place<'a> {
-    pub queued: &'a Queued,
-    pub number: u64,
-    pub after: u64,
+/// A batch's right to go next.
+#[derive(Clone)]
+pub struct Turn {
+    sequence: Sequence,
+    number: u64,
 }
 
-impl Place<'_> {
-    /// Runs `queue` once the batch before has been queued.
-    pub async fn in_turn<R>(&self, queue: impl FnOnce() -> R) -> R {
-        let Queued(last) = self.queued;
-        if self.after > 0 {
-            let _ = last.subscribe().wait_for(|&last| last >= self.after).await;
-        }
-        let queued = queue();
-        if self.number > 0 {
-            last.send_modify(|last| *last = self.number.max(*last));
-        }
-        queued
+impl Sequence {
+    /// Waits for the batch before the one with this header.
+    pub async fn turn(&self, header: &HeaderValue) -> Result<Turn, Refusal> {
+        let refuse = || {
+            let next = *self.0.borrow() + 1;
+            let why = format!("{BATCH_HEADER}: this connection's next batch is number {next}");
+            Refusal::new("out_of_order", why)
+        };
+        let number = header.to_str().ok().and_then(|text| text.parse().ok());
+        let (number, mut last) = (number.ok_or_else(refuse)?, self.0.subscribe());
+        let waited = timeout(WAIT_MAX, last.wait_for(|last| last + 1 >= number)).await;
+        let is_next = waited.is_ok_and(|last| last.is_ok_and(|last| *last + 1 == number));
+        let sequence = is_next.then(|| self.clone()).ok_or_else(refuse)?;
+        Ok(Turn { sequence, number })
+    }
+}
+
+impl Turn {
+    /// Lets the next batch go. A batch that is cancelled never does, so none can overtake it.
+    pub fn pass(&self) {
+        (self.sequence.0).send_modify(|last| *last = self.number.max(*last));
     }
 }

@@ -17,10 +17,10 @@ use tokio_util::task::TaskTracker;
 use tower::{Service, service_fn};
 
 use super::boundary::Boundary;
-use super::budget::{Share, Unanswered};
+use super::budget::Unanswered;
 use super::guard::Guard;
 use super::operator::Operator;
-use super::order::Queued;
+use super::order::Sequence;
 use super::page::Unread;
 use super::{Caller, MESSAGE_BYTES_MAX, WINDOW_BYTES};
 use crate::proto::{BoundaryServiceExt, OperatorServiceExt};
@@ -86,7 +86,7 @@ impl Api {
     {
         let mut info = ConnectionInfo::new();
         info.extensions_mut().insert(caller.clone());
-        info.extensions_mut().insert(Queued::default());
+        info.extensions_mut().insert(Sequence::default());
         // Ends the fetches that are waiting for news, which would otherwise hold up the shutdown.
         info.extensions_mut().insert(shutdown.clone());
         let (service, stop) = (self.0.service.clone(), shutdown.clone().cancelled_owned());
@@ -97,12 +97,12 @@ impl Api {
             }
             Caller::Client { name } => {
                 let (unanswered, unread) = self.0.budgets.lock().entry(name).or_default().clone();
-                info.extensions_mut().insert(unanswered.clone());
+
                 info.extensions_mut().insert(unread);
-                let charged = service_fn(move |request: http::Request<Incoming>| {
-                    let share = Share::default();
-                    let request =
-                        request.map(|body| unanswered.clone().charge(body, share.clone()));
+                let charged = service_fn(move |mut request: http::Request<Incoming>| {
+                    let share = unanswered.share();
+                    request.extensions_mut().insert(share.clone());
+                    let request = request.map(|body| share.clone().meter(body));
                     service.clone().call(request).inspect(|_| drop(share))
                 });
                 serve_connection(stream, info, charged, connection(REMOTE_CALLS_MAX), stop).boxed()
@@ -120,7 +120,8 @@ fn service(zone: &Zone) -> ConnectRpcService {
     let router = Arc::new(Operator::new(zone.clone())).register(router);
     let limits = Limits::default()
         .with_max_request_body_size(MESSAGE_BYTES_MAX)
-        .with_max_message_size(MESSAGE_BYTES_MAX);
+        .with_max_message_size(MESSAGE_BYTES_MAX)
+        .with_element_memory_limit(MESSAGE_BYTES_MAX);
     ConnectRpcService::new(router)
         .with_limits(limits)
         .with_interceptor(Guard(zone.clone()))

@@ -120,6 +120,9 @@ pub(super) struct Catalog {
 impl Catalog {
     pub fn open(backend: &dyn Backend) -> anyhow::Result<Self> {
         let (table, mut names) = (SharedTable::open(backend.medium(store::CATALOG))?, 0);
+        if table.was_damaged {
+            table.mend();
+        }
         each_name(table.rows(), "", |_, _| names += 1);
         let names = Mutex::new(names);
         Ok(Self { table, names })

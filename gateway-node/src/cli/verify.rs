@@ -24,6 +24,7 @@ pub async fn run(args: Args, context: &Context) -> Result<ExitCode> {
     let config = context.config()?;
     tokio::task::block_in_place(|| {
         let backend = store::open(&config, Access::Read)?;
+        store::ensure_whole(&*backend)?;
         let (names, bar) = (backend.names()?, byte_progress(None));
         let progress = |bytes| bar.inc(bytes);
         let absent = args

@@ -2,14 +2,14 @@
 
 use bsfg_core::fact::Draft;
 use buffa::Message;
-use buffa::types::{put_string_field, put_uint64_field};
+use buffa::types::put_string_field;
 use connectrpc::ConnectError;
 use connectrpc::client::{ClientTransport, full_body};
 use http::header::CONTENT_TYPE;
 use http_body_util::{BodyExt, Limited};
 
 use super::Client;
-use crate::api::MESSAGE_BYTES_MAX;
+use crate::api::{BATCH_HEADER, MESSAGE_BYTES_MAX};
 use crate::proto::{self, AppendFactsResponse, Refusal};
 
 /// Far enough below the gateway's limits that one more fact, however it is spelt, still fits.
@@ -20,6 +20,7 @@ const FULL_BYTES: usize = 1 << 20;
 pub struct Batch {
     request: Vec<u8>,
     len: usize,
+    number: Option<u64>,
 }
 
 #[derive(Clone, Copy, Debug)]
@@ -37,7 +38,13 @@ impl Batch {
     /// Leaves an empty batch with the same room, since growing each anew fragments the heap.
     pub fn take(&mut self) -> Self {
         let request = Vec::with_capacity(self.request.capacity());
-        std::mem::replace(self, Self { request, len: 0 })
+        std::mem::replace(
+            self,
+            Self {
+                request,
+                ..Self::default()
+            },
+        )
     }
 
     pub fn extend(&mut self, other: &Self) {
@@ -45,13 +52,13 @@ impl Batch {
         self.len += other.len;
     }
 
-    /// Has it stored after the batch numbered `last` on the same connection, even one still in flight.
+    /// Has it stored after the `last` batches that were numbered on its connection, even if they are
+    /// still in flight.
     pub fn follow(&mut self, last: &mut u64) {
         // An empty batch is never sent.
         if self.len > 0 {
-            put_uint64_field(4, *last, &mut self.request);
             *last += 1;
-            put_uint64_field(3, *last, &mut self.request);
+            self.number = Some(*last);
         }
     }
 
@@ -71,7 +78,7 @@ impl Client {
             return Ok(Vec::new());
         }
         put_string_field(1, stream, &mut batch.request);
-        let results = match self.post_append_facts(batch.request).await {
+        let results = match self.post_append_facts(batch.request, batch.number).await {
             Ok(response) => response.results,
             Err(error) => {
                 let refusal = Refusal::of(&error)
@@ -98,11 +105,19 @@ impl Client {
     }
 
     /// The generated client takes only an owned message, at several allocations a fact.
-    async fn post_append_facts(&self, body: Vec<u8>) -> Result<AppendFactsResponse, ConnectError> {
-        let request = http::Request::post("http://localhost/bsfg.v1.BoundaryService/AppendFacts")
-            .header(CONTENT_TYPE, "application/proto")
-            .body(full_body(body.into()))
-            .expect("a valid request");
+    async fn post_append_facts(
+        &self,
+        body: Vec<u8>,
+        number: Option<u64>,
+    ) -> Result<AppendFactsResponse, ConnectError> {
+        let mut request =
+            http::Request::post("http://localhost/bsfg.v1.BoundaryService/AppendFacts")
+                .header(CONTENT_TYPE, "application/proto")
+                .body(full_body(body.into()))
+                .expect("a valid request");
+        if let Some(number) = number {
+            request.headers_mut().insert(BATCH_HEADER, number.into());
+        }
         let (head, body) = self.transport.send(request).await?.into_parts();
         let body = Limited::new(body, MESSAGE_BYTES_MAX).collect().await;
         let body = body.map_err(|_| super::connect::lost())?.to_bytes();

@@ -16,6 +16,7 @@ use tokio_util::task::AbortOnDropHandle;
 
 use crate::api::{Api, Caller, socket};
 use crate::config::Config;
+use crate::metrics::Duty;
 use crate::net::Network;
 use crate::store::{self, Access};
 use crate::zone::{Change, Zone};
@@ -43,7 +44,7 @@ async fn run_on_files(config: Config, hangups: Signal, stop: CancellationToken) 
 /// What lasts as long as the process, whether or not it is serving the zone.
 struct Gateway {
     hangups: Signal,
-    ready: watch::Sender<Option<Zone>>,
+    duty: watch::Sender<Duty>,
     _metrics: AbortOnDropHandle<()>,
 }
 
@@ -90,11 +91,11 @@ impl Service {
 
 impl Gateway {
     async fn start(config: &Config, hangups: Signal) -> Result<Self> {
-        let (ready, readiness) = watch::channel(None);
-        let metrics = tokio::spawn(metrics::listen(config, readiness).await?);
+        let (duty, watched) = watch::channel(Duty::Waiting);
+        let metrics = tokio::spawn(metrics::listen(config, watched).await?);
         Ok(Self {
             hangups,
-            ready,
+            duty,
             _metrics: AbortOnDropHandle::new(metrics),
         })
     }
@@ -109,13 +110,13 @@ impl Gateway {
             mut tasks,
             stop,
         } = service;
-        self.ready.send_replace(Some(zone.clone()));
+        self.duty.send_replace(Duty::Serving(zone.clone()));
         tracing::info!(zone = ?zone.name(), "ready");
         tokio::select! {
             () = api.serve(listener, stop) => {}
             error = self.supervise(&zone, &network, &mut tasks) => return Err(error.into()),
         }
-        self.ready.send_replace(None);
+        self.duty.send_replace(Duty::Waiting);
         tasks.shutdown().await;
         network.shutdown().await;
         zone.blocking(Zone::close).await;

@@ -11,6 +11,7 @@ use connectrpc::{
 };
 use parking_lot::Mutex;
 use tokio::net::UnixListener;
+use tokio::sync::watch;
 use tokio::task::{JoinSet, spawn_blocking};
 use tokio::time::sleep;
 use tokio_util::task::AbortOnDropHandle;
@@ -18,11 +19,13 @@ use tokio_util::task::AbortOnDropHandle;
 use super::standby::is_port_in_use;
 use crate::api::socket;
 use crate::config::Config;
+use crate::metrics::Duty;
 use crate::proto::{OPERATOR_SERVICE_SERVICE_NAME, Refusal, ReloadRequest, ReloadResponse};
 use crate::store::InUse;
 
 pub struct Notice {
     dir: PathBuf,
+    duty: watch::Sender<Duty>,
     reason: Reason,
     listening: Option<AbortOnDropHandle<()>>,
 }
@@ -31,9 +34,10 @@ pub struct Notice {
 struct Reason(Arc<Mutex<String>>);
 
 impl Notice {
-    pub fn new(dir: &Path) -> Self {
+    pub fn new(dir: &Path, duty: watch::Sender<Duty>) -> Self {
         Self {
             dir: dir.into(),
+            duty,
             reason: Reason::default(),
             listening: None,
         }
@@ -41,13 +45,16 @@ impl Notice {
 
     /// Gives callers `why` from now on, and logs it if it is news.
     pub fn show(&mut self, why: &anyhow::Error) -> Result<()> {
+        let mut duty = Duty::Waiting;
         let reason = if why.is::<InUse>() {
             format!("standing by, since {why}")
         } else if is_port_in_use(why) {
             format!("waiting for its port: {why:#}")
         } else {
+            duty = Duty::WithoutDatabase;
             format!("waiting for the database: {why:#}")
         };
+        self.duty.send_replace(duty);
         let is_news = std::mem::replace(&mut *self.reason.0.lock(), reason.clone()) != reason;
         if self.listening.is_none() {
             let listener = socket::bind(&self.dir).context("cannot open the API's socket")?;
@@ -62,6 +69,7 @@ impl Notice {
 
     pub fn show_taking_over(&self) {
         *self.reason.0.lock() = "taking over".into();
+        self.duty.send_replace(Duty::Waiting);
         tracing::info!("taking over");
     }
 

@@ -22,7 +22,7 @@ const RETRY_DELAY: Duration = Duration::from_millis(200);
 pub async fn run(mut config: Config, hangups: Signal, stop: CancellationToken) -> Result<()> {
     let mut candidate = block_in_place(|| Candidate::new(&config))?;
     let mut gateway = Gateway::start(&config, hangups).await?;
-    let mut notice = Notice::new(&config.dir);
+    let mut notice = Notice::new(&config.dir, gateway.duty.clone());
     // What is wrong from the start is the operator's to hear of. Later it is waited out.
     let mut claimed = match stop.run_until_cancelled(candidate.claim()).await {
         None => return Ok(()),

@@ -19,10 +19,27 @@ const BLOCKING_ALERTS: [&str; 4] = ["storage_failed", "stream_full", "stalled", 
 /// A connected peer may take neither a fact nor a part of an artifact for this long.
 const STANDSTILL_MAX: Duration = Duration::from_secs(300);
 
-type Current = watch::Receiver<Option<Zone>>;
+/// What the gateway is doing.
+#[derive(Clone)]
+pub enum Duty {
+    Serving(Zone),
+    /// It is recovering, or standing by for another.
+    Waiting,
+    WithoutDatabase,
+}
 
-/// Binds the listener, if there is one, and returns what serves it until it is dropped. `zone`
-/// is empty while the gateway recovers or stands by.
+impl Duty {
+    fn zone(self) -> Option<Zone> {
+        match self {
+            Self::Serving(zone) => Some(zone),
+            _ => None,
+        }
+    }
+}
+
+type Current = watch::Receiver<Duty>;
+
+/// Binds the listener, if there is one, and returns what serves it until it is dropped.
 pub async fn listen(
     config: &Config,
     mut zone: Current,
@@ -30,7 +47,7 @@ pub async fn listen(
     let (mut address, mut _server) = (config.metrics, start(config.metrics, &zone).await?);
     Ok(async move {
         loop {
-            let current = zone.borrow_and_update().clone();
+            let current = zone.borrow_and_update().clone().zone();
             if let Some(current) = current {
                 current.counters.trends.sample(&current);
                 let wanted = current.layout().config.metrics;
@@ -71,8 +88,11 @@ async fn start(
     Ok(Some(AbortOnDropHandle::new(tokio::spawn(server))))
 }
 
-async fn answer(request: Request, zone: Option<Zone>) -> Reply {
-    match (request.uri().path(), zone) {
+async fn answer(request: Request, duty: Duty) -> Reply {
+    if matches!(duty, Duty::WithoutDatabase) && request.uri().path() == "/healthz" {
+        return verdict(vec!["storage_failed: the database is out of reach".into()]);
+    }
+    match (request.uri().path(), duty.zone()) {
         ("/metrics", zone) => {
             let text = match zone {
                 Some(zone) => zone.blocking(|zone| exposition::render(Some(zone))).await,

@@ -11,7 +11,7 @@ use std::time::Duration;
 use parking_lot::Mutex;
 use prometheus_client::metrics::histogram::{Histogram, exponential_buckets};
 
-pub use self::listener::listen;
+pub use self::listener::{Duty, listen};
 use self::trends::Trends;
 use crate::zone::{Appended, Refusal};
 

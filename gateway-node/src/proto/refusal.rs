@@ -28,7 +28,10 @@ impl Refusal {
 
     /// Whether the same request may succeed later, with nothing changed by the caller.
     pub fn is_temporary(&self) -> bool {
-        matches!(self.code.as_str(), "stream_full" | "storage_failed")
+        matches!(
+            self.code.as_str(),
+            "stream_full" | "storage_failed" | "busy"
+        )
     }
 }
 
@@ -61,7 +64,7 @@ impl From<Refusal> for ConnectError {
             "forbidden" => ErrorCode::PermissionDenied,
             "unknown_stream" | "not_found" => ErrorCode::NotFound,
             "stream_full" => ErrorCode::ResourceExhausted,
-            "storage_failed" => ErrorCode::Unavailable,
+            "storage_failed" | "busy" => ErrorCode::Unavailable,
             "invalid_offset" => ErrorCode::OutOfRange,
             _ => ErrorCode::FailedPrecondition,
         };

@@ -74,11 +74,10 @@ impl Zone {
     pub fn open(config: Config, backend: Arc<dyn Backend>) -> Result<Self> {
         store::ensure_whole(&*backend)?;
         let table = SharedTable::open(backend.medium(store::STATE))?;
-        table.reserve();
-        if table.was_damaged {
-            // A zone that can only be read must still start.
-            let _ = table.mark_rollback();
+        if table.was_damaged && table.mark_rollback().is_ok() {
+            table.mend();
         }
+        table.reserve();
         let stored = stored::Stored::load(table.rows());
         let layout = Layout::open(config, &*backend, None, &stored.outboxes)?;
         let zone = Self(Arc::new(Shared {

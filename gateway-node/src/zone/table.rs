@@ -83,10 +83,7 @@ impl SharedTable {
         let was_damaged = table
             .recover(&mut rows, &mut RECORDS.take())
             .map_err(explain(&medium))?;
-        if was_damaged {
-            // Should this fail, the damage is reported again at the next start.
-            let _ = table.compact(&mut rows, &mut RECORDS.take());
-        }
+
         let group = Group::new(TableWriter {
             table,
             rows: rows.clone(),
@@ -129,6 +126,13 @@ impl SharedTable {
     /// Durably sets one row.
     pub fn store(&self, key: &[u8], value: &[u8]) -> Result<(), StorageError> {
         self.commit(&self.put(key, value)?)
+    }
+
+    /// Writes the rows afresh, after which damage is no longer found. Should that fail, it is
+    /// reported again at the next start.
+    pub fn mend(&self) {
+        let TableWriter { table, rows, .. } = &mut *self.group.enter();
+        let _ = table.compact(rows, &mut RECORDS.take());
     }
 
     /// Durably notes that the zone's rows are older than its logs.

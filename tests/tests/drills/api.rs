@@ -209,4 +209,13 @@ async fn numbered_batches_are_stored_in_order_however_they_arrive() {
         .unwrap()
         .unwrap();
     assert_eq!(ids(&zone.wait_for_facts(20)), numbered("m", 1..=20));
+
+    let mut again = Batch::default();
+    again.push(&Draft::new("m", "s", "p", "1"));
+    again.follow(&mut 0);
+    let refusal = client.append("operational", again).await.unwrap_err();
+    assert!(
+        refusal.to_string().contains("next batch is number 21"),
+        "{refusal}"
+    );
 }

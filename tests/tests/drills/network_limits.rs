@@ -5,8 +5,10 @@ use std::net::{Ipv4Addr, SocketAddr, TcpStream, UdpSocket};
 use std::sync::Arc;
 use std::time::Duration;
 
+use bsfg_core::fact::Draft;
 use bsfg_core::peer::message::{Body, HEADER_BYTES_MAX, Message, Reply, Request};
 use bsfg_core::position::Position;
+use bsfg_gateway::client::{Batch, Remote, connect};
 use bsfg_gateway::config::Config;
 use bsfg_gateway::net::{Channel, Connection, Event, Network, Purpose, dial_api};
 use bsfg_tests::harness::{PATIENCE, Zone, fact, facts, ids, lines, link, numbered, wait_until};
@@ -347,10 +349,10 @@ async fn answer(mut stream: impl AsyncReadExt + Unpin) -> String {
 }
 
 #[tokio::test]
-async fn batch_of_millions_of_empty_facts_is_refused_before_it_is_decoded() {
+async fn batch_of_very_many_empty_facts_is_refused_before_it_is_decoded() {
     let (mut gateway, ..) = site();
     let credentials = gateway.issue("mes", &["--append"]);
-    let body = format!(r#"{{"facts":[{}{{}}]}}"#, "{},".repeat(5_000_000));
+    let body = format!(r#"{{"facts":[{}{{}}]}}"#, "[],".repeat(790_000));
     let mut stream = begin_batch(
         &gateway,
         &credentials,
@@ -360,6 +362,16 @@ async fn batch_of_millions_of_empty_facts_is_refused_before_it_is_decoded() {
     stream.write_all(body.as_bytes()).await.unwrap();
     stream.flush().await.unwrap();
     assert!(answer(stream).await.contains("too_large"));
+    let remote = Remote {
+        addresses: vec![gateway.api.to_string()],
+        credentials: Some(credentials.into()),
+    };
+    let client = connect(&gateway.zone.dir, &remote).await.unwrap();
+    let (mut fact, mut batch) = (Batch::default(), Batch::default());
+    fact.push(&Draft::new("", "", "", ""));
+    (0..1_000_000).for_each(|_| batch.extend(&fact));
+    let refusal = client.append("operational", batch).await.unwrap_err();
+    assert!(refusal.to_string().contains("too_large"), "{refusal}");
     assert_small(&mut gateway.zone);
 }
 
@@ -384,7 +396,7 @@ async fn client_that_never_finishes_its_requests_costs_bounded_memory_and_nobody
     stream.flush().await.unwrap();
     assert!(answer(stream).await.starts_with("HTTP/1.1 200"));
     let stream = begin_batch(&gateway, &greedy, "content-length: 16000000").await;
-    assert!(answer(stream).await.contains("send fewer at once"));
+    assert!(answer(stream).await.contains("busy: this client"));
 }
 
 /// An HTTP/2 connection's opening bytes and `count` fetches. A library would read the replies.

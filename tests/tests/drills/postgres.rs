@@ -308,6 +308,7 @@ fn no_gateway_serves_a_zone_whose_restore_did_not_finish() {
         .refused("cannot copy");
     postgres.sql("ALTER TABLE bsfg.chunks DROP CONSTRAINT fault");
     second.run(&["run"]).refused("did not finish");
+    second.run(&["verify"]).refused("did not finish");
     second
         .run(&["backup", &second.scratch("half")])
         .refused("did not finish");

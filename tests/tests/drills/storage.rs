@@ -87,6 +87,24 @@ fn a_flipped_byte_costs_only_its_fact_and_no_offset_is_reused() {
 }
 
 #[test]
+fn damage_to_a_cursor_is_reported_even_after_a_refused_restore() {
+    let mut zone = running("");
+    zone.append(facts("f", 1..=10, "A"));
+    zone.ok(&["confirm", "--consumer", "historian", "5"]);
+    let backup = zone.scratch("backup");
+    zone.ok(&["backup", &backup]);
+    zone.stop();
+    flip(&zone.dir.join("data/state/000000000001.seg"), |bytes| {
+        find(bytes, b"historian")
+    });
+    zone.run(&["restore", &backup]).refused("unconfirmed");
+    zone.start();
+    zone.wait_for_alert("state_damaged");
+    let fetched = zone.ok(&["fetch", "--consumer", "historian", "--all"]);
+    assert_eq!(ids(&fetched.json_lines()), numbered("f", 1..=10));
+}
+
+#[test]
 fn damage_in_an_outbox_reaches_the_peer_as_a_gap() {
     let (mut plant, mut dmz) = (Zone::new("PlantA"), Zone::listening("IDMZ"));
     link(&plant, &dmz);

@@ -24,7 +24,7 @@ use crate::import::{self, Sink, csv};
 use crate::proto::Refusal;
 
 /// One is being synced, one checked, and one is on its way.
-const IN_FLIGHT: usize = 3;
+const LOCAL_IN_FLIGHT: usize = 3;
 
 #[derive(clap::Args)]
 #[command(after_help = "A fact line:\n  \
@@ -66,18 +66,26 @@ pub async fn run(args: Args, context: &Context) -> Result<ExitCode> {
     let attached = super::object::attach(&client, &args.attach).await?;
     let mut producer = Producer::new(&queue, args.to, attached);
     let reader = thread::spawn(move || read(input, &args.csv, &mut producer, &progress));
+    // A remote client's commands share one allowance of memory, and its link may be slow.
+    let in_flight = if context.remote.addresses.is_empty() {
+        LOCAL_IN_FLIGHT
+    } else {
+        1
+    };
     let outcome = async {
         let (batches, mut last) = (
             stream::unfold((), async |()| Some((queue.take().await?, ()))),
             0,
         );
         let calls = batches.map(|(mut batch, entries)| {
-            batch.follow(&mut last);
+            if in_flight > 1 {
+                batch.follow(&mut last);
+            }
             client
                 .append(&args.stream, batch)
                 .map(|results| (results, entries))
         });
-        let mut replies = pin!(calls.buffered(IN_FLIGHT));
+        let mut replies = pin!(calls.buffered(in_flight));
         while let Some((results, entries)) = replies.next().await {
             let results = results.with_context(|| {
                 let line = entries.first_line();

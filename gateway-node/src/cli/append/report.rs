@@ -70,6 +70,8 @@ impl Report {
                 Ok(Appended {
                     duplicate: false, ..
                 }) => {
+                    self.end_repeats();
+                    self.last_refusal = None;
                     self.appended += 1;
                     "appended"
                 }

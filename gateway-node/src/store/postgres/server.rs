@@ -4,6 +4,7 @@ use std::net::IpAddr;
 use std::os::unix::ffi::OsStringExt;
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
+use std::sync::atomic::{AtomicI64, Ordering};
 use std::time::Duration;
 use std::{env, fmt, fs, io};
 
@@ -35,6 +36,8 @@ pub struct Server {
     addresses: Vec<Address>,
     password_file: Option<PathBuf>,
     ca: Option<PathBuf>,
+    /// The latest that any host has been seen on.
+    timeline: AtomicI64,
 }
 
 #[derive(Clone, PartialEq)]
@@ -96,6 +99,7 @@ impl Server {
             addresses,
             password_file: postgres.password_file.clone(),
             ca: postgres.ca.clone(),
+            timeline: 0.into(),
         }))
     }
 
@@ -147,10 +151,17 @@ impl Server {
         }))
     }
 
+    /// Takes note of a host's timeline, and returns the latest yet.
+    pub(super) fn note(&self, timeline: i64) -> i64 {
+        self.timeline
+            .fetch_max(timeline, Ordering::Relaxed)
+            .max(timeline)
+    }
+
     async fn promotion(self: Arc<Self>, address: Address, past: i64) -> Address {
         let watch = async || {
             let (client, _driver) = within(CONNECT_TIME_MAX, reach(self.clone(), &address)).await?;
-            while within(CONNECT_TIME_MAX, timeline(&client)).await? <= past {
+            while self.note(within(CONNECT_TIME_MAX, timeline(&client)).await?) <= past {
                 sleep(WATCH_INTERVAL).await;
             }
             anyhow::Ok(())

@@ -103,11 +103,16 @@ impl Session {
     }
 
     async fn connect(server: Arc<Server>, address: Address) -> Result<Self> {
-        let (client, driver) = reach(server, &address).await?;
+        let (client, driver) = reach(server.clone(), &address).await?;
         let server_started = check_fitness(&client).await?;
         client.batch_execute(SETTINGS).await?;
+        let timeline = timeline(&client).await?;
+        if server.note(timeline) > timeline {
+            let why = "it is on an earlier timeline than this gateway has seen; if it was restored on purpose, restart the gateway";
+            return Err(Passing(why.into()).into());
+        }
         Ok(Self {
-            timeline: timeline(&client).await?,
+            timeline,
             client,
             address,
             server_started,

@@ -2,13 +2,17 @@
 
 use bsfg_core::{
     Fullness, Offset, Refusal,
-    log::WhenFull,
+    fact::Fact,
+    journal::Via,
+    log::{Arrival, Context, Holds, WhenFull},
     peer::{Pause, PullState},
     position::GapReason,
     route::LogName,
+    storage::Geometry,
 };
 use bsfg_sim::{Line, index::Index, media::Trouble, plan::Plan};
 
+use crate::bench::{Bench, SCRATCH_BYTES, fact};
 use crate::sites::*;
 
 #[test]
@@ -195,4 +199,48 @@ fn a_peer_or_application_that_first_comes_after_keep_gets_everything() {
     world.idle_days(1);
     assert!(world.retained("B", LogName::Inbox).is_empty());
     assert_no_alerts(&mut world);
+}
+
+#[test]
+fn facts_that_may_be_sent_again_are_not_trimmed_for_one_that_comes_before_them() {
+    struct Unsettled;
+
+    impl Holds for Unsettled {
+        fn confirmed(&self) -> Offset {
+            Offset(u64::MAX)
+        }
+
+        fn has_passed(&self, _: Via) -> bool {
+            false
+        }
+    }
+
+    let mut bench = Bench::new(1, Geometry::DISK, 900);
+    let mut pull = |offset| {
+        let mut context = Context {
+            policy: bench.policy,
+            holds: &Unsettled,
+            unix_ms: None,
+            uptime_s: 0,
+            scratch: &mut [0; SCRATCH_BYTES],
+        };
+        let (fact, via) = (
+            fact(offset),
+            Via {
+                link: 1,
+                era: 0,
+                offset: Offset(offset),
+            },
+        );
+        let appended = bench.log.append(
+            &Fact::decode(&fact).unwrap(),
+            Arrival::Pulled(via),
+            &mut context,
+        );
+        appended.map(|appended| appended.duplicate)
+    };
+    let taken = (10..100).take_while(|&offset| pull(offset).is_ok()).count() as u64;
+    assert!((1..90).contains(&taken));
+    assert!((1..10).all(|offset| pull(offset) == Ok(false)));
+    assert!((10..10 + taken).all(|offset| pull(offset) == Ok(true)));
 }

@@ -236,9 +236,9 @@ fn promoting_the_synchronous_replica_loses_and_repeats_nothing() {
 }
 
 #[test]
-fn both_gateways_leave_an_old_primary_that_still_runs() {
+fn both_gateways_leave_an_old_primary_that_still_runs_and_never_go_back() {
     let primary = Postgres::start();
-    let replica = primary.replica();
+    let mut replica = primary.replica();
     primary.wait_for_replicas();
     let url = format!(
         "postgres://bsfg@{},{}/bsfg",
@@ -247,6 +247,13 @@ fn both_gateways_leave_an_old_primary_that_still_runs() {
     Site::start([&url; 2]).under_load(|gateways, progress| {
         replica.promote();
         gateways[0].wait_for_log("has been promoted");
+        progress();
+        primary.set("synchronous_standby_names", "");
+        replica.stop();
+        gateways
+            .iter_mut()
+            .for_each(|gateway| gateway.wait_for_log("earlier timeline"));
+        replica.resume();
         progress();
         for _ in 0..2 {
             let active = wait_for("an active gateway", || gateways.iter().position(is_active));
@@ -287,7 +294,7 @@ fn promoting_a_replica_that_lags_is_reported_as_a_restore() {
 
 #[test]
 fn a_standby_is_not_ready_keeps_its_index_warm_and_takes_edits() {
-    let postgres = Postgres::start();
+    let mut postgres = Postgres::start();
     let (mut first, mut second) = (
         zone_at(&postgres.url()),
         Zone::without_folder("Enterprise", None),
@@ -297,7 +304,7 @@ fn a_standby_is_not_ready_keeps_its_index_warm_and_takes_edits() {
     first.copy_to(&second.dir);
     let metrics = free_address();
     second.set(&format!("metrics = '{metrics}'"));
-    let is_ready = || {
+    let is_ok = |path: &str| {
         let mut curl = std::process::Command::new("curl");
         curl.args([
             "-s",
@@ -308,11 +315,12 @@ fn a_standby_is_not_ready_keeps_its_index_warm_and_takes_edits() {
             "-w",
             "%{http_code}",
         ]);
-        run(curl.arg(format!("http://{metrics}/readyz")), "")
+        run(curl.arg(format!("http://{metrics}/{path}")), "")
             .success()
             .stdout
             == "200"
     };
+    let is_ready = || is_ok("readyz");
     first.start();
     let input = facts("a", 1..=5_000, "Enterprise");
     first.append(&input);
@@ -322,7 +330,7 @@ fn a_standby_is_not_ready_keeps_its_index_warm_and_takes_edits() {
             .env("BSFG_LOG", "bsfg_gateway=debug"),
     );
     second.wait_for_log("through=5000");
-    assert!(!is_ready());
+    assert!(!is_ready() && is_ok("healthz"));
     second
         .try_append(&input, &[])
         .refused("storage_failed: this gateway is standing by");
@@ -340,4 +348,6 @@ fn a_standby_is_not_ready_keeps_its_index_warm_and_takes_edits() {
         );
     }
     second.append(facts("b", 1..=1, "PlantA"));
+    postgres.stop();
+    wait_until("a call for an operator", || !is_ok("healthz"));
 }
