@@ -26,7 +26,9 @@ pub(super) fn start(
     // The receiver passed over facts that this zone, since restored, has no record of moving.
     let is_past_a_lost_move =
         presented.tag == Tag::UNKNOWN && presented.offset > moved.through.offset;
-    let may_be_foreign = rollbacks.0 > 0;
+    // After a rollback only a position that this history is known to have given out is its own.
+    let may_be_foreign =
+        rollbacks.0 > 0 && moved.skips(presented.offset.previous()) != Some(presented);
     // What the receiver is taken to have. Where its position cannot be checked, the cursor, which
     // was checked when it was stored, may vouch for it. A gap is thus over-reported, never under.
     let trusted = match found {

@@ -241,6 +241,6 @@ fn facts_that_may_be_sent_again_are_not_trimmed_for_one_that_comes_before_them()
     };
     let taken = (10..100).take_while(|&offset| pull(offset).is_ok()).count() as u64;
     assert!((1..90).contains(&taken));
-    assert!((1..10).all(|offset| pull(offset) == Ok(false)));
-    assert!((10..10 + taken).all(|offset| pull(offset) == Ok(true)));
+    assert!((1..10).all(|offset| matches!(pull(offset), Ok(false))));
+    assert!((10..10 + taken).all(|offset| matches!(pull(offset), Ok(true))));
 }
