@@ -2,12 +2,12 @@
 //! bit on microcontrollers, which are shorter of flash than of time.
 
 #[cfg(feature = "fast-crc")]
-pub(crate) fn crc32(bytes: &[u8]) -> u32 {
+pub fn crc32(bytes: &[u8]) -> u32 {
     crc32fast::hash(bytes)
 }
 
 #[cfg(not(feature = "fast-crc"))]
-pub(crate) fn crc32(bytes: &[u8]) -> u32 {
+pub fn crc32(bytes: &[u8]) -> u32 {
     #[cfg(target_os = "none")]
     type Crc = crc::Crc<u32, crc::NoTable>;
     #[cfg(not(target_os = "none"))]

@@ -10,6 +10,8 @@ pub mod fact;
 pub mod storage;
 
 #[doc(hidden)]
+pub mod checksum;
+#[doc(hidden)]
 pub mod journal;
 #[doc(hidden)]
 pub mod link;
@@ -26,7 +28,6 @@ pub mod table;
 #[doc(hidden)]
 pub mod zone;
 
-mod checksum;
 mod refusal;
 
 pub use position::Offset;

@@ -2,14 +2,15 @@
 
 use core::{cell::RefCell, fmt, ops::RangeInclusive};
 
+use bsfg_core::checksum::crc32;
 use bsfg_core::fact::line::Defaults;
 use bsfg_core::journal::{self, Identity, Item};
 use bsfg_core::link::{self, Fault};
 use bsfg_core::route::LogName;
 use bsfg_core::storage::StorageError;
 use bsfg_core::zone::consumer::{Consumer, Receipt};
-use bsfg_core::zone::state::{self, Pulled};
-use bsfg_core::zone::{self, Host};
+
+use bsfg_core::zone::{self, Host, state};
 use embedded_storage::nor_flash::NorFlash;
 
 use crate::instrument::Lines;
@@ -125,7 +126,7 @@ impl<'a, F: NorFlash, B: Board> Node<'a, F, B> {
     ) -> Result<Self, MountError> {
         layout.check(&*flash.borrow()).map_err(MountError::Layout)?;
         // Each log's id opens with a checksum of the device's name, which ties the flash to it.
-        let owner = Pulled::link(provisioning.zone).to_le_bytes();
+        let owner = crc32(provisioning.zone.as_bytes()).to_le_bytes();
         let mut identities = [Identity::default(); 3];
         for identity in &mut identities {
             let random = board.random().ok_or(MountError::NoRandomness)?;
