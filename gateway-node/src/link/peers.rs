@@ -63,16 +63,23 @@ async fn work(zone: Zone, connection: Connection) {
                 pulls.retain(|stream, _| streams.contains(stream));
                 for stream in streams {
                     pulls.entry(stream.clone()).or_insert_with(|| {
-                        AbortOnDropHandle::new(tokio::spawn(keep_pulling(route(stream.clone()), connection.clone())))
+                        let pulling = keep_pulling(route(stream.clone()), connection.clone());
+                        AbortOnDropHandle::new(tokio::spawn(pulling))
                     });
                 }
             }
             accepted = connection.accept() => match accepted {
-                Ok((Purpose::Facts { stream }, Channel { tx, rx })) => _ = served.spawn(serve(route(stream), usize::MAX, tx, rx)),
-                Ok((Purpose::Artifact, channel)) => _ = served.spawn(artifact::serve(zone.clone(), connection.peer().into(), channel)),
+                Ok((Purpose::Facts { stream }, Channel { tx, rx })) => {
+                    served.spawn(serve(route(stream), usize::MAX, tx, rx));
+                }
+                Ok((Purpose::Artifact, channel)) => {
+                    served.spawn(artifact::serve(zone.clone(), connection.peer().into(), channel));
+                }
                 Err(_) => return,
             },
-            Some(Ok(Err(error))) = served.join_next() => tracing::debug!(peer = ?connection.peer(), "stopped serving: {error:#}"),
+            Some(Ok(Err(error))) = served.join_next() => {
+                tracing::debug!(peer = ?connection.peer(), "stopped serving: {error:#}");
+            }
         }
     }
 }

@@ -154,17 +154,17 @@ impl Connection {
             self.transport() == Transport::Quic && self.0.remote.presented.role == Role::Dialler;
         loop {
             let reply = tokio::select! {
-            () = tick(KEEP_ALIVE), if keeps_alive => Control::KeepAlive,
-                            () = self.0.ping.notified() => Control::Ping,
-                            note = control.rx.recv_note() => match note? {
-                                Control::Ping => Control::Pong,
-            Control::KeepAlive => continue,
-                                Control::Pong => {
-                                    self.0.pong.notify_waiters();
-                                    continue;
-                                }
-                            },
-                        };
+                () = tick(KEEP_ALIVE), if keeps_alive => Control::KeepAlive,
+                () = self.0.ping.notified() => Control::Ping,
+                note = control.rx.recv_note() => match note? {
+                    Control::Ping => Control::Pong,
+                    Control::KeepAlive => continue,
+                    Control::Pong => {
+                        self.0.pong.notify_waiters();
+                        continue;
+                    }
+                },
+            };
             control.tx.send_note(&reply).await?;
         }
     }

@@ -270,8 +270,12 @@ impl Zone {
                 format!("{log} cannot be written: {}", log.medium.last_error()),
             )
         });
-        let stranded = log.peer.as_ref().filter(|peer| layout.neighbour(&log.stream, peer).is_none()).and_then(|peer| { let count = view.head().offset.since(waiting_after(self.table.rows(), &log.stream, peer));
-            (count > 0).then(|| ("stranded", format!("{count} facts wait in {log}, which is no longer a peer; add a route for them")))
+        let is_gone = |peer: &&String| layout.neighbour(&log.stream, peer).is_none();
+        let stranded = log.peer.as_ref().filter(is_gone).and_then(|peer| {
+            let waiting_after = waiting_after(self.table.rows(), &log.stream, peer);
+            let count = view.head().offset.since(waiting_after);
+            let what = format!("{count} facts wait in {log}, which is no longer a peer");
+            (count > 0).then(|| ("stranded", what + "; add a route for them"))
         });
         let is_high = |bytes: u64| bytes >= policy.max_bytes / 100 * WARN_AT_PERCENT;
         let full = if let Some((fullness, _)) = health
