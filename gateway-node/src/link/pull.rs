@@ -1,5 +1,7 @@
 //! Pulls one stream from one peer.
 
+use std::io;
+use std::pin::pin;
 use std::sync::Arc;
 
 use anyhow::{Result, bail};
@@ -43,6 +45,7 @@ pub async fn pull(
     let (mut verdicts, mut progress) = (zone.links.verdicts.subscribe(), rx.progress());
     // A page that waits for artifacts, and what is known of those so far.
     let mut waiting: Option<(Bytes, Claims)> = None;
+    let mut early = None;
     let work = async {
         loop {
             while let Some(request) = pulling.next_request()? {
@@ -56,7 +59,7 @@ pub async fn pull(
                 }
                 None => tokio::select! {
                     biased;
-                    reply = rx.recv() => (reply?, Claims::default()),
+                    reply = next(&mut early, &mut rx) => (reply?, Claims::default()),
                     _ = verdicts.changed() => {
                         pulling.puller.retell();
                         continue;
@@ -71,16 +74,30 @@ pub async fn pull(
             };
             progress = rx.progress();
             let (handled, page) = (reply.clone(), reply);
+            let mut step =
+                pin!(zone.blocking(move |_| (pulling.handle(&handled, claims), pulling)));
             let unfinished;
-            (unfinished, pulling) = zone
-                .blocking(move |_| (pulling.handle(&handled, claims), pulling))
-                .await;
+            // The next page is put together while this one is committed.
+            (unfinished, pulling) = loop {
+                tokio::select! {
+                    biased;
+                    outcome = &mut step => break outcome,
+                    reply = rx.recv(), if early.is_none() => early = Some(reply),
+                }
+            };
             waiting = unfinished?.map(|claims| (page, claims));
         }
     };
     match interrupted.run_until_cancelled(work).await {
         Some(outcome) => outcome,
         None => bail!("a newer connection has taken over"),
+    }
+}
+
+async fn next(early: &mut Option<io::Result<Bytes>>, rx: &mut impl Incoming) -> io::Result<Bytes> {
+    match early.take() {
+        Some(reply) => reply,
+        None => rx.recv().await,
     }
 }
 
