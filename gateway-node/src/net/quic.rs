@@ -130,8 +130,13 @@ fn transport_config() -> Arc<TransportConfig> {
     // Two probes and not five, since each costs a slow link more than a second.
     let mut discovery = quinn::MtuDiscoveryConfig::default();
     discovery.minimum_change(100);
+    // By default every second packet is acknowledged at once, and so most lone pages, ahead of
+    // their commit. The confirmation that follows can carry that.
+    let mut acks = quinn::AckFrequencyConfig::default();
+    acks.ack_eliciting_threshold(2u8.into());
     let mut config = TransportConfig::default();
     config
+        .ack_frequency_config(Some(acks))
         .max_concurrent_bidi_streams(1u8.into())
         .max_concurrent_uni_streams(0u8.into())
         .datagram_receive_buffer_size(None)
