@@ -137,6 +137,11 @@ fn a_quarantined_fact_is_never_shown_as_committed() {
     let facts = &trace(&dmz, &["next"])["facts"];
     assert_eq!(each(facts, "message_id"), ["lost", "next"]);
     assert_eq!(each(&facts[0]["transport"], "place"), ["quarantine"]);
+
+    dmz.ok(&["quarantine", "drop", "--all", "--force"]);
+    wait_until("the source to be told", || {
+        transport(&plant, "lost") == ["quarantined in IDMZ (no_route), and dropped by an operator"]
+    });
 }
 
 #[test]
