@@ -17,5 +17,6 @@ pub mod mqtt;
 pub mod net;
 pub mod proto;
 pub mod store;
+mod threads;
 pub mod trace;
 pub mod zone;

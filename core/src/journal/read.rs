@@ -287,6 +287,19 @@ impl<'a> Reader<'a> {
     }
 }
 
+impl View {
+    /// Where later records will be found. The view must be from when nothing was staged.
+    pub fn bookmark(&self) -> Option<Bookmark> {
+        Some(Bookmark {
+            segment: self.segments().next_back()?,
+            at: self.end,
+            after: self.head.offset,
+            last: None,
+            end: None,
+        })
+    }
+}
+
 impl Bookmark {
     fn is_near(&self, after: Offset) -> bool {
         self.after <= after && after.since(self.after) <= NEARBY_RECORDS

@@ -52,6 +52,11 @@ impl Server {
         self.confirmed
     }
 
+    /// The offset that the next page starts after.
+    pub fn served(&self) -> Offset {
+        self.served
+    }
+
     /// When [`poll`](Self::poll) will have a page, given the last offset of the outbox.
     pub fn due_ms(&self, head: Offset) -> Option<u64> {
         let fetch = self.fetches.front()?;

@@ -9,6 +9,7 @@ use super::{Caller, forbidden, limits, rights};
 use crate::config::Config;
 use crate::proto::facts::{Encoder, with_draft};
 use crate::proto::{EnvelopeView, FactView, Refusal};
+use crate::threads;
 use crate::zone::{self, Appended, Batch, Zone};
 
 /// Checking more than this takes milliseconds, for which other tasks should not wait.
@@ -48,7 +49,7 @@ impl Request<'_> {
         let check = || self.check(&layout.config, facts);
         let (batch, refused) = match self.bytes {
             ..=INLINE_BYTES_MAX => check(),
-            _ => tokio::task::block_in_place(check),
+            _ => threads::compute(check),
         };
         for (_, refusal) in &refused {
             zone.counters.refused(&refusal.code);

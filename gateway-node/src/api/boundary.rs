@@ -7,11 +7,8 @@ use connectrpc::{
     ConnectError, Encodable, InboundStream, RequestContext, Response, ServiceRequest,
     ServiceResult, ServiceStream,
 };
-use tokio_util::sync::CancellationToken;
 
-use super::order::Turn;
-use super::page::Unread;
-use super::{PAGE_FACTS_MAX, append, caller, forbidden, rights};
+use super::{PAGE_FACTS_MAX, Session, append, caller, forbidden, rights};
 use crate::artifact;
 use crate::config::DEFAULT_STREAM;
 use crate::proto::*;
@@ -60,10 +57,6 @@ fn or_default(stream: &str) -> &str {
     }
 }
 
-fn turn(context: &RequestContext) -> Option<&Turn> {
-    context.extensions().get::<Option<Turn>>()?.as_ref()
-}
-
 fn given(text: &str) -> Option<String> {
     (!text.is_empty()).then(|| text.to_owned())
 }
@@ -79,7 +72,7 @@ impl BoundaryService for Boundary {
             caller: caller(&context),
             stream: or_default(request.stream),
             bytes: request.bytes().len(),
-            turn: turn(&context),
+            turn: context.extensions().get(),
         };
         let fact = [(&*request.envelope, &*request.fact)];
         let appended = append
@@ -105,7 +98,7 @@ impl BoundaryService for Boundary {
             caller: caller(&context),
             stream: or_default(request.stream),
             bytes: request.bytes().len(),
-            turn: turn(&context),
+            turn: context.extensions().get(),
         };
         let results = append
             .append(&self.zone, request.facts.iter().map(parts))
@@ -153,9 +146,9 @@ impl BoundaryService for Boundary {
             } as usize,
             wait: Duration::from_millis(request.wait_ms.into()).min(WAIT_MAX),
         };
-        let unread: &Unread = context.extensions().get().expect("set on every connection");
-        let shutdown: &CancellationToken =
-            context.extensions().get().expect("set on every connection");
+        let Session {
+            unread, shutdown, ..
+        } = Session::of(context.extensions());
         let reply = shutdown
             .run_until_cancelled(unread.fetch(&self.zone, fetch))
             .await;

@@ -5,8 +5,8 @@ use connectrpc::{CodecFormat, ConnectError, Interceptor, RequestHead, StreamType
 use http::header::CONTENT_LENGTH;
 
 use super::budget::Share;
-use super::order::{BATCH_HEADER, Sequence, Turn};
-use super::{Caller, MESSAGE_BYTES_MAX, forbidden, rights, weight};
+use super::order::{BATCH_HEADER, Turn};
+use super::{MESSAGE_BYTES_MAX, Session, forbidden, rights, weight};
 use crate::proto::{BOUNDARY_SERVICE_SERVICE_NAME, Refusal};
 use crate::zone::Zone;
 
@@ -15,10 +15,7 @@ pub struct Guard(pub Zone);
 #[async_trait]
 impl Interceptor for Guard {
     async fn intercept_head(&self, head: &mut RequestHead<'_>) -> Result<(), ConnectError> {
-        let caller: &Caller = head
-            .extensions()
-            .get()
-            .expect("every connection has a caller");
+        let caller = &Session::of(head.extensions()).caller;
         // BoundaryService goes on to check streams, destinations and consumers, call by call.
         // Anything else, present or future, is an operator's.
         let right = match head.path().trim_start_matches('/').split_once('/') {
@@ -54,16 +51,14 @@ impl Interceptor for Guard {
         next: Next<'_>,
     ) -> Result<UnaryResponse, ConnectError> {
         // It waits before it is decoded, when it takes no more than its bytes.
-        let sequence: &Sequence = request
-            .ctx
-            .extensions()
-            .get()
-            .expect("set on every connection");
+        let sequence = &Session::of(request.ctx.extensions()).sequence;
         let turn = match request.ctx.header(BATCH_HEADER) {
             Some(header) => Some(sequence.turn(header).await?),
             None => None,
         };
-        request.ctx.extensions_mut().insert(turn.clone());
+        if let Some(turn) = &turn {
+            request.ctx.extensions_mut().insert(turn.clone());
+        }
         let response = match self.weigh(&request) {
             Ok(()) => next.run(request).await,
             Err(refusal) => Err(refusal.into()),

@@ -12,8 +12,11 @@ mod server;
 pub mod socket;
 mod weight;
 
+use std::sync::Arc;
+
 use bsfg_core::peer::page as limits;
 use connectrpc::{ConnectError, RequestContext};
+use tokio_util::sync::CancellationToken;
 
 pub use self::order::BATCH_HEADER;
 pub use self::server::{Api, user_name};
@@ -26,7 +29,23 @@ pub const MESSAGE_BYTES_MAX: usize = 16 << 20;
 /// HTTP/2's flow-control window: a whole batch or page fits.
 pub const WINDOW_BYTES: u32 = 4 << 20;
 
-/// Who is at the other end of a connection. Every request's extensions hold one.
+/// What the calls on one connection share. Every request's extensions hold it.
+struct Session {
+    caller: Caller,
+    sequence: order::Sequence,
+    unread: page::Unread,
+    /// Ends the fetches that are waiting for news, which would otherwise hold up the shutdown.
+    shutdown: CancellationToken,
+}
+
+impl Session {
+    fn of(extensions: &http::Extensions) -> &Self {
+        let session: Option<&Arc<Self>> = extensions.get();
+        session.expect("set on every connection")
+    }
+}
+
+/// Who is at the other end of a connection.
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub enum Caller {
     /// A user of this machine, who may do anything since the socket's permissions let them in.
@@ -46,10 +65,7 @@ impl Caller {
 }
 
 pub fn caller(context: &RequestContext) -> &Caller {
-    context
-        .extensions()
-        .get()
-        .expect("every connection has a caller")
+    &Session::of(context.extensions()).caller
 }
 
 /// The refusal for a check in [`rights`] that failed.

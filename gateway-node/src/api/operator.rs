@@ -5,7 +5,7 @@ use bsfg_core::fact::{Fact, line};
 use bsfg_core::storage::StorageError;
 use connectrpc::{ConnectError, RequestContext, Response, ServiceRequest, ServiceResult};
 
-use super::{Caller, rights};
+use super::{caller, rights};
 use crate::config::DEFAULT_STREAM;
 use crate::proto::{self, *};
 use crate::zone::{Change, LogRef, Quarantined, Refusal, Zone};
@@ -26,10 +26,7 @@ impl Operator {
 
     /// The caller's name, if it may operate.
     fn operator(&self, context: &RequestContext) -> Result<String, ConnectError> {
-        let caller: &Caller = context
-            .extensions()
-            .get()
-            .expect("every connection has a caller");
+        let caller = caller(context);
         let allowed = rights::operate(&self.zone.layout().config, caller);
         allowed.map_err(|why| refuse(Refusal::new("forbidden", why)))?;
         Ok(caller.name().into())

@@ -1,6 +1,7 @@
 //! Accepting connections and serving them until shutdown.
 
 use std::collections::HashMap;
+use std::io;
 use std::sync::Arc;
 use std::time::Duration;
 
@@ -10,7 +11,7 @@ use futures::FutureExt;
 use hyper::body::Incoming;
 use parking_lot::Mutex;
 use tokio::io::{AsyncRead, AsyncWrite};
-use tokio::net::UnixListener;
+use tokio::net::{UnixListener, UnixStream};
 use tokio::time::sleep;
 use tokio_util::sync::CancellationToken;
 use tokio_util::task::TaskTracker;
@@ -22,8 +23,9 @@ use super::guard::Guard;
 use super::operator::Operator;
 use super::order::Sequence;
 use super::page::Unread;
-use super::{Caller, MESSAGE_BYTES_MAX, WINDOW_BYTES};
+use super::{Caller, MESSAGE_BYTES_MAX, Session, WINDOW_BYTES};
 use crate::proto::{BoundaryServiceExt, OperatorServiceExt};
+use crate::threads;
 use crate::zone::Zone;
 
 const LOCAL_CALLS_MAX: u32 = 256;
@@ -64,13 +66,8 @@ impl Api {
             };
             let (api, shutdown) = (self.clone(), shutdown.clone());
             connections.spawn(async move {
-                match stream.peer_cred() {
-                    Ok(credentials) => {
-                        let user = user_name(credentials.uid()).await;
-                        api.serve_connection(stream, Caller::Local { user }, shutdown)
-                            .await;
-                    }
-                    Err(error) => tracing::warn!(%error, "cannot tell who is on the socket"),
+                if let Err(error) = api.serve_local(stream, shutdown).await {
+                    tracing::warn!(%error, "cannot serve a connection on the socket");
                 }
             });
         }
@@ -79,33 +76,55 @@ impl Api {
         connections.wait().await;
     }
 
+    async fn serve_local(self, stream: UnixStream, shutdown: CancellationToken) -> io::Result<()> {
+        let user = user_name(stream.peer_cred()?.uid()).await;
+        let stream = stream.into_std()?;
+        threads::apart(async move {
+            let (stream, caller) = (UnixStream::from_std(stream)?, Caller::Local { user });
+            self.serve_connection(stream, caller, shutdown).await;
+            Ok(())
+        })
+        .await?
+    }
+
     /// Serves one connection, whose other end is already known to be `caller`.
     pub async fn serve_connection<S>(&self, stream: S, caller: Caller, shutdown: CancellationToken)
     where
         S: AsyncRead + AsyncWrite + Unpin + Send + 'static,
     {
-        let mut info = ConnectionInfo::new();
-        info.extensions_mut().insert(caller.clone());
-        info.extensions_mut().insert(Sequence::default());
-        // Ends the fetches that are waiting for news, which would otherwise hold up the shutdown.
-        info.extensions_mut().insert(shutdown.clone());
+        let info = |unread| {
+            let mut info = ConnectionInfo::new();
+            info.extensions_mut().insert(Arc::new(Session {
+                caller: caller.clone(),
+                sequence: Sequence::default(),
+                unread,
+                shutdown: shutdown.clone(),
+            }));
+            info
+        };
         let (service, stop) = (self.0.service.clone(), shutdown.clone().cancelled_owned());
-        let served = match caller {
+        let served = match &caller {
             Caller::Local { .. } => {
-                info.extensions_mut().insert(Unread::default());
-                serve_connection(stream, info, service, connection(LOCAL_CALLS_MAX), stop).boxed()
+                // An application on this machine may keep its connection, however seldom it calls.
+                let config = connection(LOCAL_CALLS_MAX).with_header_read_timeout(None);
+                serve_connection(stream, info(Unread::default()), service, config, stop).boxed()
             }
             Caller::Client { name } => {
-                let (unanswered, unread) = self.0.budgets.lock().entry(name).or_default().clone();
-
-                info.extensions_mut().insert(unread);
+                let (unanswered, unread) = self
+                    .0
+                    .budgets
+                    .lock()
+                    .entry(name.clone())
+                    .or_default()
+                    .clone();
                 let charged = service_fn(move |mut request: http::Request<Incoming>| {
                     let share = unanswered.share();
                     request.extensions_mut().insert(share.clone());
                     let request = request.map(|body| share.clone().meter(body));
                     service.clone().call(request).inspect(|_| drop(share))
                 });
-                serve_connection(stream, info, charged, connection(REMOTE_CALLS_MAX), stop).boxed()
+                let config = connection(REMOTE_CALLS_MAX).with_header_read_timeout(HEADER_TIME_MAX);
+                serve_connection(stream, info(unread), charged, config, stop).boxed()
             }
         };
         tokio::select! {
@@ -129,7 +148,6 @@ fn service(zone: &Zone) -> ConnectRpcService {
 
 fn connection(calls_max: u32) -> ConnectionConfig {
     ConnectionConfig::new()
-        .with_header_read_timeout(HEADER_TIME_MAX)
         .with_max_concurrent_streams(calls_max)
         .with_http2_adaptive_window(false)
         .with_http2_initial_stream_window_size(WINDOW_BYTES)

@@ -1,6 +1,6 @@
 //! Serves one outbox to its peer.
 
-use std::sync::Arc;
+use std::sync::{Arc, Weak};
 
 use anyhow::{Result, bail};
 use bsfg_core::peer::Server;
@@ -9,7 +9,7 @@ use bytes::Bytes;
 
 use super::{Incoming, Outgoing, Route};
 use crate::store::scratch::PAGES;
-use crate::zone::{Lane, Refusal};
+use crate::zone::{Lane, Refusal, SharedLog};
 
 /// Moves to a blocking thread for each step, lane and all, so that steps never overlap.
 struct Serving {
@@ -32,9 +32,9 @@ pub async fn serve(
     layout
         .neighbour(&route.stream, &route.peer)
         .ok_or_else(|| route.forbidden())?;
-    let mut views = layout
-        .log(&route.stream, LogName::Outbox(&route.peer))?
-        .watch();
+    let log = layout.log(&route.stream, LogName::Outbox(&route.peer))?;
+    // A log that is removed must close, which also ends the watch.
+    let (mut views, log) = (log.watch(), Arc::downgrade(log));
     drop(layout);
     let lane = zone
         .links
@@ -44,7 +44,7 @@ pub async fn serve(
     let mut serving = Serving {
         route: route.clone(),
         server: Server::default(),
-        message_bytes_max,
+        message_bytes_max: message_bytes_max.min(PAGES.bytes),
         _lane: lane,
     };
     let work = async {
@@ -65,11 +65,18 @@ pub async fn serve(
                     () = route.sleep_until(due_ms) => None,
                 }
             };
-            let reply;
-            (reply, serving) = zone
-                .blocking(move |_| (serving.step(request), serving))
-                .await;
-            if let Some(reply) = reply? {
+            let mut reply = request
+                .is_none()
+                .then(|| serving.page_of_news(&log))
+                .flatten();
+            if reply.is_none() {
+                let stepped;
+                (stepped, serving) = zone
+                    .blocking(move |_| (serving.step(request), serving))
+                    .await;
+                reply = stepped?;
+            }
+            if let Some(reply) = reply {
                 tx.send(reply).await?;
             }
         }
@@ -81,13 +88,25 @@ pub async fn serve(
 }
 
 impl Serving {
+    /// The page that is due, if it can be had without blocking.
+    fn page_of_news(&mut self, log: &Weak<SharedLog>) -> Option<Bytes> {
+        let Route { zone, stream, peer } = &*self.route;
+        let news = log.upgrade()?.news(self.server.served())?;
+        let mut out = PAGES.take();
+        let out = &mut out[..self.message_bytes_max];
+        let bytes = zone.on_news(stream, &news, |host| {
+            let link = (&**stream, host.layout.neighbour(stream, peer)?);
+            self.server.poll(host, link, self.route.now_ms(), out)
+        })??;
+        Some(Bytes::copy_from_slice(&out[..bytes]))
+    }
+
     /// Takes a request, or else reads the page that is due.
     fn step(&mut self, request: Option<Bytes>) -> Result<Option<Bytes>> {
         let Route { zone, stream, peer } = &*self.route;
         let (now_ms, confirmed) = (self.route.now_ms(), self.server.confirmed());
         let mut out = PAGES.take();
-        let bytes_max = self.message_bytes_max.min(out.len());
-        let out = &mut out[..bytes_max];
+        let out = &mut out[..self.message_bytes_max];
         let reply = zone.on_stream(stream, |host| -> Result<_, Refusal> {
             let link = (
                 &**stream,

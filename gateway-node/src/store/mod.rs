@@ -54,6 +54,11 @@ pub trait Backend: Send + Sync {
     /// Durably erases a whole medium.
     fn remove(&self, name: &str) -> Result<()>;
 
+    /// Whether reading and syncing cost no round trip to a server.
+    fn is_local(&self) -> bool {
+        false
+    }
+
     /// Fails if another writer may have taken over. Every sync checks as much, so this is for
     /// answers that need none.
     fn confirm_writer(&self) -> Result<()> {

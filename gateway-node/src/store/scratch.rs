@@ -13,7 +13,7 @@ pub static RECORDS: Pool = Pool::new(scratch_bytes(FACT_BYTES_MAX + 1024), 16);
 pub static PAGES: Pool = Pool::new(message_bytes(PAGE_BYTES_MAX), 6);
 
 pub struct Pool {
-    bytes: usize,
+    pub bytes: usize,
     spares_max: usize,
     spares: Mutex<Vec<Vec<u8>>>,
 }

@@ -12,7 +12,9 @@ use itertools::Itertools;
 use parking_lot::Mutex;
 use tokio::sync::oneshot;
 
+use super::news::SMALL_BYTES_MAX;
 use super::{Refusal, SharedLog, StreamHost, Zone};
+use crate::threads;
 
 /// Encoded facts, back to back.
 #[derive(Clone, Debug, Default)]
@@ -68,14 +70,18 @@ impl Queues {
         is_idle
     }
 
-    /// All that waits. If nothing does, the writer must stop.
-    fn take(&self, stream: &str) -> Option<Vec<Waiting>> {
+    fn take(&self, stream: &str) -> Vec<Waiting> {
+        std::mem::take(self.0.lock().entry_ref(stream).or_default())
+    }
+
+    /// Whether the writer has more to do. If not, it must stop.
+    fn has_more(&self, stream: &str) -> bool {
         let mut queues = self.0.lock();
-        let waiting = queues
-            .get_mut(stream)
-            .map(std::mem::take)
-            .filter(|waiting| !waiting.is_empty());
-        waiting.or_else(|| queues.remove(stream).and(None))
+        let has_more = queues.get(stream).is_some_and(|queue| !queue.is_empty());
+        if !has_more {
+            queues.remove(stream);
+        }
+        has_more
     }
 }
 
@@ -88,9 +94,14 @@ impl Zone {
         batch: Batch,
     ) -> impl Future<Output = Result<Outcomes, Refusal>> {
         let (began, (reply, outcomes)) = (Instant::now(), oneshot::channel());
-        if self.appends.push(stream, (batch, reply)) {
+        let is_quick = batch.bytes.len() <= SMALL_BYTES_MAX && self.backend.is_local();
+        let mut needs_writer = self.appends.push(stream, (batch, reply));
+        if needs_writer && is_quick && threads::may_block() {
+            needs_writer = self.write_queued(stream);
+        }
+        if needs_writer {
             let (zone, stream) = (self.clone(), stream.to_owned());
-            tokio::task::spawn_blocking(move || zone.write_queued(&stream));
+            threads::spawn_blocking(move || while zone.write_queued(&stream) {});
         }
         async move {
             let outcomes = outcomes
@@ -101,32 +112,31 @@ impl Zone {
         }
     }
 
-    /// One thread and one sync serve all the calls that came during the last.
-    fn write_queued(&self, stream: &str) {
-        while let Some(waiting) = self.appends.take(stream) {
-            let written = self.on_stream(stream, |host| {
-                let staged: Vec<_> = waiting.iter().map(|(batch, _)| host.stage(batch)).collect();
-                host.commit()
-                    .map_err(|error| host.explain_failure(error.into()))?;
-                // Duplicates alone cause no sync, which is what shows that another gateway has taken over.
-                if staged
-                    .iter()
-                    .flatten()
-                    .flatten()
-                    .flatten()
-                    .all(|appended| appended.duplicate)
-                {
-                    let failed =
-                        |cause| Refusal::from(Cause::StorageFailed).and(format!("{cause:#}"));
-                    self.backend.confirm_writer().map_err(failed)?;
-                }
-                Ok(staged)
-            });
-            let outcomes = written.unwrap_or_else(|refusal| vec![Err(refusal); waiting.len()]);
-            for ((_, reply), outcomes) in waiting.into_iter().zip(outcomes) {
-                let _ = reply.send(outcomes);
+    /// One sync serves all the calls that came during the last. Says whether more have come since.
+    fn write_queued(&self, stream: &str) -> bool {
+        let waiting = self.appends.take(stream);
+        let written = self.on_stream(stream, |host| {
+            let staged: Vec<_> = waiting.iter().map(|(batch, _)| host.stage(batch)).collect();
+            host.commit()
+                .map_err(|error| host.explain_failure(error.into()))?;
+            // Duplicates alone cause no sync, which is what shows that another gateway has taken over.
+            if staged
+                .iter()
+                .flatten()
+                .flatten()
+                .flatten()
+                .all(|appended| appended.duplicate)
+            {
+                let failed = |cause| Refusal::from(Cause::StorageFailed).and(format!("{cause:#}"));
+                self.backend.confirm_writer().map_err(failed)?;
             }
+            Ok(staged)
+        });
+        let outcomes = written.unwrap_or_else(|refusal| vec![Err(refusal); waiting.len()]);
+        for ((_, reply), outcomes) in waiting.into_iter().zip(outcomes) {
+            let _ = reply.send(outcomes);
         }
+        self.appends.has_more(stream)
     }
 }
 

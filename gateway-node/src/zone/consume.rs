@@ -168,6 +168,12 @@ impl Zone {
                     .await;
         }
         let _turn = PAGE_READS.acquire().await;
+        if let Some(news) = after.and_then(|after| log.news(after))
+            && let Ok(page) = news.read(|reader| Page::read(reader, after, fetch.limit))
+            && page.gaps.is_empty()
+        {
+            return Ok(page);
+        }
         self.blocking(move |zone| {
             let page = log.read(|reader| Page::read(reader, after, fetch.limit));
             let page = page.map_err(|error| Refusal::from(error).and(log.medium.last_error()))?;

@@ -11,7 +11,7 @@ use bsfg_core::zone::{Alert, Artifacts, Host, Limits};
 
 use super::layout::{Layout, Neighbour, Stream};
 use super::log::LogWriter;
-use super::{SharedLog, Zone, incident, unix_ms};
+use super::{News, SharedLog, Zone, incident, unix_ms};
 use crate::artifact::Claims;
 use crate::store::group::{Round, Turn};
 use crate::store::scratch::{RECORDS, Scratch};
@@ -22,6 +22,8 @@ pub struct StreamHost<'a> {
     pub stream: &'a Stream,
     /// The artifacts that the facts of this work list.
     pub claims: Claims,
+    /// Stands in for the one log that this work reads.
+    pub(super) news: Option<&'a News>,
     /// The log last appended to. Its turn is kept while facts keep coming for it.
     writing: Option<Writing<'a>>,
     /// What this work has staged, and must see committed.
@@ -45,6 +47,7 @@ impl<'a> StreamHost<'a> {
             layout,
             stream,
             claims: Claims::default(),
+            news: None,
             writing: None,
             log_rounds,
             table_rounds,
@@ -128,7 +131,10 @@ impl Host for StreamHost<'_> {
         read: impl FnMut(&mut Reader<'_>) -> Result<R, StorageError>,
     ) -> Result<R, StorageError> {
         self.stop_writing();
-        self.stream.log(log).ok_or(StorageError::Failed)?.read(read)
+        match self.news {
+            Some(news) => news.read(read),
+            None => self.stream.log(log).ok_or(StorageError::Failed)?.read(read),
+        }
     }
 
     fn append(

@@ -11,6 +11,7 @@ use bsfg_core::{Fullness, Offset};
 use parking_lot::Mutex;
 use tokio::sync::watch;
 
+use super::News;
 use crate::store::copy::explain;
 use crate::store::group::{Group, Member};
 use crate::store::index::Fingerprints;
@@ -26,8 +27,11 @@ pub struct SharedLog {
     /// Keeps changes to the applications' cursors from overlapping.
     pub(super) cursors: Mutex<()>,
     view: watch::Receiver<View>,
+    news: LatestNews,
     health: Arc<Mutex<Health>>,
 }
+
+type LatestNews = Arc<Mutex<Option<Arc<News>>>>;
 
 /// What has gone wrong lately.
 #[derive(Clone, Default)]
@@ -44,6 +48,10 @@ pub(super) struct LogWriter {
     pub log: Log<Writer, Fingerprints>,
     pub full: Option<Fullness>,
     view: watch::Sender<View>,
+    /// The view after the last commit or recovery.
+    settled: View,
+    /// `None` where reading a commit back would hold up its answer.
+    news: Option<LatestNews>,
     health: Arc<Mutex<Health>>,
 }
 
@@ -59,11 +67,13 @@ impl SharedLog {
         let index = Fingerprints::new(indexes.join(medium_name));
         let log = Log::new(medium.clone().writer(), index, random().into());
         let (sender, view) = watch::channel(View::default());
-        let health = Arc::<Mutex<Health>>::default();
+        let (news, health) = (LatestNews::default(), Arc::<Mutex<Health>>::default());
         let mut writer = LogWriter {
             log,
             full: None,
             view: sender,
+            settled: View::default(),
+            news: backend.is_local().then(|| news.clone()),
             health: health.clone(),
         };
         writer.recover().map_err(explain(&medium))?;
@@ -75,6 +85,7 @@ impl SharedLog {
             group: Group::new(writer),
             cursors: Mutex::new(()),
             view,
+            news,
             health,
         })
     }
@@ -90,6 +101,12 @@ impl SharedLog {
 
     pub fn watch(&self) -> watch::Receiver<View> {
         self.view.clone()
+    }
+
+    /// Everything that follows `after`, if it is in memory.
+    pub fn news(&self, after: Offset) -> Option<Arc<News>> {
+        let (head, news) = (self.view().head(), self.news.lock().clone());
+        news.filter(|news| news.spans(after, head))
     }
 
     pub fn health(&self) -> Health {
@@ -146,11 +163,25 @@ impl std::fmt::Display for SharedLog {
     }
 }
 
+impl LogWriter {
+    fn keep_news(&mut self) {
+        let view = self.log.view();
+        let before = std::mem::replace(&mut self.settled, view);
+        // The shared log itself is always one receiver.
+        let is_awaited = view.head() != before.head() && self.view.receiver_count() > 1;
+        if let Some(news) = self.news.as_ref().filter(|_| is_awaited) {
+            let copy = News::copy(before, view, self.log.storage());
+            *news.lock() = copy.map(Arc::new);
+        }
+    }
+}
+
 impl Member for LogWriter {
     fn commit(&mut self) -> Result<(), StorageError> {
         let before = self.log.view().head();
         self.log.commit()?;
         self.health.lock().is_failed &= self.log.view().head() == before;
+        self.keep_news();
         Ok(())
     }
 
@@ -162,6 +193,7 @@ impl Member for LogWriter {
         if let Some(torn) = self.log.recover(&mut RECORDS.take())? {
             self.health.lock().torn = Some(torn);
         }
+        self.settled = self.log.view();
         Ok(())
     }
 

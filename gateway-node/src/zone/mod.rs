@@ -10,6 +10,7 @@ mod incident;
 mod layout;
 mod links;
 mod log;
+mod news;
 mod quarantine;
 mod reconfigure;
 mod refusal;
@@ -33,13 +34,14 @@ pub use self::host::StreamHost;
 pub use self::layout::{Layout, Neighbour, Stream, index_dir};
 pub use self::links::{Lane, Link, Links};
 pub use self::log::SharedLog;
+pub use self::news::News;
 pub use self::quarantine::{Quarantined, each_kept};
 pub use self::reconfigure::{Change, reconfigure_stopped};
 pub use self::refusal::Refusal;
 use self::table::SharedTable;
 use crate::config::Config;
 use crate::store::{self, Backend};
-use crate::{artifact, metrics, trace};
+use crate::{artifact, metrics, threads, trace};
 
 /// Cheap to clone. Its async methods keep blocking work off the runtime; the others may block.
 #[derive(Clone)]
@@ -132,13 +134,28 @@ impl Zone {
         work(&mut StreamHost::new(self, &layout, layout.stream(stream)?))
     }
 
+    /// As [`on_stream`](Self::on_stream), for work that only reads `news`. It never blocks, and so
+    /// does nothing while routes change.
+    pub fn on_news<R>(
+        &self,
+        stream: &str,
+        news: &News,
+        work: impl FnOnce(&mut StreamHost<'_>) -> R,
+    ) -> Option<R> {
+        let _routing = self.routing.try_read()?;
+        let layout = self.layout();
+        let mut host = StreamHost::new(self, &layout, layout.stream(stream).ok()?);
+        host.news = Some(news);
+        Some(work(&mut host))
+    }
+
     /// Runs `work` on a thread that may block. It runs to its end even if the caller gives up.
     pub async fn blocking<R: Send + 'static>(
         &self,
         work: impl FnOnce(&Self) -> R + Send + 'static,
     ) -> R {
         let zone = self.clone();
-        match tokio::task::spawn_blocking(move || work(&zone))
+        match threads::spawn_blocking(move || work(&zone))
             .await
             .map_err(|e| e.try_into_panic())
         {

@@ -5,7 +5,7 @@ use std::process::Command;
 use bsfg_core::fact::Draft;
 use bsfg_gateway::client::{Batch, connect_local};
 use bsfg_tests::harness::*;
-use futures::future::try_join_all;
+use futures::future::{join_all, try_join_all};
 use serde_json::{Value, json};
 
 fn call(zone: &Zone, method: &str, request: &Value) -> Value {
@@ -190,15 +190,20 @@ fn the_thousand_and_first_consumer_is_refused() {
     assert_eq!(code(&replies[1_000]), "too_large");
 }
 
+fn batch_of(id: &str) -> Batch {
+    let (mut draft, mut batch) = (Draft::new(id, "s", "p", "1"), Batch::default());
+    draft.to_zone = Some("PlantA");
+    batch.push(&draft);
+    batch
+}
+
 #[tokio::test]
 async fn numbered_batches_are_stored_in_order_however_they_arrive() {
     let zone = running();
     let client = connect_local(&zone.dir).await.unwrap();
     let mut last = 0;
     let batches = numbered("m", 1..=20).into_iter().map(|id| {
-        let (mut draft, mut batch) = (Draft::new(&id, "s", "p", "1"), Batch::default());
-        draft.to_zone = Some("PlantA");
-        batch.push(&draft);
+        let mut batch = batch_of(&id);
         batch.follow(&mut last);
         batch
     });
@@ -218,4 +223,27 @@ async fn numbered_batches_are_stored_in_order_however_they_arrive() {
         refusal.to_string().contains("next batch is number 21"),
         "{refusal}"
     );
+}
+
+#[tokio::test]
+async fn more_connections_than_have_threads_each_append_once_and_in_order() {
+    let zone = running();
+    let produce = async |name: String| {
+        let (client, mut offsets) = (connect_local(&zone.dir).await.unwrap(), Vec::new());
+        for id in numbered(&name, 1..=25) {
+            let results = client.append("operational", batch_of(&id)).await.unwrap();
+            offsets.push((results[0].as_ref().unwrap().offset, id));
+        }
+        assert!(offsets.is_sorted());
+        offsets
+    };
+    let producers = join_all(numbered("p", 1..=20).into_iter().map(produce));
+    let mut told = tokio::time::timeout(PATIENCE, producers)
+        .await
+        .unwrap()
+        .concat();
+    told.sort();
+    let (offsets, told): (Vec<_>, Vec<_>) = told.into_iter().unzip();
+    assert_eq!(offsets, Vec::from_iter(1..=500));
+    assert_eq!(ids(&zone.tail(&[])), told);
 }

@@ -347,22 +347,50 @@ fn a_read_only_file_system_still_drains_and_then_recovers() {
     recovers(&plant, &dmz);
 }
 
+/// Injects `fault` into each of the gateway's syncs, until the process that is returned ends.
+fn spoil_syncs(zone: &mut Zone, fault: &str) -> Process {
+    let mut strace = Command::new("strace");
+    strace
+        .args(["-f", "-e", "trace=fdatasync", "-e"])
+        .arg(format!("inject=fdatasync:{fault}"));
+    let strace = Process::spawn(strace.arg("-p").arg(zone.gateway().id().to_string()));
+    strace.wait_for_stderr("attached");
+    strace
+}
+
+#[test]
+fn a_stalled_sync_holds_up_only_those_who_wait_for_it() {
+    let mut zone = running("");
+    zone.append(facts("f", 1..=1, "A"));
+    let mut strace = spoil_syncs(&mut zone, "delay_enter=600s");
+    // Each is alone on its connection, whose thread therefore does the sync.
+    let mut appends = ["operational", "documents", "audit"].map(|stream| {
+        Process::with_input(
+            &mut zone.command(&["append", "--stream", stream]),
+            facts("f", 2..=2, "A"),
+        )
+    });
+    wait_until("three syncs", || {
+        strace.stderr().matches("fdatasync(").count() >= 3
+    });
+    assert_eq!(ids(&zone.tail(&[])), ["f-1"]);
+    assert_eq!(zone.status()["zone"], "A");
+    assert!(appends.iter_mut().all(Process::is_running));
+
+    strace.signal(Signal::TERM);
+    strace.finish();
+    for append in appends {
+        append.finish().success();
+    }
+    assert_eq!(ids(&zone.tail(&[])), ["f-1", "f-2"]);
+}
+
 #[test]
 fn failing_syncs_acknowledge_nothing_and_then_recover() {
     let (mut plant, mut dmz) = plant_and_dmz();
     plant.start();
     plant.append(facts("f", 1..=1000, "IDMZ"));
-    let mut strace = Command::new("strace");
-    strace.args([
-        "-f",
-        "-e",
-        "trace=fdatasync",
-        "-e",
-        "inject=fdatasync:error=EIO",
-        "-p",
-    ]);
-    let mut strace = Process::spawn(strace.arg(plant.gateway().id().to_string()));
-    strace.wait_for_stderr("attached");
+    let mut strace = spoil_syncs(&mut plant, "error=EIO");
     refuses_but_drains(&plant, &mut dmz);
     assert_eq!(dmz.tail(&[]).len(), 1000, "nothing unsynced is served");
 

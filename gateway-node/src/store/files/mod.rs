@@ -84,6 +84,10 @@ impl Backend for Folder {
         Arc::new(Files::new(Os, &self.root, name, reserve_bytes))
     }
 
+    fn is_local(&self) -> bool {
+        true
+    }
+
     fn remove(&self, name: &str) -> Result<()> {
         let path = self.root.join(name);
         let removed = match fs::remove_dir_all(&path) {
