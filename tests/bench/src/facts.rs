@@ -15,6 +15,7 @@ const BATCH_FACTS: usize = 1_000;
 #[derive(Clone)]
 pub struct Facts(Bytes);
 
+#[derive(Clone)]
 pub struct Fact(Bytes);
 
 impl Facts {

@@ -8,15 +8,17 @@ use anyhow::{Result, bail, ensure};
 use bsfg_core::fact::Draft;
 use bsfg_gateway::client::{Batch, Client, Transport, connect_local};
 use bsfg_gateway::proto::{
-    AppendFactRequest, BoundaryServiceClient, ConfirmReceiptRequest, Envelope, Fact as Statement,
-    FetchFactsRequest,
+    AppendFactRequest, AppendFactResponse, BoundaryServiceClient, ConfirmReceiptRequest, Envelope,
+    Fact as Statement, FetchFactsRequest, FetchFactsResponseView,
 };
 use bsfg_tests::harness::{Process, free_address};
+use buffa::{Message, MessageView};
 use futures::stream::{self, LocalBoxStream};
 use futures::{StreamExt, try_join};
 use tempfile::TempDir;
 
 use crate::facts::{Fact, Facts, Tally};
+use crate::http1::{APPEND_FACT, Connections, FETCH_FACTS};
 use crate::machine::output;
 use crate::server::{PAGE_FACTS, Server, patiently, retry};
 use crate::setup::Bench;
@@ -103,6 +105,7 @@ impl Zone {
         };
         Ok(Gateway {
             boundary: client.boundary(),
+            http1: None,
             client,
             process,
             zone: self,
@@ -110,7 +113,26 @@ impl Zone {
     }
 }
 
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub enum Http {
+    One,
+    Two,
+}
+
+impl Http {
+    pub const ALL: [Self; 2] = [Self::One, Self::Two];
+
+    pub fn name(self) -> &'static str {
+        match self {
+            Self::One => "HTTP/1.1",
+            Self::Two => "HTTP/2",
+        }
+    }
+}
+
 pub struct Gateway {
+    /// If set, single appends and fetches go this way.
+    http1: Option<Connections>,
     boundary: BoundaryServiceClient<Transport>,
     client: Client,
     process: Process,
@@ -123,10 +145,35 @@ struct Page {
     head_offset: u64,
 }
 
+impl Page {
+    fn of(page: &FetchFactsResponseView<'_>) -> Result<Self> {
+        ensure!(
+            page.gaps.is_empty(),
+            "a gap before offset {}",
+            page.end_offset
+        );
+        let mut facts = Tally::default();
+        for stored in &page.facts {
+            let object = stored.fact.object_json;
+            facts += Tally::of(stored.envelope.message_id, object.as_bytes());
+        }
+        Ok(Self {
+            facts,
+            end_offset: page.end_offset,
+            head_offset: page.head_offset,
+        })
+    }
+}
+
 impl Gateway {
     /// A new zone with no peers.
     pub async fn alone(bench: &Bench) -> Result<Self> {
         Zone::init(bench, DESTINATION, &[])?.start().await
+    }
+
+    pub fn over(mut self, http: Http) -> Self {
+        self.http1 = (http == Http::One).then(Connections::default);
+        self
     }
 
     /// What `bsfg status` says of each link.
@@ -162,19 +209,14 @@ impl Gateway {
             wait_ms,
             ..Default::default()
         };
-        let response = patiently(async { Ok(self.boundary.fetch_facts(request).await?) }).await?;
-        let page = response.view();
-        ensure!(page.gaps.is_empty(), "a gap after offset {after}");
-        let mut facts = Tally::default();
-        for stored in &page.facts {
-            let object = stored.fact.object_json;
-            facts += Tally::of(stored.envelope.message_id, object.as_bytes());
-        }
-        Ok(Page {
-            facts,
-            end_offset: page.end_offset,
-            head_offset: page.head_offset,
+        patiently(async {
+            let Some(http1) = &self.http1 else {
+                return Page::of(self.boundary.fetch_facts(request).await?.view());
+            };
+            let reply = http1.post(self.zone.dir(), FETCH_FACTS, &request).await?;
+            Page::of(&FetchFactsResponseView::decode_view(&reply)?)
         })
+        .await
     }
 
     async fn confirm(&self, offset: u64) -> Result<()> {
@@ -220,7 +262,11 @@ impl Server for Gateway {
             fact: statement.into(),
             stream: String::new(),
         };
-        Ok(self.boundary.append_fact(request).await?.view().duplicate)
+        let Some(http1) = &self.http1 else {
+            return Ok(self.boundary.append_fact(request).await?.view().duplicate);
+        };
+        let reply = http1.post(self.zone.dir(), APPEND_FACT, &request).await?;
+        Ok(AppendFactResponse::decode_from_slice(&reply)?.duplicate)
     }
 
     async fn append_batch(&self, facts: Facts) -> Result<()> {

@@ -2,6 +2,7 @@
 
 mod facts;
 mod gateway;
+mod http1;
 mod machine;
 mod modes;
 mod nats;

@@ -4,7 +4,7 @@ use anyhow::{Context, Result};
 use tokio::sync::OnceCell;
 
 use crate::facts::Facts;
-use crate::gateway::Gateway;
+use crate::gateway::{Gateway, Http};
 use crate::nats::{Nats, Syncing, Writing};
 use crate::server::{Server, consume_rate, fill, fill_rate};
 use crate::setup::Bench;
@@ -57,6 +57,12 @@ pub async fn in_flight(bench: &Bench) -> Result<usize> {
         .await
     };
     bench.modes.in_flight.get_or_try_init(find).await.copied()
+}
+
+/// The HTTP over which BSFG's `trial` gives the highest rate.
+pub async fn http(bench: &Bench, trial: impl AsyncFnMut(Http) -> Result<f64>) -> Result<Http> {
+    let name = |http: Http| format!("BSFG, {}", http.name());
+    best(bench, Http::ALL, name, trial).await
 }
 
 /// How to send batches to NATS with syncing off, and how many to keep in flight.

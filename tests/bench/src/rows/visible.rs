@@ -22,23 +22,29 @@ pub async fn run(bench: &Bench) -> Result<()> {
         leaf.copy(copying, false).await?;
         latency(bench, &hub, &leaf, facts).await
     };
+    let bsfg = async |http, facts: &Facts| {
+        let (source, receiver) = Zone::pair(bench)?;
+        let (source, receiver) = (source.start().await?, receiver.start().await?);
+        latency(bench, &source.over(http), &receiver.over(http), facts).await
+    };
     let name = |copying| format!("NATS leaf node, `sync_interval: always`, {copying}");
     let facts = Facts::numbered(0..bench.scaled(300));
     let trial = async |copying| Ok(1.0 / nats(copying, &facts).await?[0]);
     let copying = modes::best(bench, [Copying::Mirror, Copying::Source], name, trial).await?;
+    let http = modes::http(bench, async |http| Ok(1.0 / bsfg(http, &facts).await?[0])).await?;
 
     let facts = Facts::numbered(0..bench.scaled(1_000));
     let (mut ours, mut theirs) = (Vec::new(), Vec::new());
     for _ in bench.rounds() {
-        let (source, receiver) = Zone::pair(bench)?;
-        let (source, receiver) = (source.start().await?, receiver.start().await?);
-        ours.push(latency(bench, &source, &receiver, &facts).await?);
-        drop((source, receiver));
+        ours.push(bsfg(http, &facts).await?);
         theirs.push(nats(copying, &facts).await?);
     }
     let figures = medians(&ours).into_iter().zip(medians(&theirs));
     for (quantile, (ours, theirs)) in ["p50", "p99"].into_iter().zip(figures) {
-        let work = format!("Append to visible in the next zone, {quantile}");
+        let work = format!(
+            "Append to visible in the next zone, {quantile}, {}",
+            http.name()
+        );
         Row::new(work, Unit::Seconds, ours)
             .beside(name(copying), theirs)
             .print(Target::AtMost(1.0));
