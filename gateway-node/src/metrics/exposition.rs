@@ -2,6 +2,7 @@
 
 use std::fmt;
 use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
+use std::time::Instant;
 
 use itertools::Itertools;
 use prometheus_client::collector::Collector;
@@ -10,7 +11,7 @@ use prometheus_client::metrics::MetricType;
 use prometheus_client::registry::Registry;
 
 use super::Counters;
-use super::listener::hindrances;
+use super::health::hindrances;
 use crate::zone::Zone;
 use crate::zone::status::{ArtifactStatus, ConsumerStatus, LinkStatus, LogStatus, Status};
 
@@ -45,7 +46,7 @@ impl Collector for Scrape {
         out.single(
             "bsfg_healthy",
             "1 while /healthz answers 200.",
-            hindrances(zone).is_empty().into(),
+            hindrances(zone, Instant::now()).is_empty().into(),
         )?;
         out.family(
             "bsfg_zone_info",

@@ -1,7 +1,7 @@
 //! `/metrics`, `/healthz` and `/readyz`.
 
 use std::net::SocketAddr;
-use std::time::Duration;
+use std::time::Instant;
 
 use anyhow::{Context, Result};
 use http::StatusCode;
@@ -9,15 +9,11 @@ use tokio::net::TcpListener;
 use tokio::sync::watch;
 use tokio_util::task::AbortOnDropHandle;
 
+use super::health::{hindrances, storage_failure};
 use super::{exposition, trends};
 use crate::config::Config;
 use crate::console::web::{self, Reply, Request};
 use crate::zone::Zone;
-
-/// The alerts that mean that facts are not moving.
-const BLOCKING_ALERTS: [&str; 4] = ["storage_failed", "stream_full", "stalled", "paused"];
-/// A connected peer may take neither a fact nor a part of an artifact for this long.
-const STANDSTILL_MAX: Duration = Duration::from_secs(300);
 
 /// What the gateway is doing.
 #[derive(Clone)]
@@ -49,7 +45,7 @@ pub async fn listen(
         loop {
             let current = zone.borrow_and_update().clone().zone();
             if let Some(current) = current {
-                current.counters.trends.sample(&current);
+                current.counters.trends.sample(&current, Instant::now());
                 let wanted = current.layout().config.metrics;
                 if wanted != address {
                     // The old one goes first, since the two may share a port.
@@ -100,7 +96,7 @@ async fn answer(request: Request, duty: Duty) -> Reply {
             };
             web::reply(StatusCode::OK, exposition::CONTENT_TYPE, text)
         }
-        ("/healthz", Some(zone)) => verdict(hindrances(&zone)),
+        ("/healthz", Some(zone)) => verdict(hindrances(&zone, Instant::now())),
         ("/readyz", Some(zone)) => verdict(storage_failure(&zone).into_iter().collect()),
         ("/healthz", None) => web::text(StatusCode::OK, "recovering or standing by"),
         ("/readyz", None) => {
@@ -116,31 +112,4 @@ fn verdict(problems: Vec<String>) -> Reply {
     } else {
         web::text(StatusCode::SERVICE_UNAVAILABLE, &problems.join("\n"))
     }
-}
-
-/// No acknowledgement hides this.
-fn storage_failure(zone: &Zone) -> Option<String> {
-    let has_failed = zone.table.failure().is_some()
-        || zone.layout().logs().any(|(_, log)| log.health().is_failed);
-    has_failed.then(|| "storage_failed: the zone cannot write; see `bsfg status`".into())
-}
-
-/// What keeps facts from moving. Anybody may ask, so it names no path and no cause.
-pub(super) fn hindrances(zone: &Zone) -> Vec<String> {
-    let alerts = zone
-        .alerts()
-        .into_iter()
-        .filter(|alert| BLOCKING_ALERTS.contains(&&*alert.code));
-    let alerts =
-        alerts.map(|alert| format!("{}: see alert {} in `bsfg status`", alert.code, alert.id));
-    let layout = zone.layout();
-    let stuck = layout
-        .logs()
-        .filter(|(_, log)| zone.counters.trends.standstill(log) > Some(STANDSTILL_MAX));
-    let stuck = stuck.map(|(_, log)| format!("no_progress: the peer confirms nothing from {log}"));
-    storage_failure(zone)
-        .into_iter()
-        .chain(alerts)
-        .chain(stuck)
-        .collect()
 }

@@ -1,6 +1,7 @@
 //! Metrics and health checks.
 
 mod exposition;
+mod health;
 mod listener;
 mod trends;
 

@@ -30,8 +30,8 @@ fn key(log: &SharedLog) -> (String, Option<String>) {
 }
 
 impl Trends {
-    pub(super) fn sample(&self, zone: &Zone) {
-        let (now, trends) = (Instant::now(), &mut *self.0.lock());
+    pub(super) fn sample(&self, zone: &Zone, now: Instant) {
+        let trends = &mut *self.0.lock();
         let mut before = std::mem::take(trends);
         for (stream, log) in zone.layout().logs() {
             let mut trend = before.remove(&key(log)).unwrap_or_default();
@@ -76,7 +76,7 @@ impl Trends {
     }
 
     /// How long an outbox's peer has been connected without confirming any of what waits for it.
-    pub(super) fn standstill(&self, log: &SharedLog) -> Option<Duration> {
-        Some(self.0.lock().get(&key(log))?.standstill?.1.elapsed())
+    pub(super) fn standstill(&self, log: &SharedLog, now: Instant) -> Option<Duration> {
+        Some(now - self.0.lock().get(&key(log))?.standstill?.1)
     }
 }

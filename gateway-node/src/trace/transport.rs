@@ -199,3 +199,26 @@ impl Marks {
         }
     }
 }
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_fact_older_than_every_remembered_verdict_is_not_called_committed() {
+        let marks = Marks {
+            peer_cursor: Offset(9),
+            verdicts_from: Offset(5),
+            ..Marks::default()
+        };
+        let states = [4, 6, 9, 10].map(|offset| {
+            let position = Position {
+                offset: Offset(offset),
+                ..Position::ORIGIN
+            };
+            marks.in_outbox("B", position, false).0
+        });
+        use State::{Committed, Unknown, Waiting};
+        assert!(matches!(states, [Unknown, Committed, Committed, Waiting]));
+    }
+}

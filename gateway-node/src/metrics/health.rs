@@ -1,0 +1,78 @@
+//! Whether facts are moving.
+
+use std::time::{Duration, Instant};
+
+use crate::zone::Zone;
+
+/// The alerts that mean that facts are not moving.
+const BLOCKING_ALERTS: [&str; 4] = ["storage_failed", "stream_full", "stalled", "paused"];
+/// A connected peer may take neither a fact nor a part of an artifact for this long.
+const STANDSTILL_MAX: Duration = Duration::from_secs(300);
+
+/// No acknowledgement hides this.
+pub fn storage_failure(zone: &Zone) -> Option<String> {
+    let has_failed = zone.table.failure().is_some()
+        || zone.layout().logs().any(|(_, log)| log.health().is_failed);
+    has_failed.then(|| "storage_failed: the zone cannot write; see `bsfg status`".into())
+}
+
+/// What keeps facts from moving. Anybody may ask, so it names no path and no cause.
+pub fn hindrances(zone: &Zone, now: Instant) -> Vec<String> {
+    let alerts = zone
+        .alerts()
+        .into_iter()
+        .filter(|alert| BLOCKING_ALERTS.contains(&&*alert.code));
+    let alerts =
+        alerts.map(|alert| format!("{}: see alert {} in `bsfg status`", alert.code, alert.id));
+    let layout = zone.layout();
+    let stuck = layout
+        .logs()
+        .filter(|(_, log)| zone.counters.trends.standstill(log, now) > Some(STANDSTILL_MAX));
+    let stuck = stuck.map(|(_, log)| format!("no_progress: the peer confirms nothing from {log}"));
+    storage_failure(zone)
+        .into_iter()
+        .chain(alerts)
+        .chain(stuck)
+        .collect()
+}
+
+#[cfg(test)]
+mod tests {
+    use bsfg_core::fact::{Draft, FACT_BYTES_MAX};
+
+    use super::*;
+    use crate::config::Config;
+    use crate::store::{self, Access};
+    use crate::zone::Batch;
+
+    #[tokio::test]
+    async fn only_a_connected_peer_that_takes_nothing_for_five_minutes_is_a_hindrance() {
+        let dir = tempfile::tempdir().unwrap();
+        let settings = "zone = 'A'\n[[peers]]\nname = 'B'\ncerts = 'b.crt'";
+        let config = Config::parse(dir.path(), settings).unwrap();
+        let backend = store::open(&config, Access::Write).unwrap();
+        let (zone, start) = (Zone::open(config, backend).unwrap(), Instant::now());
+        let connect = |is_up: bool| zone.links.set("B", is_up.then(|| "quic".into()), None);
+        let is_stuck_at = |seconds| {
+            let now = start + Duration::from_secs(seconds);
+            zone.counters.trends.sample(&zone, now);
+            let found = hindrances(&zone, now);
+            found.iter().any(|line| line.starts_with("no_progress"))
+        };
+
+        connect(true);
+        assert_eq!([0, 1000].map(is_stuck_at), [false; 2], "nothing waits");
+
+        let (mut draft, mut batch) = (Draft::new("m", "s", "p", "1"), Batch::default());
+        (draft.from_zone, draft.to_zone) = (Some("A"), Some("B"));
+        batch.push(&draft.encode(&mut vec![0; FACT_BYTES_MAX], &mut []).unwrap());
+        zone.append("operational", batch).await.unwrap();
+        assert_eq!([2000, 2300, 2301].map(is_stuck_at), [false, false, true]);
+
+        zone.counters.trends.note_transfer("operational", "B");
+        assert_eq!([2302, 2603].map(is_stuck_at), [false, true]);
+
+        connect(false);
+        assert_eq!([2604, 3000].map(is_stuck_at), [false; 2], "it is cut off");
+    }
+}
