@@ -31,6 +31,7 @@ pub struct Request<'a> {
     /// Its size as protobuf.
     pub bytes: usize,
     pub turn: Option<&'a Turn>,
+    pub has_deadline: bool,
 }
 
 impl Request<'_> {
@@ -59,7 +60,9 @@ impl Request<'_> {
             zone.counters.turned_away();
             Vec::new()
         } else {
-            let stored = zone.append(self.stream, batch);
+            // A thread that waits for the disk cannot see a deadline pass.
+            let may_block = !self.has_deadline && threads::may_block();
+            let stored = zone.append(self.stream, batch, may_block);
             self.turn.inspect(|turn| turn.pass());
             stored.await?
         };

@@ -73,6 +73,7 @@ impl BoundaryService for Boundary {
             stream: or_default(request.stream),
             bytes: request.bytes().len(),
             turn: context.extensions().get(),
+            has_deadline: context.deadline().is_some(),
         };
         let fact = [(&*request.envelope, &*request.fact)];
         let appended = append
@@ -99,6 +100,7 @@ impl BoundaryService for Boundary {
             stream: or_default(request.stream),
             bytes: request.bytes().len(),
             turn: context.extensions().get(),
+            has_deadline: context.deadline().is_some(),
         };
         let results = append
             .append(&self.zone, request.facts.iter().map(parts))

@@ -10,6 +10,7 @@ use connectrpc::{ConnectRpcService, ConnectionConfig, ConnectionInfo, Limits, Ro
 use futures::FutureExt;
 use hyper::body::Incoming;
 use parking_lot::Mutex;
+use rustix::process::{Resource, getrlimit};
 use tokio::io::{AsyncRead, AsyncWrite};
 use tokio::net::{UnixListener, UnixStream};
 use tokio::time::sleep;
@@ -53,7 +54,10 @@ impl Api {
 
     /// Serves the zone's socket until `shutdown`, and then until its connections have ended.
     pub async fn serve(&self, listener: UnixListener, shutdown: CancellationToken) {
-        let connections = TaskTracker::new();
+        // An application that leaks connections must not take the descriptors that the logs need.
+        let files = getrlimit(Resource::Nofile).current;
+        let connections_max = files.map_or(usize::MAX, |files| files as usize / 4);
+        let (connections, mut is_full) = (TaskTracker::new(), false);
         while let Some(accepted) = shutdown.run_until_cancelled(listener.accept()).await {
             let stream = match accepted {
                 Ok((stream, _)) => stream,
@@ -64,6 +68,13 @@ impl Api {
                     continue;
                 }
             };
+            let was_full = std::mem::replace(&mut is_full, connections.len() >= connections_max);
+            if is_full {
+                if !was_full {
+                    tracing::warn!(connections_max, "the socket has too many connections");
+                }
+                continue;
+            }
             let (api, shutdown) = (self.clone(), shutdown.clone());
             connections.spawn(async move {
                 if let Err(error) = api.serve_local(stream, shutdown).await {

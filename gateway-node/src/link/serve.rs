@@ -65,18 +65,17 @@ pub async fn serve(
                     () = route.sleep_until(due_ms) => None,
                 }
             };
-            let mut reply = request
-                .is_none()
-                .then(|| serving.page_of_news(&log))
-                .flatten();
-            if reply.is_none() {
-                let stepped;
-                (stepped, serving) = zone
-                    .blocking(move |_| (serving.step(request), serving))
-                    .await;
-                reply = stepped?;
+            if request.is_none()
+                && let Some(page) = serving.page_of_news(&log)
+            {
+                tx.send(page).await?;
+                continue;
             }
-            if let Some(reply) = reply {
+            let reply;
+            (reply, serving) = zone
+                .blocking(move |_| (serving.step(request), serving))
+                .await;
+            if let Some(reply) = reply? {
                 tx.send(reply).await?;
             }
         }

@@ -66,7 +66,7 @@ mod tests {
         let (mut draft, mut batch) = (Draft::new("m", "s", "p", "1"), Batch::default());
         (draft.from_zone, draft.to_zone) = (Some("A"), Some("B"));
         batch.push(&draft.encode(&mut vec![0; FACT_BYTES_MAX], &mut []).unwrap());
-        zone.append("operational", batch).await.unwrap();
+        zone.append("operational", batch, false).await.unwrap();
         assert_eq!([2000, 2300, 2301].map(is_stuck_at), [false, false, true]);
 
         zone.counters.trends.note_transfer("operational", "B");

@@ -88,20 +88,25 @@ impl Queues {
 impl Zone {
     /// Queues facts at once, in order, and is ready when they are durable. An outer refusal
     /// acknowledges nothing, though some facts may be there; appending them again is safe.
+    ///
+    /// If the caller `may_block`, a small batch for an idle stream is committed before this returns.
     pub fn append(
         &self,
         stream: &str,
         batch: Batch,
+        may_block: bool,
     ) -> impl Future<Output = Result<Outcomes, Refusal>> {
         let (began, (reply, outcomes)) = (Instant::now(), oneshot::channel());
         let is_quick = batch.bytes.len() <= SMALL_BYTES_MAX && self.backend.is_local();
-        let mut needs_writer = self.appends.push(stream, (batch, reply));
-        if needs_writer && is_quick && threads::may_block() {
-            needs_writer = self.write_queued(stream);
-        }
-        if needs_writer {
-            let (zone, stream) = (self.clone(), stream.to_owned());
-            threads::spawn_blocking(move || while zone.write_queued(&stream) {});
+        let is_idle = self.appends.push(stream, (batch, reply));
+        if is_idle && is_quick && may_block {
+            self.write_queued(stream);
+            // Those who came meanwhile must not hold up this caller's answer.
+            if self.appends.has_more(stream) {
+                self.start_writer(stream);
+            }
+        } else if is_idle {
+            self.start_writer(stream);
         }
         async move {
             let outcomes = outcomes
@@ -112,8 +117,17 @@ impl Zone {
         }
     }
 
-    /// One sync serves all the calls that came during the last. Says whether more have come since.
-    fn write_queued(&self, stream: &str) -> bool {
+    fn start_writer(&self, stream: &str) {
+        let (zone, stream) = (self.clone(), stream.to_owned());
+        threads::spawn_blocking(move || {
+            while zone.appends.has_more(&stream) {
+                zone.write_queued(&stream);
+            }
+        });
+    }
+
+    /// One sync serves all the calls that came during the last.
+    fn write_queued(&self, stream: &str) {
         let waiting = self.appends.take(stream);
         let written = self.on_stream(stream, |host| {
             let staged: Vec<_> = waiting.iter().map(|(batch, _)| host.stage(batch)).collect();
@@ -136,7 +150,6 @@ impl Zone {
         for ((_, reply), outcomes) in waiting.into_iter().zip(outcomes) {
             let _ = reply.send(outcomes);
         }
-        self.appends.has_more(stream)
     }
 }
 

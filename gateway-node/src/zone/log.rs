@@ -105,8 +105,8 @@ impl SharedLog {
 
     /// Everything that follows `after`, if it is in memory.
     pub fn news(&self, after: Offset) -> Option<Arc<News>> {
-        let (head, news) = (self.view().head(), self.news.lock().clone());
-        news.filter(|news| news.spans(after, head))
+        let (view, news) = (self.view(), self.news.lock().clone());
+        news.filter(|news| news.spans(after, &view))
     }
 
     pub fn health(&self) -> Health {

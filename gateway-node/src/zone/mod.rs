@@ -134,8 +134,8 @@ impl Zone {
         work(&mut StreamHost::new(self, &layout, layout.stream(stream)?))
     }
 
-    /// As [`on_stream`](Self::on_stream), for work that only reads `news`. It never blocks, and so
-    /// does nothing while routes change.
+    /// As [`on_stream`](Self::on_stream), for work that only reads `news`. It waits for no lock,
+    /// and so does nothing while routes change.
     pub fn on_news<R>(
         &self,
         stream: &str,

@@ -3,7 +3,6 @@
 
 use bsfg_core::Offset;
 use bsfg_core::journal::{Reader, View};
-use bsfg_core::position::Position;
 use bsfg_core::storage::{Geometry, Segments, StorageError};
 
 use crate::store::scratch::RECORDS;
@@ -39,9 +38,11 @@ impl News {
         })
     }
 
-    /// Whether this is all that follows `after` in a log that ends at `head`.
-    pub(super) fn spans(&self, after: Offset, head: Position) -> bool {
-        self.before.head().offset == after && self.view.head() == head
+    /// Whether this is all that follows `after` in the log as it is `now`, and none of it is trimmed.
+    pub(super) fn spans(&self, after: Offset, now: &View) -> bool {
+        self.before.head().offset == after
+            && self.view.head() == now.head()
+            && now.base().offset <= after
     }
 
     /// The reader stands before the first new fact, and fails if it goes back.
@@ -120,7 +121,7 @@ mod tests {
                 (draft.from_zone, draft.to_zone) = (Some("A"), Some("A"));
                 batch.push(&draft.encode(&mut out, &mut []).unwrap());
             }
-            zone.append("s", batch).await.unwrap();
+            zone.append("s", batch, false).await.unwrap();
             let (after, view) = (before.head().offset, log.view());
             let is_small = view.bytes_written() - before.bytes_written() <= SMALL_BYTES_MAX as u64;
             let is_due = is_small && view.segments().end == before.segments().end;

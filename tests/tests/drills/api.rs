@@ -1,5 +1,6 @@
 //! The API as an application with no generated code sees it: JSON, through curl.
 
+use std::os::unix::net::UnixStream;
 use std::process::Command;
 
 use bsfg_core::fact::Draft;
@@ -8,8 +9,13 @@ use bsfg_tests::harness::*;
 use futures::future::{join_all, try_join_all};
 use serde_json::{Value, json};
 
-fn call(zone: &Zone, method: &str, request: &Value) -> Value {
+pub fn call(zone: &Zone, method: &str, request: &Value) -> Value {
+    call_with(zone, method, request, &[])
+}
+
+pub fn call_with(zone: &Zone, method: &str, request: &Value, flags: &[&str]) -> Value {
     let mut curl = Command::new("curl");
+    curl.args(flags);
     curl.args(["-sS", "--noproxy", "*", "--unix-socket"])
         .arg(zone.dir.join("bsfg.sock"));
     curl.args([
@@ -26,7 +32,7 @@ fn code(reply: &Value) -> &str {
         .unwrap_or_else(|| panic!("not a refusal: {reply}"))
 }
 
-fn new_fact(id: &str, object_json: &str) -> Value {
+pub fn new_fact(id: &str, object_json: &str) -> Value {
     json!({
         "envelope": {"message_id": id, "to_zone": "PlantA"},
         "fact": {"subject": "s", "predicate": "p", "object_json": object_json},
@@ -246,4 +252,23 @@ async fn more_connections_than_have_threads_each_append_once_and_in_order() {
     let (offsets, told): (Vec<_>, Vec<_>) = told.into_iter().unzip();
     assert_eq!(offsets, Vec::from_iter(1..=500));
     assert_eq!(ids(&zone.tail(&[])), told);
+}
+
+#[tokio::test]
+async fn leaked_connections_leave_the_logs_their_files() {
+    let mut zone = Zone::new("PlantA");
+    let mut limited = Command::new("prlimit");
+    limited.arg("--nofile=160").arg(binary("bsfg"));
+    zone.start_with(limited.args(["run", "--dir"]).arg(zone.dir.clone()));
+    let client = connect_local(&zone.dir).await.unwrap();
+    let leak = |_| UnixStream::connect(zone.dir.join("bsfg.sock")).unwrap();
+    let leaked: Vec<_> = (0..200).map(leak).collect();
+    zone.wait_for_log("the socket has too many connections");
+    zone.run(&["status"]).refused("");
+
+    // The first fact of a stream needs a new file.
+    let results = client.append("documents", batch_of("m")).await.unwrap();
+    assert_eq!(results[0].as_ref().unwrap().offset, 1);
+    drop(leaked);
+    wait_until("room", || zone.run(&["status"]).code == Some(0));
 }

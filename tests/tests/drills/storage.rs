@@ -7,6 +7,8 @@ use std::process::Command;
 use bsfg_tests::harness::*;
 use serde_json::json;
 
+use crate::api::{call, call_with, new_fact};
+
 /// The files under a zone's `data/`, in order.
 pub fn files(folder: impl AsRef<Path>) -> Vec<PathBuf> {
     let mut paths: Vec<_> = fs::read_dir(folder)
@@ -192,6 +194,24 @@ fn a_log_trimmed_to_empty_keeps_its_offsets_and_an_unread_fact_stays() {
     zone.kill_and_restart();
     assert_eq!(zone.append(facts("f", 11..=11, "A"))[0]["offset"], 11);
     assert_eq!(zone.tail(&["--stream", "documents"]).len(), 1);
+}
+
+#[test]
+fn a_fact_that_a_reader_waited_for_leaves_like_any_other() {
+    let zone = running("[streams.operational.inbox]\nkeep = \"1s\"");
+    let follower = Process::spawn(&mut zone.command(&["tail", "--follow"]));
+    for n in 1..=3 {
+        zone.append(facts("f", n..=n, "A"));
+        wait_until("the reader", || {
+            follower.stdout().contains(&format!("f-{n}"))
+        });
+    }
+    zone.ok(&["fetch", "--consumer", "c", "--confirm"]);
+    wait_until("the confirmed facts to leave", || {
+        zone.run(&["tail"]).stdout.is_empty()
+    });
+    let page = call(&zone, "FetchFacts", &json!({"after": 2}));
+    assert!(page["facts"].is_null() && page["gaps"].is_array(), "{page}");
 }
 
 #[test]
@@ -383,6 +403,22 @@ fn a_stalled_sync_holds_up_only_those_who_wait_for_it() {
         append.finish().success();
     }
     assert_eq!(ids(&zone.tail(&[])), ["f-1", "f-2"]);
+}
+
+#[test]
+fn a_deadline_passes_during_a_stalled_sync() {
+    let mut zone = running("");
+    zone.append(facts("f", 1..=1, "A"));
+    let _strace = spoil_syncs(&mut zone, "delay_enter=600s");
+    let mut fact = new_fact("late", "1");
+    fact["envelope"]["to_zone"] = "A".into();
+    let reply = call_with(
+        &zone,
+        "AppendFact",
+        &fact,
+        &["-H", "connect-timeout-ms: 300"],
+    );
+    assert_eq!(reply["code"], "deadline_exceeded");
 }
 
 #[test]
