@@ -15,7 +15,6 @@ const BATCH_FACTS: usize = 1_000;
 #[derive(Clone)]
 pub struct Facts(Bytes);
 
-#[derive(Clone)]
 pub struct Fact(Bytes);
 
 impl Facts {

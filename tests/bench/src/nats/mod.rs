@@ -2,6 +2,7 @@
 //!
 //! JetStream's API is spoken directly over `async-nats`, whose own layer for it sends no batches.
 
+mod bare;
 mod publish;
 mod start;
 
@@ -24,12 +25,19 @@ use crate::server::{PAGE_FACTS, Server, patiently};
 const STREAM: &str = "facts";
 
 pub struct Nats {
+    /// If set, single appends go this way.
+    bare: Option<bare::Connections>,
     client: Client,
     process: Process,
     pub store: Store,
 }
 
 impl Nats {
+    pub fn bare(mut self, is_bare: bool) -> Self {
+        self.bare = is_bare.then(bare::Connections::default);
+        self
+    }
+
     async fn api(&self, call: &str, request: Value) -> Result<Value> {
         let (subject, body) = (format!("$JS.API.{call}"), request.to_string());
         answer(&self.client.request(subject, body.into()).await?)
@@ -77,7 +85,11 @@ impl Server for Nats {
     }
 
     async fn append(&self, fact: &Fact) -> Result<bool> {
-        publish::one(&self.client, fact).await
+        let Some(bare) = &self.bare else {
+            return publish::one(&self.client, fact).await;
+        };
+        let reply = bare.publish(self.store.address, fact).await?;
+        publish::says_duplicate(&reply)
     }
 
     async fn append_batch(&self, facts: Facts) -> Result<()> {

@@ -6,6 +6,7 @@ use anyhow::{Context, Result, ensure};
 use async_nats::header::{NATS_BATCH_COMMIT, NATS_BATCH_ID, NATS_BATCH_SEQUENCE, NATS_MESSAGE_ID};
 use async_nats::{Client, HeaderMap, Message, Subject};
 use futures::StreamExt;
+use serde_json::Value;
 
 use super::{STREAM, answer};
 use crate::facts::{Fact, Facts};
@@ -124,11 +125,17 @@ fn headers(fact: &Fact) -> HeaderMap {
     headers
 }
 
-/// The usual acknowledgement is recognised without parsing, to keep the client out of the figure.
 fn is_duplicate(reply: &Message) -> Result<bool> {
-    let text = str::from_utf8(&reply.payload)?;
+    ensure!(reply.status.is_none(), "NATS answered {reply:?}");
+    says_duplicate(str::from_utf8(&reply.payload)?)
+}
+
+/// The usual acknowledgement is recognised without parsing, to keep the client out of the figure.
+pub fn says_duplicate(text: &str) -> Result<bool> {
     if text.starts_with(r#"{"stream""#) && !text.contains("duplicate") && !text.contains("error") {
         return Ok(false);
     }
-    Ok(answer(reply)?["duplicate"] == true)
+    let answer: Value = serde_json::from_str(text)?;
+    ensure!(answer["error"].is_null(), "NATS answered {answer}");
+    Ok(answer["duplicate"] == true)
 }

@@ -47,7 +47,7 @@ pub struct Store {
     pub(super) role: &'static str,
     pub(super) batching: Batching,
     binary: PathBuf,
-    address: SocketAddr,
+    pub(super) address: SocketAddr,
     folder: TempDir,
 }
 
@@ -92,6 +92,7 @@ impl Store {
             bail!("NATS exited: {}", process.stderr());
         };
         Ok(Nats {
+            bare: None,
             client,
             process,
             store: self,
