@@ -11,7 +11,7 @@ use bsfg_gateway::proto::{
     AppendFactRequest, AppendFactResponse, BoundaryServiceClient, ConfirmReceiptRequest, Envelope,
     Fact as Statement, FetchFactsRequest, FetchFactsResponseView,
 };
-use bsfg_tests::harness::{Process, free_address};
+use bsfg_tests::harness::{Process, Signal, free_address};
 use buffa::{Message, MessageView};
 use futures::stream::{self, LocalBoxStream};
 use futures::{StreamExt, try_join};
@@ -177,6 +177,14 @@ impl Gateway {
     }
 
     /// What `bsfg status` says of each link.
+    /// Does `work` while this gateway gets no time at all, not even for its background work.
+    pub async fn frozen_during<T>(&mut self, work: impl Future<Output = T>) -> T {
+        self.process.signal(Signal::STOP);
+        let outcome = work.await;
+        self.process.signal(Signal::CONT);
+        outcome
+    }
+
     pub fn links(&self) -> Result<Vec<serde_json::Value>> {
         let status = output(&mut self.zone.command(&["status", "--json"]))?;
         let mut status: serde_json::Value = serde_json::from_str(&status)?;

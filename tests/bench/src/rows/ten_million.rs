@@ -1,4 +1,4 @@
-//! One zone, filled once with ten million facts, beside itself at one million.
+//! One zone, filled once with ten million facts, beside a new zone and itself at one million.
 
 use std::time::{Duration, Instant};
 
@@ -18,6 +18,7 @@ use crate::setup::Bench;
 use crate::table::{Row, Target, Unit, amount, median};
 
 const REPEATS: usize = 5;
+const TURNS: u64 = 10;
 const STORY: &str = "B1042-release";
 /// Ten chapters of ten facts, one chapter in each million.
 const CHAPTER_FACTS: u64 = 10;
@@ -43,12 +44,18 @@ pub async fn run(bench: &Bench) -> Result<()> {
     };
 
     let gateway = Gateway::alone(bench).await?;
-    let first_rate = load(&gateway, &[0], &mut sent).await?;
+    let own_first_rate = load(&gateway, &[0], &mut sent).await?;
     tokio::time::sleep(SETTLE).await;
-    let (gateway, first_restart) = restart_time(bench, gateway, REPEATS, &mut sent).await?;
+    let (mut gateway, first_restart) = restart_time(bench, gateway, REPEATS, &mut sent).await?;
     load(&gateway, &[1, 2, 3], &mut sent).await?;
     load(&gateway, &[4, 5, 6], &mut sent).await?;
-    let last_rate = load(&gateway, &[7, 8, 9], &mut sent).await?;
+    let turn = |turn: u64| 9 * step + turn * step / TURNS;
+    let turns = (0..TURNS).map(|number| Facts::numbered(turn(number)..turn(number + 1)));
+    let turns: Vec<_> = turns.collect();
+    turns.iter().for_each(|facts| sent += facts.tally());
+    load(&gateway, &[7, 8], &mut sent).await?;
+    sent += append_chapter(&gateway, 9).await?;
+    let [last_rate, first_rate] = beside_new_zone(bench, &mut gateway, &turns, in_flight).await?;
     tokio::time::sleep(SETTLE).await;
     let memory = machine::memory(gateway.process().1)?;
     let (gateway, last_restart) = restart_time(bench, gateway, REPEATS, &mut sent).await?;
@@ -56,9 +63,12 @@ pub async fn run(bench: &Bench) -> Result<()> {
     check(bench, &gateway, sent).await?;
 
     let work = format!("Durable append from {nine} to {ten} retained facts");
-    Row::new(work, Unit::FactsPerSecond, last_rate)
-        .beside(format!("our first {one}"), first_rate)
+    Row::new(&work, Unit::FactsPerSecond, last_rate)
+        .beside(format!("a new zone's first {one}, in turns"), first_rate)
         .print(Target::AtLeast(0.7));
+    Row::new(work, Unit::FactsPerSecond, last_rate)
+        .beside(format!("its own first {one}, earlier"), own_first_rate)
+        .print(Target::None);
     for (kind, mib) in [
         ("anonymous", memory.anonymous),
         ("total resident", memory.total),
@@ -78,6 +88,30 @@ pub async fn run(bench: &Bench) -> Result<()> {
     let disk = machine::disk_bytes(gateway.zone.dir())? / sent.count as f64;
     Row::new(format!("Disk for each fact, at {ten}"), Unit::Bytes, disk).print(Target::None);
     Ok(())
+}
+
+/// The rates at which `full` and a new zone take the same facts.
+///
+/// They take turns, since a virtual machine that has handed its free memory back to its host writes
+/// files more slowly, and gets into that state as the page cache grows.
+async fn beside_new_zone(
+    bench: &Bench,
+    full: &mut Gateway,
+    turns: &[Facts],
+    in_flight: usize,
+) -> Result<[f64; 2]> {
+    let mut new = full.frozen_during(Gateway::alone(bench)).await?;
+    let (mut seconds, mut sent) = ([0.0; 2], Tally::default());
+    for facts in turns {
+        let time = async |gateway: &Gateway| {
+            anyhow::Ok(facts.count() as f64 / fill_rate(bench, gateway, facts, in_flight).await?)
+        };
+        seconds[0] += new.frozen_during(time(full)).await?;
+        seconds[1] += full.frozen_during(time(&new)).await?;
+        sent += facts.tally();
+    }
+    full.frozen_during(check(bench, &new, sent)).await?;
+    Ok(seconds.map(|seconds| sent.count as f64 / seconds))
 }
 
 /// Appends the next facts of the story, each caused by the one before.
