@@ -3,9 +3,10 @@
 use std::time::{Duration, Instant};
 
 use anyhow::{Context, Result};
+use futures::stream::LocalBoxStream;
 use futures::{TryStreamExt, try_join};
 
-use crate::facts::Facts;
+use crate::facts::{Fact, Facts, Tally};
 use crate::gateway::Zone;
 use crate::modes;
 use crate::nats::{Copying, Nats, Syncing, Writing};
@@ -15,32 +16,33 @@ use crate::table::{Row, Target, Unit, medians, quantile};
 
 /// Lets the reader begin to wait, and the servers finish with the fact before.
 const PAUSE: Duration = Duration::from_millis(2);
+/// The products take short turns, since the time of a sync drifts from second to second.
+const TURN_FACTS: usize = 50;
 
 pub async fn run(bench: &Bench) -> Result<()> {
-    let nats = async |copying, facts: &Facts| {
+    let nats = async |copying| {
         let (hub, leaf) = Nats::pair(bench, Syncing::Always, Writing::PLAIN).await?;
         leaf.copy(copying, false).await?;
-        latency(bench, &hub, &leaf, facts).await
+        anyhow::Ok([hub, leaf])
     };
-    let bsfg = async |http, facts: &Facts| {
+    let bsfg = async |http| {
         let (source, receiver) = Zone::pair(bench)?;
-        let (source, receiver) = (source.start().await?, receiver.start().await?);
-        latency(bench, &source.over(http), &receiver.over(http), facts).await
+        anyhow::Ok([source.start().await?, receiver.start().await?].map(|zone| zone.over(http)))
     };
     let name = |copying| format!("NATS leaf node, `sync_interval: always`, {copying}");
-    let facts = Facts::numbered(0..bench.scaled(300));
-    let trial = async |copying| Ok(1.0 / nats(copying, &facts).await?[0]);
+    let trial = async |copying| trial_rate(bench, &nats(copying).await?).await;
     let copying = modes::best(bench, [Copying::Mirror, Copying::Source], name, trial).await?;
-    let http = modes::http(bench, async |http| Ok(1.0 / bsfg(http, &facts).await?[0])).await?;
+    let http = modes::http(bench, async |http| {
+        trial_rate(bench, &bsfg(http).await?).await
+    })
+    .await?;
 
-    let facts = Facts::numbered(0..bench.scaled(1_000));
-    let (mut ours, mut theirs) = (Vec::new(), Vec::new());
+    let mut rounds = Vec::new();
     for _ in bench.rounds() {
-        ours.push(bsfg(http, &facts).await?);
-        theirs.push(nats(copying, &facts).await?);
+        rounds.push(in_turns(bench, &bsfg(http).await?, &nats(copying).await?).await?);
     }
-    let figures = medians(&ours).into_iter().zip(medians(&theirs));
-    for (quantile, (ours, theirs)) in ["p50", "p99"].into_iter().zip(figures) {
+    let [our_p50, their_p50, our_p99, their_p99] = medians(&rounds);
+    for (quantile, ours, theirs) in [("p50", our_p50, their_p50), ("p99", our_p99, their_p99)] {
         let work = format!(
             "Append to visible in the next zone, {quantile}, {}",
             http.name()
@@ -52,31 +54,75 @@ pub async fn run(bench: &Bench) -> Result<()> {
     Ok(())
 }
 
-/// The median and the 99th percentile.
-async fn latency<S: Server>(
-    bench: &Bench,
-    source: &S,
-    receiver: &S,
-    facts: &Facts,
-) -> Result<[f64; 2]> {
-    let mut arrivals = receiver.follow().await?;
-    let watch = bench.time("append to visible", &[receiver.process(), source.process()])?;
-    let mut seconds = Vec::new();
-    for fact in facts.iter() {
-        let read = patiently(async {
-            let found = arrivals.try_next().await?.context("disconnected")?;
-            Ok((found, Instant::now()))
-        });
-        let write = async {
-            tokio::time::sleep(PAUSE).await;
-            let start = Instant::now();
-            append_new(source, &fact).await.map(|()| start)
-        };
-        let ((found, end), start) = try_join!(read, write)?;
-        found.must_be(fact.tally())?;
-        seconds.push((end - start).as_secs_f64());
+async fn trial_rate<S: Server>(bench: &Bench, pair: &[S; 2]) -> Result<f64> {
+    let (facts, mut hop) = (load(bench, 300), Hop::open(pair).await?);
+    let watch = bench.time("append to visible", &pair.each_ref().map(S::process))?;
+    hop.time(&facts).await?;
+    watch.stop()?;
+    Ok(1.0 / hop.quantile(0.5))
+}
+
+/// Our median and theirs, then our 99th percentile and theirs.
+async fn in_turns(bench: &Bench, ours: &[impl Server; 2], theirs: &[Nats; 2]) -> Result<[f64; 4]> {
+    let processes = [
+        ours.each_ref().map(Server::process),
+        theirs.each_ref().map(Server::process),
+    ];
+    let (mut ours, mut theirs) = (Hop::open(ours).await?, Hop::open(theirs).await?);
+    let watch = bench.time("append to visible, in turns", processes.as_flattened())?;
+    for turn in load(bench, 1_000).chunks(TURN_FACTS) {
+        ours.time(turn).await?;
+        theirs.time(turn).await?;
     }
     watch.stop()?;
-    // The first fact also waits for the link to come up.
-    Ok([0.5, 0.99].map(|share| quantile(seconds[1..].iter().copied(), share)))
+    Ok([
+        ours.quantile(0.5),
+        theirs.quantile(0.5),
+        ours.quantile(0.99),
+        theirs.quantile(0.99),
+    ])
+}
+
+fn load(bench: &Bench, count: u64) -> Vec<Fact> {
+    Facts::numbered(0..bench.scaled(count)).iter().collect()
+}
+
+/// A source, a reader at its receiver, and how long each fact has taken between them.
+struct Hop<'a, S> {
+    source: &'a S,
+    arrivals: LocalBoxStream<'a, Result<Tally>>,
+    seconds: Vec<f64>,
+}
+
+impl<'a, S: Server> Hop<'a, S> {
+    async fn open([source, receiver]: &'a [S; 2]) -> Result<Self> {
+        Ok(Self {
+            source,
+            arrivals: receiver.follow().await?,
+            seconds: Vec::new(),
+        })
+    }
+
+    async fn time(&mut self, facts: &[Fact]) -> Result<()> {
+        for fact in facts {
+            let read = patiently(async {
+                let found = self.arrivals.try_next().await?.context("disconnected")?;
+                Ok((found, Instant::now()))
+            });
+            let write = async {
+                tokio::time::sleep(PAUSE).await;
+                let start = Instant::now();
+                append_new(self.source, fact).await.map(|()| start)
+            };
+            let ((found, end), start) = try_join!(read, write)?;
+            found.must_be(fact.tally())?;
+            self.seconds.push((end - start).as_secs_f64());
+        }
+        Ok(())
+    }
+
+    fn quantile(&self, share: f64) -> f64 {
+        // The first fact also waits for the link to come up.
+        quantile(self.seconds[1..].iter().copied(), share)
+    }
 }
