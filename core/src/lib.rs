@@ -10,6 +10,8 @@ pub mod fact;
 pub mod storage;
 
 #[doc(hidden)]
+pub mod backup;
+#[doc(hidden)]
 pub mod checksum;
 #[doc(hidden)]
 pub mod journal;
@@ -21,6 +23,8 @@ pub mod log;
 pub mod peer;
 #[doc(hidden)]
 pub mod position;
+#[doc(hidden)]
+pub mod room;
 #[doc(hidden)]
 pub mod route;
 #[doc(hidden)]

@@ -61,6 +61,10 @@ pub enum Fullness {
     Kept,
     /// Pulled facts that their source may yet send again.
     Unsettled,
+    /// The disk is full of facts that may not make way, or of other programs' files.
+    Disk,
+    /// Facts that a lost consumer may need. An operator must acknowledge that loss first.
+    Frozen,
 }
 
 impl Refusal {
@@ -112,6 +116,8 @@ impl fmt::Display for Refusal {
             Self::StreamFull(Fullness::Unsettled) => {
                 "the log is full of facts whose source must reconnect first"
             }
+            Self::StreamFull(Fullness::Disk) => "the disk has no room for this log",
+            Self::StreamFull(Fullness::Frozen) => "the log is full, and is not being trimmed",
             Self::StorageFailed => "storage failed; it is safe to try again",
             Self::HistoryMismatch => "the log was restored or replaced; fetch again",
             Self::InvalidConsumer => "a consumer's name is 1 to 128 bytes",

@@ -4,13 +4,13 @@ use core::{cell::RefCell, fmt, ops::RangeInclusive};
 
 use bsfg_core::checksum::crc32;
 use bsfg_core::fact::line::Defaults;
-use bsfg_core::journal::{self, Identity, Item};
+use bsfg_core::journal::{self, Identity};
 use bsfg_core::link::{self, Fault};
 use bsfg_core::route::LogName;
 use bsfg_core::storage::StorageError;
 use bsfg_core::zone::consumer::{Consumer, Receipt};
-
-use bsfg_core::zone::{self, Host, state};
+use bsfg_core::zone::fetch::{self, Fetch};
+use bsfg_core::zone::{self, Host, state, witness};
 use embedded_storage::nor_flash::NorFlash;
 
 use crate::instrument::Lines;
@@ -181,21 +181,19 @@ impl<'a, F: NorFlash, B: Board> Node<'a, F, B> {
         mut visit: impl FnMut(Fetched<'_>),
     ) -> Result<(), Refusal> {
         self.store.recover()?;
-        let cursor = consumer()?.cursor(&self.store);
-        self.store.read(LogName::Inbox, |reader| {
-            reader.seek(cursor.unwrap_or(reader.view().base().offset));
-            for _ in 0..limit {
-                let Some(item) = reader.next_item()? else {
-                    break;
-                };
-                let last = item.end().offset;
-                visit(match (item, bsfg_core::log::stored_fact(&item)) {
-                    (_, Some(fact)) => Fetched::Fact(last, fact),
-                    (Item::Gap(gap, _), _) => Fetched::Gap(gap.first..=last, gap.reason.name()),
-                    (Item::Record(_), None) => Fetched::Gap(last..=last, "damaged"),
-                });
-            }
-            Ok(())
+        let request = Fetch {
+            stream: STREAM,
+            log: LogName::Inbox,
+            consumer: Some(CONSUMER),
+            after: None,
+            items_max: limit,
+            bytes_max: usize::MAX,
+        };
+        request.read(&mut self.store, |item| {
+            visit(match item {
+                fetch::Fetched::Fact(record, fact) => Fetched::Fact(record.position.offset, fact),
+                fetch::Fetched::Gap(gap) => Fetched::Gap(gap.first..=gap.last, gap.reason.name()),
+            })
         })?;
         Ok(())
     }
@@ -213,7 +211,7 @@ impl<'a, F: NorFlash, B: Board> Node<'a, F, B> {
             state::waiting_after(self.store.rows(), STREAM, GATEWAY).max(self.uplink.confirmed());
         let read = consumer()
             .ok()
-            .and_then(|consumer| consumer.cursor(&self.store));
+            .and_then(|consumer| consumer.cursor(self.store.rows()));
         Status {
             is_linked: self.uplink.is_up(),
             waiting: outbox.head().offset.since(taken),
@@ -237,6 +235,10 @@ impl<'a, F: NorFlash, B: Board> Node<'a, F, B> {
         self.store.unix_ms = self.board.unix_ms();
         let appended = zone::append(&mut self.store, &routes(self.provisioning.zone), fact)?;
         self.store.commit()?;
+        for log in [LogName::Inbox, OUTBOX] {
+            // The fact is durable whatever comes of this, and the next one tries again.
+            _ = witness::keep(&mut self.store, (STREAM, log), false);
+        }
         Ok(Appended {
             offset: appended.offset,
             duplicate: appended.duplicate,

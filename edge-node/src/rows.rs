@@ -4,8 +4,9 @@ use bsfg_core::table::{Rows, RowsMut};
 use bsfg_core::zone::Limits;
 use heapless::Vec;
 
-/// Two cursors and a position, the quarantine, and the gateway's verdicts.
-const ROWS_MAX: usize = 3 + Limits::DEVICE.quarantine_facts_max + Limits::DEVICE.verdicts_max;
+/// Two cursors, a position, both ends of each log and a note of damage; then the quarantine, and the
+/// gateway's verdicts.
+const ROWS_MAX: usize = 8 + Limits::DEVICE.quarantine_facts_max + Limits::DEVICE.verdicts_max;
 const ROW_BYTES_MAX: usize = 64;
 
 #[derive(Default)]

@@ -5,12 +5,12 @@ use core::cell::RefCell;
 use bsfg_core::Refusal;
 use bsfg_core::fact::Fact;
 use bsfg_core::journal::{Identity, Reader, View};
-use bsfg_core::log::{Appended, Arrival, Context, Log, Policy};
+use bsfg_core::log::{Appended, Arrival, Context, Log, Policy, Room};
 use bsfg_core::route::{LogName, Peer, PeerKind, Routes};
 use bsfg_core::storage::StorageError;
 use bsfg_core::table::{Rows, Table};
-use bsfg_core::zone::state::LogHolds;
-use bsfg_core::zone::{Alert, Artifacts, Event, Host, Limits, consumer};
+use bsfg_core::zone::holds::LogHolds;
+use bsfg_core::zone::{Alert, Artifacts, Event, Finding, Host, Limits, start, witness};
 use embedded_storage::nor_flash::NorFlash;
 
 use crate::flash::{Layout, Ring};
@@ -57,13 +57,14 @@ pub struct Store<'a, F> {
     /// no other.
     is_staged: [bool; 2],
     is_table_staged: bool,
-    is_reconciled: bool,
+    /// Which logs have been checked since they last recovered.
+    is_started: [bool; 2],
     /// Whether the latest recovery succeeded. Until one does, the rows and logs may be half loaded.
     pub is_recovered: bool,
     pub layout: Layout,
     pub unix_ms: Option<u64>,
-    /// The latest alert since the start. The gateway keeps them all.
-    pub alert: Option<Event>,
+    /// The code of the latest alert since the start. The gateway keeps those of the link.
+    pub alert: Option<&'static str>,
 }
 
 impl<'a, F: NorFlash> Store<'a, F> {
@@ -100,7 +101,7 @@ impl<'a, F: NorFlash> Store<'a, F> {
             scratch,
             is_staged: [false; 2],
             is_table_staged: false,
-            is_reconciled: false,
+            is_started: [false; 2],
             is_recovered: false,
             layout,
             unix_ms: None,
@@ -116,15 +117,21 @@ impl<'a, F: NorFlash> Store<'a, F> {
         if self.table.is_failed() {
             self.table.recover(&mut self.rows, self.scratch)?;
         }
-        for log in self.logs.iter_mut().filter(|log| log.is_failed()) {
-            log.recover(self.scratch)?;
-            self.is_reconciled = false;
+        // A device that cannot write must still be read.
+        if start::table(self).is_err() {
+            self.is_table_staged = false;
         }
-        if !self.is_reconciled {
-            for log in [LogName::Inbox, OUTBOX] {
-                consumer::reconcile(self, STREAM, log)?;
+        for name in [LogName::Inbox, OUTBOX] {
+            let log = &mut self.logs[slot(name)];
+            if log.is_failed() {
+                self.is_started[slot(name)] = false;
+                log.recover(witness::of(&self.rows, STREAM, name), self.scratch)?;
+                _ = log.close_tail();
             }
-            self.is_reconciled = true;
+            if !self.is_started[slot(name)] {
+                start::log(self, STREAM, name, None)?;
+                (self.is_started[slot(name)], self.is_table_staged) = (true, false);
+            }
         }
         self.is_recovered = true;
         Ok(())
@@ -158,11 +165,12 @@ impl<'a, F: NorFlash> Store<'a, F> {
     ) -> R {
         let mut context = Context {
             policy: Policy::DEVICE,
-            holds: &LogHolds {
-                rows: &self.rows,
+            holds: &mut LogHolds {
+                table: &mut (&mut self.table, &mut self.rows),
                 stream: STREAM,
                 log,
             },
+            room: Room::AMPLE,
             unix_ms: self.unix_ms,
             // Nothing on a device goes by age.
             uptime_s: 0,
@@ -211,7 +219,16 @@ impl<F: NorFlash> Host for Store<'_, F> {
     }
 
     fn raise(&mut self, alert: Alert<'_>) -> Result<(), StorageError> {
-        self.alert = Some(alert.event);
+        self.alert = Some(match alert.event {
+            Event::Gap(_) => "gap",
+            Event::HistoryMismatch(_) => "history_mismatch",
+            Event::Quarantined(..) => "quarantined",
+        });
+        Ok(())
+    }
+
+    fn report(&mut self, finding: Finding<'_>) -> Result<(), StorageError> {
+        self.alert = Some(finding.code());
         Ok(())
     }
 

@@ -8,11 +8,13 @@ mod read;
 mod recover;
 mod scan;
 mod verify;
+mod witness;
 
 pub use format::{Chain, Identity, Record, Stamp, Via};
 pub use read::{Bookmark, Item, Reader};
 pub use recover::{Recovered, TornTail, recover};
 pub use verify::{Finding, verify};
+pub use witness::{Front, Reach, Witness};
 
 use crate::{
     position::{LogId, Offset, Position, Tag},
@@ -38,6 +40,8 @@ pub struct View {
     end: u32,
     head: Position,
     age_s: u32,
+    local_through: Offset,
+    suspect: Option<u64>,
 }
 
 impl View {
@@ -84,6 +88,11 @@ impl View {
         self.age_s
     }
 
+    /// The segment in which recovery came across damage.
+    pub fn suspect(&self) -> Option<u64> {
+        self.suspect
+    }
+
     pub(crate) fn unknown_at(&self, offset: Offset) -> Position {
         Position::new(self.active.identity.log, offset, Tag::UNKNOWN)
     }
@@ -96,7 +105,9 @@ pub struct Journal<S> {
     /// Staged records included.
     view: View,
     chain: Chain,
-    committed: Position,
+    committed: Reach,
+    /// One past the newest segment that the medium has. A lost one is in the view only.
+    stored_end: u64,
     is_sealed: bool,
     is_open: bool,
     is_failed: bool,
@@ -111,7 +122,8 @@ impl<S: Storage> Journal<S> {
             storage,
             view,
             chain,
-            committed: Position::ORIGIN,
+            committed: Reach::default(),
+            stored_end: 0,
             is_sealed: true,
             is_open: false,
             is_failed: true,
@@ -119,18 +131,23 @@ impl<S: Storage> Journal<S> {
     }
 
     /// Starts afresh from what is really stored. It succeeds on a medium that can only be read,
-    /// and the journal then fails again at its next write.
-    pub fn recover(&mut self, scratch: &mut [u8]) -> Result<Option<TornTail>, StorageError> {
+    /// and the journal then fails again at its next write. What `witness` or this journal has seen
+    /// committed, and is gone, becomes a gap.
+    pub fn recover(
+        &mut self,
+        mut witness: Witness,
+        scratch: &mut [u8],
+    ) -> Result<Option<TornTail>, StorageError> {
         self.is_failed = true;
         let segments = self.storage.mount()?;
-        let found = recover(
-            &mut self.storage,
-            segments,
-            self.view.active.identity,
-            scratch,
-        )?;
+        self.stored_end = segments.end;
+        if self.committed.head != Position::ORIGIN {
+            witness.reach = Some(self.committed);
+        }
+        let fresh = self.view.active.identity;
+        let found = recover(&mut self.storage, segments, fresh, witness, scratch)?;
         let attempted = self.view;
-        (self.view, self.chain, self.committed) = (found.view, found.chain, found.view.head);
+        (self.view, self.chain, self.committed) = (found.view, found.chain, found.view.reach());
         (self.is_sealed, self.is_open, self.is_failed) = (true, found.is_open, false);
         if self.geometry.in_order && attempted.segments_end == self.view.segments_end {
             // A failed write may have programmed units that read as blank.
@@ -159,9 +176,14 @@ impl<S: Storage> Journal<S> {
     /// What readers may see: the committed records.
     pub fn view(&self) -> View {
         View {
-            head: self.committed,
+            head: self.committed.head,
             ..self.view
         }
+    }
+
+    /// As of the last commit.
+    pub fn reach(&self) -> Reach {
+        self.committed
     }
 
     /// What the writer sees: staged records too.
@@ -214,6 +236,7 @@ impl<S: Storage> Journal<S> {
                 end += part.len();
             }
             let offset = this.view.head.offset.next();
+            assert!(offset > this.committed.head.offset, "offsets rise");
             let tag = this.chain.extend(offset, &scratch[CHAINED_AT..end]);
             scratch[HEADER_BYTES..CHAINED_AT].copy_from_slice(&tag.0);
             let crc = format::body_crc(&scratch[HEADER_BYTES..end], offset);
@@ -221,6 +244,9 @@ impl<S: Storage> Journal<S> {
             this.write_frame((end - HEADER_BYTES) as u32, scratch)?;
             this.view.head = Position::new(this.view.active.identity.log, offset, tag);
             (this.view.age_s, this.is_sealed) = (stamp.age_s, false);
+            if stamp.via.is_none() {
+                this.view.local_through = offset;
+            }
             Ok(offset)
         })
     }
@@ -229,10 +255,12 @@ impl<S: Storage> Journal<S> {
     pub fn commit(&mut self) -> Result<(), StorageError> {
         self.attempt(|this| {
             if !this.is_sealed {
+                let is_ahead = this.committed.head.offset <= this.view.head.offset;
+                assert!(is_ahead, "nothing is committed that was not staged");
                 this.storage.sync()?;
                 this.write_frame(0, &mut [0; HEADER_BYTES + WRITE_UNIT_MAX])?;
                 this.storage.flush()?;
-                (this.committed, this.is_sealed) = (this.view.head, true);
+                (this.committed, this.is_sealed) = (this.view.reach(), true);
             }
             Ok(())
         })
@@ -255,7 +283,12 @@ impl<S: Storage> Journal<S> {
             };
             let mut block = [this.geometry.blank; format::START_BYTES + WRITE_UNIT_MAX];
             block[..format::START_BYTES].copy_from_slice(&start.encode(view.segments_end));
-            this.storage.create(view.segments_end)?;
+            // Segments follow one another, so lost ones are made again first, blank.
+            let first = this.stored_end.max(view.oldest_segment);
+            for segment in first.min(view.segments_end)..=view.segments_end {
+                this.storage.create(segment)?;
+                this.stored_end = segment + 1;
+            }
             for at in Start::copies(&this.geometry) {
                 this.storage
                     .write(view.segments_end, at, &block[..block_bytes])?;
@@ -280,9 +313,13 @@ impl<S: Storage> Journal<S> {
         Ok((start.after, start.age_s))
     }
 
-    /// Erases the oldest segment, which must not be the active one. A failed journal may still do
-    /// this, since it is the way out of a full disk.
-    pub fn erase_oldest(&mut self, scratch: &mut [u8]) -> Result<(), StorageError> {
+    /// Erases the oldest segment, which must not be the active one, once `announce` has taken the
+    /// new front. A failed journal may still do this, since it is the way out of a full disk.
+    pub fn erase_oldest(
+        &mut self,
+        scratch: &mut [u8],
+        announce: &mut dyn FnMut(Front, &mut [u8]) -> Result<(), StorageError>,
+    ) -> Result<(), StorageError> {
         let segment = self.view.oldest_segment;
         assert!(
             segment + 1 < self.view.segments_end,
@@ -293,10 +330,16 @@ impl<S: Storage> Journal<S> {
             // The active segment is about to stand alone, so its first seal must be durable.
             self.attempt(|this| this.storage.sync())?;
         }
+        let trimmed = View {
+            oldest_segment: segment + 1,
+            oldest: next,
+            ..self.view
+        };
+        announce(trimmed.front(), scratch)?;
         self.storage
             .erase(segment)
             .inspect_err(|_| self.is_failed = true)?;
-        (self.view.oldest_segment, self.view.oldest) = (segment + 1, next);
+        self.view = trimmed;
         Ok(())
     }
 

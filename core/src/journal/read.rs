@@ -2,7 +2,7 @@
 
 use super::{
     View,
-    format::{Header, Record, Start},
+    format::{HEADER_BYTES, Header, Record, Start},
     recover::good_end,
     scan::Scanner,
 };
@@ -158,6 +158,43 @@ impl<'a> Reader<'a> {
             .unwrap_or(self.view.unknown_at(offset)))
     }
 
+    /// How many bytes had been written before the record that follows `after`.
+    pub fn bytes_through(&mut self, after: Offset) -> Result<u64, StorageError> {
+        if after >= self.view.head.offset {
+            return Ok(self.view.bytes_written());
+        } else if after <= self.view.base().offset {
+            return Ok(self.view.oldest.bytes_before);
+        }
+        self.seek(after.previous());
+        self.next_item()?;
+        let place = self.place.ok_or(StorageError::Failed)?;
+        Ok(self.start_of(place.segment)?.bytes_before + u64::from(place.at))
+    }
+
+    /// The last offset in a segment.
+    pub fn last_in(&mut self, segment: u64) -> Result<Offset, StorageError> {
+        if segment + 1 >= self.view.segments_end {
+            return Ok(self.view.head.offset);
+        }
+        Ok(self.start_of(segment + 1)?.after)
+    }
+
+    /// Whether a segment has its start and its full length, which takes no reading of records.
+    pub fn looks_whole(&mut self, segment: u64) -> Result<bool, StorageError> {
+        let start = self.scanner.start(segment)?;
+        let Some(start) = start.filter(|_| self.view.suspect != Some(segment)) else {
+            return Ok(false);
+        };
+        if segment + 1 == self.view.segments_end {
+            return Ok(true);
+        }
+        let written = (self.start_of(segment + 1)?.bytes_before).saturating_sub(start.bytes_before);
+        self.place = None;
+        self.scanner.enter(segment, None)?;
+        // A power cut may have taken the last seal.
+        Ok(u64::from(self.scanner.limit) + HEADER_BYTES as u64 >= written)
+    }
+
     fn gap(&mut self, end: Position, reason: GapReason) -> Item<'static> {
         let first = self.after.next();
         self.after = end.offset;
@@ -195,6 +232,10 @@ impl<'a> Reader<'a> {
         }
         let (segment, start) = self.find_segment()?;
         let mut place = self.enter(segment, None)?;
+        if place.last.is_some_and(|last| last.offset <= self.after) {
+            // The next record is in a segment that cannot be read.
+            return Err(StorageError::Failed);
+        }
         let mut high = if self.after == start {
             place.at
         } else {
@@ -222,15 +263,18 @@ impl<'a> Reader<'a> {
             ..
         }) = self.place
             && last.offset == self.after
-            && self.start_of(segment + 2)?.after > self.after
+            && last.tag != Tag::UNKNOWN
+            && (self.start_of(segment + 2)).is_ok_and(|next| next.after > self.after)
         {
             return Ok((segment + 1, self.after));
         }
         let mut found = (self.view.oldest_segment, self.view.oldest.after);
         while high - found.0 > 1 {
             let middle = found.0.midpoint(high);
-            match self.start_of(middle)?.after {
-                after if after <= self.after => found = (middle, after),
+            // A segment that cannot be read must not hide the others.
+            let readable = (middle..high).find_map(|at| Some((at, self.start_of(at).ok()?.after)));
+            match readable {
+                Some((at, after)) if after <= self.after => found = (at, after),
                 _ => high = middle,
             }
         }
@@ -241,11 +285,18 @@ impl<'a> Reader<'a> {
         let is_active = segment + 1 == self.view.segments_end;
         let (mut last, mut end) = known.map_or((None, None), |known| (known.last, known.end));
         if last.is_none() && !is_active {
-            last = Some(self.start_of(segment + 1)?.position());
+            let next = self.start_of(segment + 1);
             // It is the next start block that rules out a torn tail here.
-            if self.scanner.start(segment + 1)?.is_none() {
-                end = Some(good_end(&mut self.scanner, segment)?);
-            }
+            let is_vouched_for = next.is_ok() && self.scanner.start(segment + 1)?.is_some();
+            let own = (!is_vouched_for).then(|| good_end(&mut self.scanner, segment));
+            let own = own.transpose()?;
+            end = own.map(|(_, end)| end);
+            last = Some(match (next, own) {
+                (Err(_), Some((last, _))) if !self.scanner.geometry.in_order => {
+                    self.view.unknown_at(last)
+                }
+                (next, _) => next?.position(),
+            });
         }
         self.scanner
             .enter(segment, if is_active { Some(self.view.end) } else { end })?;

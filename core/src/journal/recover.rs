@@ -6,18 +6,19 @@
 //! | unreadable bytes before a seal | they had been synced | a gap; later records survive |
 //! | whole records after the last seal | they may have been acknowledged | they are kept |
 //! | anything else after the last seal | it was never acknowledged | a torn tail, left in place |
+//! | less than a [`Witness`] has seen | it had been synced | a gap; its offsets are not used again |
 //!
 //! Even an unfinished segment is evidence: its start block was written after all before it was synced.
 
 use core::ops::Range;
 
 use super::{
-    Item, Reader, View,
+    Front, Item, Reach, Reader, View, Witness,
     format::{Chain, HEADER_BYTES, Header, Identity, Start},
     scan::Scanner,
 };
 use crate::{
-    position::{Offset, Position},
+    position::{Offset, Tag},
     storage::{Segments, StorageError},
 };
 
@@ -50,89 +51,229 @@ struct Tail {
     written_end: u32,
 }
 
+/// The newest segment that was finished.
+struct Newest {
+    segment: u64,
+    start: Option<Start>,
+    tail: Tail,
+}
+
 /// Examines `segments` without writing. A journal that has no identity yet is given `fresh`.
 pub fn recover(
     source: &mut dyn Segments,
-    mut segments: Range<u64>,
-    fresh: Identity,
+    segments: Range<u64>,
+    mut fresh: Identity,
+    mut witness: Witness,
     window: &mut [u8],
 ) -> Result<Recovered, StorageError> {
+    fresh.log = witness.log().unwrap_or(fresh.log);
     let mut scanner = Scanner::new(source, 0, window);
     let identity = find_identity(&mut scanner, segments.clone(), fresh)?;
     scanner.salt = identity.salt;
+    if witness.log() != Some(identity.log) {
+        witness = Witness::NONE;
+    }
 
-    let newest = segments.end.saturating_sub(1);
+    let (newest, synced) = find_newest(&mut scanner, segments.clone())?;
+    let last = newest.as_ref().map_or(Offset(0), |newest| newest.tail.last);
+    let mut found = match newest {
+        Some(newest) => Recovered::of(&mut scanner, segments.clone(), identity, newest, synced)?,
+        None if witness.log().is_none() => return Ok(Recovered::empty(segments.start, fresh)),
+        None => Recovered::empty(segments.start, identity),
+    };
+    if let Some(reach) = witness.furthest().filter(|reach| reach.head.offset > last) {
+        found.extend_to(reach, segments.end, &mut scanner)?;
+    }
+    found.replay(witness.reach, source, window)?;
+    found.find_front(witness.front, source, window)?;
+    Ok(found)
+}
+
+/// Also gives the last offset that any later, unfinished segment shows to have been synced.
+fn find_newest(
+    scanner: &mut Scanner<'_>,
+    segments: Range<u64>,
+) -> Result<(Option<Newest>, Offset), StorageError> {
     let mut synced = Offset(0);
-    let (start, mut tail) = loop {
-        let Some(segment) = segments.clone().next_back() else {
-            return Ok(Recovered::empty(segments.start, fresh));
-        };
+    for segment in segments.clone().rev() {
         let start = scanner.start(segment)?;
-        let tail = find_tail(&mut scanner, segment, start.map(|start| start.after))?;
+        let tail = find_tail(scanner, segment, start.map(|start| start.after))?;
         // A segment that has outlived all earlier ones must have been finished.
         let has_outlived = segment == segments.start && start.is_some_and(|s| s.after.0 > 0);
-        if tail.sealed.is_some() || has_outlived || (segment < newest && tail.first.is_some()) {
-            break (start, tail);
+        let has_successor = segment + 1 < segments.end;
+        if tail.sealed.is_some() || has_outlived || (has_successor && tail.first.is_some()) {
+            let newest = Newest {
+                segment,
+                start,
+                tail,
+            };
+            return Ok((Some(newest), synced));
         }
         synced = synced.max(start.unwrap_or_default().after);
-        segments.end = segment;
-    };
-    tail.last = tail.last.max(synced);
-
-    let geometry = scanner.geometry;
-    let active = match start {
-        Some(start) => start,
-        None => Start {
-            identity,
-            after: tail.first.unwrap_or_default().previous(),
-            bytes_before: bytes_before_newest(&mut scanner, segments.clone())?,
-            ..Start::default()
-        },
-    };
-    let is_torn = tail.written_end > tail.good_end;
-    let end = if is_torn && geometry.in_order {
-        // A blank unit is left, so that nothing seems to follow the torn frame.
-        geometry
-            .align(tail.written_end + geometry.write_unit)
-            .min(geometry.segment_bytes)
-    } else {
-        tail.good_end
-    };
-    let mut view = View {
-        oldest_segment: segments.start,
-        segments_end: segments.end,
-        oldest: active,
-        active,
-        end,
-        head: active.position(),
-        age_s: active.age_s,
-    };
-    if tail.last > active.after {
-        view.head = view.unknown_at(tail.last);
     }
-    let (chain, head, age_s) = replay(&view, source, window)?;
-    let oldest = Reader::new(&view, source, window).start_of(segments.start)?;
-    Ok(Recovered {
-        view: View {
-            oldest,
-            head,
-            age_s,
-            ..view
-        },
-        torn: is_torn.then(|| TornTail {
-            segment: segments.end - 1,
-            bytes: tail.good_end..tail.written_end,
-        }),
-        chain,
-        // On flash a seal closes a torn tail off, so that it is reported once.
-        is_sealed: tail.sealed == Some(tail.last) && !is_torn,
-        // A disk may have kept any part of a torn tail, so only a new segment can rule it out. An
-        // unfinished segment must be made again first, lest it read as finished some other day.
-        is_open: start.is_some() && (geometry.in_order || !is_torn) && segments.end > newest,
-    })
+    Ok((None, synced))
 }
 
 impl Recovered {
+    /// The journal as its own segments tell it, with a view of the newest alone.
+    fn of(
+        scanner: &mut Scanner<'_>,
+        segments: Range<u64>,
+        identity: Identity,
+        newest: Newest,
+        synced: Offset,
+    ) -> Result<Self, StorageError> {
+        let (
+            Newest {
+                segment,
+                start,
+                tail,
+            },
+            geometry,
+        ) = (newest, scanner.geometry);
+        let last = tail.last.max(synced);
+        let active = match start {
+            Some(start) => start,
+            None => Start {
+                identity,
+                after: tail.first.unwrap_or_default().previous(),
+                bytes_before: bytes_before_newest(scanner, segments.start..segment + 1)?,
+                ..Start::default()
+            },
+        };
+        let is_torn = tail.written_end > tail.good_end;
+        let end = if is_torn && geometry.in_order {
+            // A blank unit is left, so that nothing seems to follow the torn frame.
+            geometry
+                .align(tail.written_end + geometry.write_unit)
+                .min(geometry.segment_bytes)
+        } else {
+            tail.good_end
+        };
+        let mut view = View {
+            oldest_segment: segments.start,
+            segments_end: segment + 1,
+            oldest: active,
+            active,
+            end,
+            head: active.position(),
+            age_s: active.age_s,
+            local_through: Offset(0),
+            suspect: start.is_none().then_some(segment),
+        };
+        if last > active.after {
+            view.head = view.unknown_at(last);
+        }
+        Ok(Self {
+            view,
+            torn: is_torn.then_some(TornTail {
+                segment,
+                bytes: tail.good_end..tail.written_end,
+            }),
+            chain: active.chain,
+            // On flash a seal closes a torn tail off, so that it is reported once.
+            is_sealed: tail.sealed == Some(last) && !is_torn,
+            // A disk may have kept any part of a torn tail, so only a new segment can rule it out. An
+            // unfinished segment must be made again first, lest it read as finished some other day.
+            is_open: start.is_some()
+                && (geometry.in_order || !is_torn)
+                && segment + 1 == segments.end,
+        })
+    }
+
+    /// Takes in the end that is known to have been committed, though it was not found. Nothing
+    /// more is written to its segment, and whatever is intact there can still be read.
+    fn extend_to(
+        &mut self,
+        reach: Reach,
+        stored_end: u64,
+        scanner: &mut Scanner<'_>,
+    ) -> Result<(), StorageError> {
+        let view = &mut self.view;
+        let segments_end = reach.segments_end.max(stored_end.saturating_sub(1));
+        if segments_end > view.segments_end {
+            let segment = segments_end - 1;
+            let inferred = Start {
+                after: view.head.offset.min(reach.head.offset),
+                tag: Tag::UNKNOWN,
+                bytes_before: view.bytes_written(),
+                ..view.active
+            };
+            let start = scanner.start(segment)?;
+            view.suspect = view.suspect.or(start.is_none().then_some(segment));
+            if stored_end == 0 {
+                view.oldest_segment = segment;
+            }
+            view.active = start.unwrap_or(inferred);
+            (view.oldest, view.segments_end) = (view.active, segments_end);
+        }
+        scanner.enter(view.segments_end - 1, None)?;
+        view.end = scanner.limit;
+        if reach.head.offset >= view.head.offset.max(view.active.after) {
+            view.head = reach.head;
+        } else if view.active.after > view.head.offset {
+            view.head = view.active.position();
+        }
+        (self.torn, self.is_sealed, self.is_open) = (None, true, false);
+        Ok(())
+    }
+
+    /// Reads the newest segment, for the chain, the head's tag and the age.
+    fn replay(
+        &mut self,
+        reach: Option<Reach>,
+        source: &mut dyn Segments,
+        window: &mut [u8],
+    ) -> Result<(), StorageError> {
+        let (newest, view) = (self.view, &mut self.view);
+        self.chain = newest.active.chain;
+        view.local_through = match reach {
+            Some(reach) if reach.head.offset >= newest.active.after => reach.local_through,
+            _ => newest.active.after,
+        };
+        let mut reader = Reader::new(&newest, source, window);
+        while let Some(item) = reader.next_item()? {
+            view.head = item.end();
+            let Item::Record(record) = item else {
+                view.suspect = Some(newest.segments_end - 1);
+                continue;
+            };
+            self.chain.extend(view.head.offset, record.chained);
+            view.age_s = record.stamp.age_s;
+            if record.stamp.via.is_none() {
+                view.local_through = view.local_through.max(view.head.offset);
+            }
+        }
+        Ok(())
+    }
+
+    /// Widens the view to the oldest segment. If that is lost or unreadable, `front` stands in.
+    fn find_front(
+        &mut self,
+        front: Option<Front>,
+        source: &mut dyn Segments,
+        window: &mut [u8],
+    ) -> Result<(), StorageError> {
+        let view = self.view;
+        let mut reader = Reader::new(&view, source, window);
+        let Some(front) = front.filter(|front| front.segment <= view.oldest_segment) else {
+            self.view.oldest = reader.start_of(view.oldest_segment)?;
+            return Ok(());
+        };
+        self.view.oldest_segment = front.segment;
+        self.view.oldest = Start {
+            after: front.base.offset,
+            tag: front.base.tag,
+            bytes_before: front.bytes_before,
+            ..view.active
+        };
+        if front.segment + 1 == view.segments_end && view.active.after > front.base.offset {
+            // The start of the one segment was inferred from the first record that survives.
+            self.view.active = self.view.oldest;
+        }
+        Ok(())
+    }
+
     pub(super) fn empty(segment: u64, identity: Identity) -> Self {
         let start = Start {
             identity,
@@ -199,9 +340,14 @@ fn bytes_before_newest(
     Ok(bytes)
 }
 
-/// The address at which a segment's torn tail, if it has one, begins.
-pub(super) fn good_end(scanner: &mut Scanner<'_>, segment: u64) -> Result<u32, StorageError> {
-    Ok(find_tail(scanner, segment, None)?.good_end)
+/// The last offset that a segment itself vouches for, and the address at which its torn tail, if
+/// it has one, begins.
+pub(super) fn good_end(
+    scanner: &mut Scanner<'_>,
+    segment: u64,
+) -> Result<(Offset, u32), StorageError> {
+    let tail = find_tail(scanner, segment, None)?;
+    Ok((tail.last, tail.good_end))
 }
 
 fn find_tail(
@@ -231,7 +377,9 @@ fn find_tail(
         } else if geometry.in_order {
             // That this frame was begun shows that all before it were finished.
             (tail.last, tail.good_end) = (header.offset.previous(), header.at);
-        } else if body.is_some() && header.at == tail.good_end {
+        } else if body.is_some()
+            && (header.at == tail.good_end || header.offset == tail.last.next())
+        {
             (tail.last, tail.good_end) = (header.offset, next);
         }
     }
@@ -251,22 +399,4 @@ fn find_tail(
     let begun_end = scanner.limit.max(known_end) + HEADER_BYTES as u32;
     tail.written_end = if is_begun { begun_end } else { known_end };
     Ok(tail)
-}
-
-/// The chain, the head and the age at the end of the newest segment.
-fn replay(
-    view: &View,
-    source: &mut dyn Segments,
-    window: &mut [u8],
-) -> Result<(Chain, Position, u32), StorageError> {
-    let (mut chain, mut head, mut age_s) = (view.active.chain, view.head, view.age_s);
-    let mut reader = Reader::new(view, source, window);
-    while let Some(item) = reader.next_item()? {
-        head = item.end();
-        if let Item::Record(record) = item {
-            chain.extend(head.offset, record.chained);
-            age_s = record.stamp.age_s;
-        }
-    }
-    Ok((chain, head, age_s))
 }

@@ -12,8 +12,8 @@ pub enum Finding<'a> {
     /// The chain at this offset, computed afresh, and the record there. The first has no record:
     /// it is where the retained history starts.
     Chained(Offset, Chain, Option<&'a [u8]>),
-    /// Records that cannot be read.
-    Damaged(Gap),
+    /// Records that cannot be read, in this segment or in lost ones just after it.
+    Damaged(Gap, u64),
     /// A record that passes its checksum but not the chain: it, or one before it, was altered.
     Altered(Offset),
     /// A readable record that follows a fault in its segment, so that its chain cannot be checked.
@@ -41,12 +41,7 @@ pub fn verify(
                 chain = Some(start.chain);
             }
         }
-        let is_active = segment + 1 == view.segments_end;
-        let last = if is_active {
-            view.head.offset
-        } else {
-            reader.start_of(segment + 1)?.after
-        };
+        let last = reader.last_in(segment)?;
         reader.seek(reached);
         while reached < last
             && let Some(item) = reader.next_item()?
@@ -56,7 +51,7 @@ pub fn verify(
                 Item::Record(record) => record,
                 Item::Gap(gap, _) => {
                     chain = None;
-                    report(Finding::Damaged(gap));
+                    report(Finding::Damaged(gap, segment));
                     continue;
                 }
             };

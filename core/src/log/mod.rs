@@ -3,17 +3,18 @@
 mod history;
 mod index;
 mod retention;
+mod sources;
 
 pub use history::{Standing, standing};
 pub use index::{IdIndex, IndexCorrupt};
-pub use retention::{Holds, Policy, WhenFull};
+pub use retention::{Holds, Policy, Room, Spare, WhenFull};
 
 use core::ops::RangeInclusive;
 
 use crate::{
     Refusal,
     fact::Fact,
-    journal::{Bookmark, Identity, Item, Journal, Reader, Stamp, TornTail, Via, View},
+    journal::{Bookmark, Identity, Item, Journal, Reader, Stamp, TornTail, Via, View, Witness},
     position::{Offset, Position},
     storage::{Storage, StorageError},
 };
@@ -21,7 +22,8 @@ use crate::{
 /// What a log needs from its surroundings in order to change.
 pub struct Context<'a> {
     pub policy: Policy,
-    pub holds: &'a dyn Holds,
+    pub holds: &'a mut dyn Holds,
+    pub room: Room,
     /// The wall clock, where there is one.
     pub unix_ms: Option<u64>,
     /// A clock that never steps, from zero when the zone was started.
@@ -36,6 +38,8 @@ pub enum Arrival {
     /// From an application in this zone.
     Local,
     Pulled(Via),
+    /// Pulled a second time, since its first copy was lost to damage.
+    Healed,
     /// From elsewhere in this zone, where it was acknowledged already. Neither an earlier copy,
     /// which may have been passed over, nor the cap can turn it away.
     Moved,
@@ -45,7 +49,7 @@ impl Arrival {
     fn via(self) -> Option<Via> {
         match self {
             Self::Pulled(via) => Some(via),
-            Self::Local | Self::Moved => None,
+            Self::Local | Self::Healed | Self::Moved => None,
         }
     }
 }
@@ -60,12 +64,15 @@ pub struct Appended {
 pub struct Log<S, I> {
     journal: Journal<S>,
     index: I,
+    has_recovered: bool,
     /// Whether the index covers the whole journal.
     is_indexed: bool,
     /// The log's age when the zone was started.
     start_age_s: Option<u32>,
     /// The age of the first record in the active segment.
     active_since_s: u32,
+    /// The size of the artifacts that the active segment's facts list, as far as is known.
+    active_artifact_bytes: u64,
     /// The pulled fact that last held back the oldest segment.
     unsettled: Option<Via>,
     /// Where the last duplicate was. They tend to come in runs.
@@ -78,20 +85,27 @@ impl<S: Storage, I: IdIndex> Log<S, I> {
         Self {
             journal: Journal::new(storage, fresh),
             index,
+            has_recovered: false,
             is_indexed: false,
             start_age_s: None,
             active_since_s: 0,
+            active_artifact_bytes: 0,
             unsettled: None,
             bookmark: None,
         }
     }
 
     /// Starts afresh from what is really stored. Staged facts may or may not be there afterwards,
-    /// so whoever staged them must have been told of the failure. Until this has succeeded once
-    /// the log looks empty, and must not be read.
-    pub fn recover(&mut self, scratch: &mut [u8]) -> Result<Option<TornTail>, StorageError> {
+    /// so whoever staged them must have been told of the failure. Until it
+    /// [`is_readable`](Self::is_readable) the log looks empty.
+    pub fn recover(
+        &mut self,
+        witness: Witness,
+        scratch: &mut [u8],
+    ) -> Result<Option<TornTail>, StorageError> {
         (self.is_indexed, self.bookmark, self.unsettled) = (false, None, None);
-        let torn = self.journal.recover(scratch)?;
+        let torn = self.journal.recover(witness, scratch)?;
+        self.has_recovered = true;
         let view = self.journal.view();
         self.start_age_s.get_or_insert(view.age_s());
         let mut reader = self.journal.read_staged(scratch);
@@ -102,17 +116,36 @@ impl<S: Storage, I: IdIndex> Log<S, I> {
         };
         let checkpoint = self.index.resume(view.base().offset);
         self.index_from(checkpoint, scratch)?;
-        if !view.segments().is_empty() && !self.journal.fits(0) && self.journal.has_free_segment() {
-            // This closes off a torn tail, and vouches for records that could be given no seal.
-            // Should it fail, the next recovery finds the same.
-            let _ = self.roll();
-        }
         Ok(torn)
+    }
+
+    /// Begins a new segment if the newest can take no more. That closes off a torn tail or a lost
+    /// end. It needs room, so it is no part of recovery: a full disk must still be trimmed.
+    pub fn close_tail(&mut self) -> Result<(), StorageError> {
+        let is_closed = !self.view().segments().is_empty() && !self.journal.fits(0);
+        if is_closed && self.journal.has_free_segment() {
+            self.roll()?;
+        }
+        Ok(())
+    }
+
+    /// Shows that the log can be written, by beginning a segment. That also leaves behind one that
+    /// takes no more writes.
+    pub fn probe(&mut self) -> Result<(), StorageError> {
+        if self.is_failed() {
+            return Err(StorageError::Failed);
+        }
+        self.roll()
     }
 
     /// Whether the log must [`recover`](Self::recover) before it takes a fact.
     pub fn is_failed(&self) -> bool {
         self.journal.is_failed() || !self.is_indexed
+    }
+
+    /// Whether its extent is known. It may be though recovery has failed, for want of an index.
+    pub fn is_readable(&self) -> bool {
+        self.has_recovered
     }
 
     /// The committed facts.
@@ -164,6 +197,7 @@ impl<S: Storage, I: IdIndex> Log<S, I> {
             via: arrival.via(),
         };
         let offset = self.journal.append(stamp, &[bytes], context.scratch)?;
+        self.active_artifact_bytes += context.room.artifact_bytes;
         let view = self.journal.staged();
         if offset == view.closed_through().next() {
             self.active_since_s = stamp.age_s;
@@ -203,7 +237,7 @@ impl<S: Storage, I: IdIndex> Log<S, I> {
                     bookmark,
                     offsets,
                     fact,
-                    *holds,
+                    &**holds,
                 );
                 found = here.map(|here| here.into_iter().chain(earlier).min());
             });

@@ -3,7 +3,7 @@
 use super::{Arrival, Context, IdIndex, Log};
 use crate::{
     Fullness, Refusal,
-    journal::{Item, Via},
+    journal::{Front, Item, Via},
     position::Offset,
     storage::{Storage, StorageError},
 };
@@ -37,7 +37,34 @@ pub enum WhenFull {
     DropOldest,
 }
 
-/// Who still needs a log's facts. Only what is durable may count here.
+/// What the disk allows a log, as [`room`](crate::room) decides it.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct Room {
+    /// Whether the log may take the fact at hand.
+    pub is_granted: bool,
+    pub segment_bytes_max: u64,
+    /// The size of that fact's artifacts. They leave with its segment, and so count towards its size.
+    pub artifact_bytes: u64,
+}
+
+impl Room {
+    /// For a medium that no other log shares.
+    pub const AMPLE: Self = Self {
+        is_granted: true,
+        segment_bytes_max: u64::MAX,
+        artifact_bytes: 0,
+    };
+}
+
+/// A log's oldest segment, which may make way. Of two, the greater goes first.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
+pub struct Spare {
+    is_confirmed: bool,
+    kept_s: u32,
+}
+
+/// Who still needs a log's facts, and where the log notes what it lets go. Only what is durable
+/// may count here.
 pub trait Holds {
     /// The offset through which the log has consumers and all of them have confirmed.
     fn confirmed(&self) -> Offset;
@@ -49,13 +76,65 @@ pub trait Holds {
     fn is_moved(&self, _offset: Offset) -> bool {
         false
     }
+
+    /// Whether consumers may have been lost, so that nothing can be trimmed.
+    fn is_frozen(&self) -> bool {
+        false
+    }
+
+    /// How far the sources of the log's facts are noted; `None` if no gateway feeds it.
+    fn noted(&self) -> Option<Offset> {
+        None
+    }
+
+    /// Stages the last fact from each of some links, of those up to `through`.
+    fn note_sources(
+        &mut self,
+        _through: Offset,
+        _latest: &[Via],
+        _scratch: &mut [u8],
+    ) -> Result<(), StorageError> {
+        Ok(())
+    }
+
+    fn has_front(&self) -> bool {
+        true
+    }
+
+    /// Stages where the log begins.
+    fn note_front(&mut self, _front: Front, _scratch: &mut [u8]) -> Result<(), StorageError> {
+        Ok(())
+    }
+
+    fn commit_notes(&mut self, _scratch: &mut [u8]) -> Result<(), StorageError> {
+        Ok(())
+    }
 }
 
 impl<S: Storage, I: IdIndex> Log<S, I> {
     /// Trims the confirmed facts that are older than `keep`.
     pub fn expire(&mut self, context: &mut Context<'_>) -> Result<(), StorageError> {
+        let view = self.view();
+        if view.segments().is_empty() {
+            return Ok(());
+        }
+        if !context.holds.has_front() {
+            context.holds.note_front(view.front(), context.scratch)?;
+            context.holds.commit_notes(context.scratch)?;
+        }
         while self.trim_oldest(context, false, None)?.is_ok() {}
         Ok(())
+    }
+
+    /// The oldest segment, if `when_full` lets it go.
+    pub fn spare(&mut self, context: &mut Context<'_>) -> Option<Spare> {
+        let (_, spare) = self.judge_oldest(context, true).ok()?.ok()?;
+        Some(spare)
+    }
+
+    /// Erases the oldest segment for its room, and says whether it could.
+    pub fn make_way(&mut self, context: &mut Context<'_>) -> bool {
+        self.trim_oldest(context, true, None) == Ok(Ok(()))
     }
 
     /// Makes room now for `bytes` of facts to come. A device erases when a stall costs it nothing.
@@ -70,10 +149,20 @@ impl<S: Storage, I: IdIndex> Log<S, I> {
         arrival: Arrival,
         context: &mut Context<'_>,
     ) -> Result<(), Refusal> {
-        let mut max_bytes = match arrival {
-            Arrival::Moved => u64::MAX,
-            Arrival::Local | Arrival::Pulled(_) => context.policy.max_bytes,
+        let via = arrival.via();
+        let is_exempt = matches!(arrival, Arrival::Moved);
+        let mut max_bytes = if is_exempt {
+            u64::MAX
+        } else {
+            context.policy.max_bytes
         };
+        if !context.room.is_granted && !is_exempt && !self.is_awaited(via) {
+            return Err(Refusal::StreamFull(if context.holds.is_frozen() {
+                Fullness::Frozen
+            } else {
+                Fullness::Disk
+            }));
+        }
         let cost = u64::from(self.journal.cost(fact_bytes));
         loop {
             let view = self.journal.staged();
@@ -82,13 +171,10 @@ impl<S: Storage, I: IdIndex> Log<S, I> {
             let is_over = view.bytes() + cost > max_bytes && !is_empty;
             let is_stuck = must_roll && !self.journal.has_free_segment();
             if is_over || is_stuck {
-                // Facts that only the newcomer can settle must not keep it out. It passes the cap if it
-                // can, since they may yet be sent again; where the medium ends, they have to go.
-                let via = arrival.via();
+                // The awaited fact passes the cap if it can, since those that wait for it may yet
+                // be sent again. Where the medium ends, they have to go.
                 match self.trim_oldest(context, true, via.filter(|_| is_stuck))? {
-                    Err(Fullness::Unsettled)
-                        if !is_stuck && self.unsettled.is_some_and(|old| comes_first(via, old)) =>
-                    {
+                    Err(Fullness::Unsettled) if !is_stuck && self.is_awaited(via) => {
                         max_bytes = u64::MAX
                     }
                     trimmed => trimmed.map_err(Refusal::StreamFull)?,
@@ -101,12 +187,19 @@ impl<S: Storage, I: IdIndex> Log<S, I> {
         }
     }
 
+    /// Whether the oldest segment cannot be trimmed until this pulled fact is in. Refusing it for
+    /// want of room would then stop the link for good.
+    fn is_awaited(&self, via: Option<Via>) -> bool {
+        self.unsettled.is_some_and(|old| comes_first(via, old))
+    }
+
     fn is_due_to_roll(&self, context: &Context<'_>) -> bool {
         let (view, policy) = (self.journal.staged(), context.policy);
         let bytes_max = SEGMENT_BYTES_MAX.min(policy.max_bytes / u64::from(SEGMENTS_MIN));
+        let bytes_max = bytes_max.min(context.room.segment_bytes_max);
         let span_s = self.age_s(context).saturating_sub(self.active_since_s);
         view.head().offset > view.closed_through()
-            && (u64::from(view.active_bytes()) >= bytes_max
+            && (u64::from(view.active_bytes()) + self.active_artifact_bytes >= bytes_max
                 || policy
                     .keep_s
                     .is_some_and(|keep_s| span_s > keep_s / SEGMENTS_MIN))
@@ -115,17 +208,21 @@ impl<S: Storage, I: IdIndex> Log<S, I> {
     pub(super) fn roll(&mut self) -> Result<(), StorageError> {
         self.journal.begin_segment()?;
         self.journal.commit()?;
+        self.active_artifact_bytes = 0;
         self.index.checkpoint(self.journal.view().head());
         Ok(())
     }
 
-    /// Erases the oldest segment, for its age or for its room, or says what holds it.
-    fn trim_oldest(
+    /// The last offset of the oldest segment if that may go, for its age or for its room. If not,
+    /// what holds it.
+    fn judge_oldest(
         &mut self,
         context: &mut Context<'_>,
         needs_room: bool,
-        despite: Option<Via>,
-    ) -> Result<Result<(), Fullness>, StorageError> {
+    ) -> Result<Result<(Offset, Spare), Fullness>, StorageError> {
+        if context.holds.is_frozen() {
+            return Ok(Err(Fullness::Frozen));
+        }
         let view = *self.journal.staged();
         let is_active = view.segments().count() < 2;
         let (last, age_s) = self.journal.oldest_ends(context.scratch)?;
@@ -138,20 +235,45 @@ impl<S: Storage, I: IdIndex> Log<S, I> {
             WhenFull::DropConfirmed if needs_room => is_confirmed,
             _ => is_confirmed && is_expired,
         };
-        if !may_go || (is_active && is_empty) {
-            return Ok(Err(if is_confirmed {
-                Fullness::Kept
-            } else {
-                Fullness::Unconfirmed
-            }));
-        }
+        Ok(if may_go && !(is_active && is_empty) {
+            Ok((
+                last,
+                Spare {
+                    is_confirmed,
+                    kept_s,
+                },
+            ))
+        } else if is_confirmed {
+            Err(Fullness::Kept)
+        } else {
+            Err(Fullness::Unconfirmed)
+        })
+    }
+
+    /// Erases the oldest segment, or says what holds it.
+    fn trim_oldest(
+        &mut self,
+        context: &mut Context<'_>,
+        needs_room: bool,
+        despite: Option<Via>,
+    ) -> Result<Result<(), Fullness>, StorageError> {
+        let last = match self.judge_oldest(context, needs_room)? {
+            Ok((last, _)) => last,
+            Err(fullness) => return Ok(Err(fullness)),
+        };
         if !self.is_settled(last, despite, context)? {
             return Ok(Err(Fullness::Unsettled));
         }
-        if is_active {
+        if self.journal.staged().segments().count() < 2 {
             self.roll()?;
         }
-        self.journal.erase_oldest(context.scratch)?;
+        self.note_sources(last, context)?;
+        let holds = &mut *context.holds;
+        self.journal
+            .erase_oldest(context.scratch, &mut |front, scratch| {
+                holds.note_front(front, scratch)?;
+                holds.commit_notes(scratch)
+            })?;
         self.index.trim(last);
         Ok(Ok(()))
     }
@@ -164,7 +286,7 @@ impl<S: Storage, I: IdIndex> Log<S, I> {
         despite: Option<Via>,
         context: &mut Context<'_>,
     ) -> Result<bool, StorageError> {
-        let holds = context.holds;
+        let holds = &*context.holds;
         let is_lost = |via: Via| comes_first(despite, via);
         let holds_back =
             |via: Option<Via>| via.filter(|&via| !is_lost(via) && !holds.has_passed(via));

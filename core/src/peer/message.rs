@@ -11,7 +11,7 @@ use crate::{
 pub const HEADER_BYTES_MAX: usize = 80;
 
 /// The receiver numbers its attempts, and a reply repeats the number, so that none is taken for
-/// the reply to a later attempt. `Verdicts`, `Noted` and `Page` are followed by entries.
+/// the reply to a later attempt. `Verdicts`, `Noted`, `Page` and `Replayed` are followed by entries.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub struct Message {
     pub session: u32,
@@ -35,6 +35,12 @@ pub enum Request {
     Fetch { bytes_max: u32, wait_ms: u32 },
     /// Everything through this position is durable here.
     Confirm { position: Position },
+    /// One page of facts that I had, and have lost. It moves no cursor. Since version 2.
+    Replay {
+        after: Offset,
+        through: Offset,
+        bytes_max: u32,
+    },
 }
 
 /// From the source.
@@ -57,6 +63,8 @@ pub enum Reply {
     Confirmed { cursor: Offset },
     /// The source cannot do that now. The receiver starts over after a pause.
     Refused,
+    /// It has no entries if the outbox ends at `after`. Since version 2.
+    Replayed { after: Offset },
 }
 
 /// What became of the fact at one position of the source.
@@ -86,7 +94,7 @@ impl Message {
         let has_entries = matches!(
             message.body,
             Body::Request(Request::Verdicts { .. })
-                | Body::Reply(Reply::Noted { .. } | Reply::Page { .. })
+                | Body::Reply(Reply::Noted { .. } | Reply::Page { .. } | Reply::Replayed { .. })
         );
         if has_entries || entries.is_empty() {
             Ok((message, entries))

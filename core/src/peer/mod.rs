@@ -10,6 +10,7 @@ pub mod page;
 mod pace;
 mod pull;
 mod receive;
+mod replay;
 mod serve;
 mod start;
 mod verdicts;
@@ -19,7 +20,9 @@ pub use pull::{Handled, Pause, PullOptions, PullState, Puller};
 pub use serve::Server;
 
 /// The protocol versions that this release speaks. A connection uses the highest that both do.
-pub const VERSIONS: core::ops::RangeInclusive<u16> = 1..=1;
+pub const VERSIONS: core::ops::RangeInclusive<u16> = 1..=2;
+/// The first version in which a receiver can ask for facts again.
+pub const REPLAY_VERSION: u16 = 2;
 
 /// The buffer needed for any message of a link whose facts are at most `fact_bytes`.
 pub const fn message_bytes(fact_bytes: usize) -> usize {

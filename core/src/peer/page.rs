@@ -9,6 +9,7 @@ use crate::{
     journal::{Item, Reader},
     position::{Gap, GapReason, LogId, Offset, Position, Tag},
     storage::StorageError,
+    zone::state::Moved,
 };
 
 pub const PAGE_BYTES_MAX: usize = 4 << 20;
@@ -119,6 +120,31 @@ impl<'a> PageWriter<'a> {
         true
     }
 
+    /// As [`fill`](Self::fill), from an outbox whose `moved` facts are passed over.
+    pub(super) fn fill_around(
+        &mut self,
+        reader: &mut Reader<'_>,
+        moved: Moved,
+        (after, last): (Offset, Offset),
+        gap: &mut Option<Gap>,
+    ) -> Result<Offset, StorageError> {
+        if let Some(end) = moved.skips(after) {
+            self.push(&Entry::Moved { last: end.offset });
+            return Ok(end.offset);
+        }
+        reader.seek(after);
+        let last = if after < moved.after {
+            moved.after.min(last)
+        } else {
+            last
+        };
+        let reached = self.fill(reader, after, last, gap)?;
+        if reached == after && after < last {
+            return Err(StorageError::Failed);
+        }
+        Ok(reached)
+    }
+
     /// Adds what `reader` has next, after `after` and through `last`, and returns the offset
     /// reached. A page ends with its first gap, which is noted in `gap`.
     pub(crate) fn fill(
@@ -128,10 +154,13 @@ impl<'a> PageWriter<'a> {
         last: Offset,
         gap: &mut Option<Gap>,
     ) -> Result<Offset, StorageError> {
-        while after < last
-            && gap.is_none()
-            && let Some(item) = reader.next_item()?
-        {
+        while after < last && gap.is_none() {
+            let item = match reader.next_item() {
+                Ok(Some(item)) => item,
+                Err(error) if self.entries == 0 => return Err(error),
+                // What comes before an unreadable segment is still sent.
+                Ok(None) | Err(_) => break,
+            };
             let Position { offset, tag, .. } = item.end();
             let (entry, missing) = match item {
                 Item::Record(record) => (

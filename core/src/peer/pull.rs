@@ -4,14 +4,15 @@ use super::{
     message::{Body, Malformed, Message, Reply, Request},
     pace::Pace,
     page::{PAGE_BYTES_MAX, PageWriter},
-    receive::{Receiver, Stop},
+    receive::{Fed, Receiver, Stop},
+    replay,
     serve::FETCHES_MAX,
     verdicts,
 };
 use crate::{
     position::Offset,
     route::{Peer, Routes},
-    zone::{Host, quarantine::Quarantine, state::Pulled},
+    zone::{Host, damage::Replay, quarantine::Quarantine, state::Pulled},
 };
 
 /// How long to wait before trying again what the source, or this zone, could not do.
@@ -29,6 +30,8 @@ pub struct PullOptions {
     pub wait_ms: u32,
     /// How much longer than that the source may be silent before the puller starts over.
     pub patience_ms: u32,
+    /// Whether the source is a gateway that speaks [`REPLAY_VERSION`](super::REPLAY_VERSION).
+    pub can_replay: bool,
 }
 
 impl PullOptions {
@@ -37,6 +40,7 @@ impl PullOptions {
         fetches: 4,
         wait_ms: 60_000,
         patience_ms: 10_000,
+        can_replay: false,
     };
 }
 
@@ -75,6 +79,18 @@ enum Phase {
     Open,
 }
 
+/// Where the pulling again of lost facts stands.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+enum Healing {
+    Idle,
+    /// A page has been asked for. New facts wait, so that as few as possible overtake it.
+    Asked,
+    /// The damaged log was full, or the source could not answer. New facts go on meanwhile.
+    Paused {
+        until_ms: u64,
+    },
+}
+
 #[derive(Debug)]
 pub struct Puller {
     options: PullOptions,
@@ -96,6 +112,7 @@ pub struct Puller {
     serial: u32,
     /// Verdicts and confirmations go one at a time, and again at this time if unanswered.
     repeat_ms: u64,
+    healing: Healing,
 }
 
 impl Puller {
@@ -117,6 +134,7 @@ impl Puller {
             told: Some(0),
             serial: 0,
             repeat_ms: 0,
+            healing: Healing::Idle,
         }
     }
 
@@ -145,12 +163,16 @@ impl Puller {
 
     /// When to [`poll`](Self::poll) again, once it has returned `None`, if no message comes first.
     pub fn due_ms(&self) -> u64 {
-        match self.phase {
+        let due_ms = match self.phase {
             Phase::Closed if self.told.is_some() => self.timer_ms.max(self.repeat_ms),
             Phase::Open if self.told.is_some() || self.offset() > self.confirmed => {
                 self.timer_ms.min(self.repeat_ms)
             }
             _ => self.timer_ms,
+        };
+        match self.healing {
+            Healing::Paused { until_ms } => due_ms.min(until_ms),
+            Healing::Idle | Healing::Asked => due_ms,
         }
     }
 
@@ -163,6 +185,9 @@ impl Puller {
         now_ms: u64,
         out: &mut [u8],
     ) -> Option<usize> {
+        if matches!(self.healing, Healing::Paused { until_ms } if until_ms <= now_ms) {
+            self.healing = Healing::Idle;
+        }
         match self.phase {
             Phase::Closed if now_ms < self.timer_ms => return None,
             Phase::Opening | Phase::Open if now_ms >= self.timer_ms => {
@@ -194,6 +219,11 @@ impl Puller {
             self.told = None;
         }
         let position = self.pulled.position;
+        let may_replay = host.limits().is_gateway
+            && self.options.can_replay
+            && self.phase == Phase::Open
+            && self.healing == Healing::Idle;
+        let replay = may_replay.then(|| Replay::next(host.rows(), stream, peer));
         let request = match self.phase {
             Phase::Closed if self.told.is_none() => {
                 self.pulled = Pulled::of(host.rows(), stream, peer);
@@ -209,7 +239,15 @@ impl Puller {
                 self.repeat_ms = repeat_ms;
                 Request::Confirm { position }
             }
-            Phase::Open if self.fetches < self.fetches_max() => {
+            Phase::Open if let Some(Some((_, Replay { after, through, .. }))) = replay => {
+                self.healing = Healing::Asked;
+                Request::Replay {
+                    after,
+                    through,
+                    bytes_max: self.pace.page_bytes(),
+                }
+            }
+            Phase::Open if self.healing != Healing::Asked && self.fetches < self.fetches_max() => {
                 self.fetches += 1;
                 Request::Fetch {
                     bytes_max: self.pace.page_bytes(),
@@ -243,6 +281,13 @@ impl Puller {
         if session != self.session {
             return Ok(Handled::Done);
         }
+        if let Reply::Replayed { after } = body
+            && host.limits().is_gateway
+            && self.healing == Healing::Asked
+        {
+            let taken = replay::commit(host, (routes, peer), after, entries);
+            return self.after_replay(taken, now_ms, entries.len());
+        }
         let before = self.offset();
         let pulled = &mut self.pulled;
         let mut receiver = Receiver {
@@ -251,6 +296,7 @@ impl Puller {
             peer,
             pulled,
             has_quarantined: false,
+            fed: Fed::default(),
         };
         let (taken, head) = match (body, self.phase) {
             (
@@ -322,6 +368,25 @@ impl Puller {
         Ok(Handled::Done)
     }
 
+    fn after_replay(
+        &mut self,
+        taken: Result<(), Stop>,
+        now_ms: u64,
+        page_bytes: usize,
+    ) -> Result<Handled, Malformed> {
+        self.healing = match taken {
+            Ok(()) => Healing::Idle,
+            Err(Stop::Paused(_)) => Healing::Paused {
+                until_ms: now_ms + RETRY_MS,
+            },
+            Err(Stop::AwaitingArtifacts) => return Ok(Handled::AwaitingArtifacts),
+            Err(Stop::Malformed) => return Err(Malformed),
+        };
+        self.pace
+            .observe(now_ms, page_bytes, self.healing == Healing::Idle);
+        Ok(Handled::Done)
+    }
+
     /// Takes a reply that carries nothing to commit.
     fn take_answer(
         &mut self,
@@ -349,7 +414,10 @@ impl Puller {
                 };
                 self.confirmed = self.confirmed.max(cursor);
             }
-            Reply::Noted { .. } | Reply::Confirmed { .. } | Reply::Opened { .. } => {}
+            Reply::Noted { .. }
+            | Reply::Confirmed { .. }
+            | Reply::Opened { .. }
+            | Reply::Replayed { .. } => {}
             // A page went missing before this one.
             Reply::Page { .. } => self.close(self.state, now_ms),
             Reply::Refused => self.close(PullState::Stalled, now_ms + RETRY_MS),
@@ -366,6 +434,11 @@ impl Puller {
     }
 
     fn close(&mut self, state: PullState, reopen_ms: u64) {
+        if self.healing == Healing::Asked {
+            // A source that cannot read the old facts may still be able to serve the new.
+            let until_ms = reopen_ms + u64::from(self.options.patience_ms);
+            self.healing = Healing::Paused { until_ms };
+        }
         self.session = self.session.wrapping_add(1);
         (self.phase, self.state, self.timer_ms) = (Phase::Closed, state, reopen_ms);
         (self.fetches, self.repeat_ms, self.told) = (0, 0, self.told.map(|_| 0));

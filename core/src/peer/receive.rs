@@ -12,12 +12,14 @@ use crate::{
     journal::Via,
     log::Arrival,
     position::{Gap, LogId, Offset, Position},
-    route::{Peer, PeerKind, Routes},
+    route::{LogName, Peer, PeerKind, Routes},
     storage::StorageError,
     zone::{
         Alert, Artifacts, Event, Host, Role,
+        damage::Replay,
         quarantine::{Held, Outcome, Quarantine, Reason},
-        state::Pulled,
+        state::{Key, Kind, Pulled},
+        witness,
     },
 };
 
@@ -47,6 +49,22 @@ pub(super) struct Receiver<'a, H, P> {
     /// As it is stored.
     pub pulled: &'a mut Pulled,
     pub has_quarantined: bool,
+    pub fed: Fed,
+}
+
+/// The logs that have been given facts since the position was stored. Past 128 of them it errs
+/// towards more, which costs only a row.
+#[derive(Clone, Copy, Default)]
+pub(super) struct Fed(u128);
+
+impl Fed {
+    /// The stream's logs, each with its bit.
+    fn logs<'a, P: Peer>(routes: &Routes<'a, P>) -> impl Iterator<Item = (LogName<'a>, u128)> {
+        let outboxes = routes.peers.iter().map(|peer| LogName::Outbox(peer.zone()));
+        let logs = [LogName::Inbox].into_iter().chain(outboxes);
+        logs.zip(0..)
+            .map(|(log, index)| (log, 1u128.rotate_left(index)))
+    }
 }
 
 impl<H: Host, P: Peer> Receiver<'_, H, P> {
@@ -61,6 +79,10 @@ impl<H: Host, P: Peer> Receiver<'_, H, P> {
         let mismatch = is_mismatch.then_some(Event::HistoryMismatch(before.position));
         for event in mismatch.into_iter().chain(gap.map(Event::Gap)) {
             self.raise(event)?;
+        }
+        if is_mismatch && self.host.limits().is_gateway {
+            // They name offsets of another history, and all that the source retains comes anyway.
+            Replay::prefix(self.routes.stream, self.peer).remove_all(self.host)?;
         }
         let starts_over = is_mismatch || start.offset < before.position.offset;
         let pulled = Pulled {
@@ -172,6 +194,8 @@ impl<H: Host, P: Peer> Receiver<'_, H, P> {
                 offset,
             };
             self.host.append(log, &fact, Arrival::Pulled(via))?;
+            let fed = Fed::logs(self.routes).find(|(other, _)| *other == log);
+            self.fed.0 |= fed.map_or(0, |(_, bit)| bit);
         }
         Ok(artifacts)
     }
@@ -193,12 +217,35 @@ impl<H: Host, P: Peer> Receiver<'_, H, P> {
 
     fn store(&mut self, pulled: Pulled) -> Result<(), StorageError> {
         self.host.commit()?;
+        self.note_fed(pulled.position.offset)?;
         let key = Pulled::key(self.routes.stream, self.peer);
         if key.get(self.host.rows()) != Some(pulled) {
             key.put(self.host, &pulled)?;
-            self.host.commit()?;
         }
+        self.host.commit()?;
         *self.pulled = pulled;
+        Ok(())
+    }
+
+    /// Stages what healing needs of the logs that a position covers: that they reached so far, and
+    /// that this link fed them.
+    fn note_fed(&mut self, through: Offset) -> Result<(), StorageError> {
+        let (stream, Fed(fed)) = (self.routes.stream, core::mem::take(&mut self.fed));
+        let mut peers = self.routes.peers.iter();
+        let can_replay =
+            peers.any(|peer| peer.zone() == self.peer && peer.kind() == PeerKind::Gateway);
+        for (log, _) in Fed::logs(self.routes).filter(|(_, bit)| fed & bit != 0) {
+            // A log that only shares its bit with one that was fed may not even exist.
+            if self.host.view(log).is_err() {
+                continue;
+            }
+            witness::note(self.host, stream, log)?;
+            if can_replay {
+                Key::of_log(Kind::Fed, stream, log)
+                    .and(self.peer)
+                    .put(self.host, &through)?;
+            }
+        }
         Ok(())
     }
 }

@@ -4,7 +4,8 @@ use heapless::Deque;
 
 use super::{
     message::{Body, HEADER_BYTES_MAX, Malformed, Message, Reply, Request},
-    page::{Entry, PageWriter},
+    page::PageWriter,
+    replay,
     start::start,
     verdicts,
 };
@@ -14,7 +15,7 @@ use crate::{
     route::{LogName, Peer, PeerKind},
     storage::StorageError,
     zone::{
-        Alert, Event, Host, Role,
+        Alert, Event, Host, Role, damage,
         quarantine::Quarantine,
         state::{Cursor, Moved, Rollbacks},
     },
@@ -122,6 +123,19 @@ impl Server {
                     .map(|()| None)
                     .map_err(|_| Malformed);
             }
+            // A device's table has no room to note what it would ask for.
+            Request::Replay { .. } if peer.kind() != PeerKind::Gateway => return Err(Malformed),
+            Request::Replay {
+                after,
+                through,
+                bytes_max,
+            } => {
+                let wanted = (after, through, bytes_max);
+                match replay::serve(host, (stream, peer.zone()), session, wanted, out) {
+                    Ok(bytes) => return Ok(Some(bytes)),
+                    Err(error) => Err(error),
+                }
+            }
             Request::Confirm { position } if position.offset > self.served => {
                 return Err(Malformed);
             }
@@ -178,23 +192,15 @@ impl Server {
             .encode(out);
             let mut page = PageWriter::new(&mut out[header..], fetch.bytes_max as usize);
             let mut gap = None;
-            let reached = if let Some(end) = moved.skips(after) {
-                page.push(&Entry::Moved { last: end.offset });
-                end.offset
-            } else {
-                reader.seek(after);
-                let last = if after < moved.after {
-                    moved.after
-                } else {
-                    head.offset
-                };
-                page.fill(reader, after, last, &mut gap)?
-            };
-            if reached == after && after < head.offset {
-                return Err(StorageError::Failed);
-            }
+            let reached = page.fill_around(reader, moved, (after, head.offset), &mut gap)?;
             Ok(Some((header + page.len(), reached, gap)))
         });
+        let page = match page {
+            Ok(Some((.., Some(gap)))) => {
+                damage::note(host, (stream, LogName::Outbox(peer)), gap).and(page)
+            }
+            _ => page,
+        };
         let Ok(page) = page else {
             *self = Self {
                 confirmed: self.confirmed,
@@ -231,17 +237,22 @@ impl Server {
         let (name, log) = (peer.zone(), LogName::Outbox(peer.zone()));
         let cursor = Cursor::of_peer(host.rows(), stream, name);
         let moved = Moved::of(host.rows(), stream, name);
-        let rollbacks = Rollbacks::of(host.rows());
+        let has_gone_back = Rollbacks::has_any(host.rows());
         let (start, head) = host.read(log, |reader| {
             Ok((
-                start(reader, presented, (cursor, moved, rollbacks), peer.kind())?,
+                start(
+                    reader,
+                    presented,
+                    (cursor, moved, has_gone_back),
+                    peer.kind(),
+                )?,
                 reader.view().head(),
             ))
         })?;
         // A snapshot was put back, unknown to the zone. A device trims only up to its cursor, which
         // therefore never has to vouch for a position.
         let is_rolled_back = start.is_mismatch && presented.log == head.log;
-        if is_rolled_back && rollbacks.0 == 0 && peer.kind() != PeerKind::Upstream {
+        if is_rolled_back && !has_gone_back && peer.kind() != PeerKind::Upstream {
             let _ = Rollbacks::key().put(host, &Rollbacks(1));
         }
         alert(
@@ -263,8 +274,7 @@ impl Server {
         self.confirmed = cursor.position.offset.min(at.offset);
         if at.offset < cursor.position.offset {
             // What is served again must not be trimmed meanwhile.
-            Cursor::key(stream, log, "").put(host, &Cursor::at(at))?;
-            host.commit()?;
+            Cursor::at(at).store(host, (stream, log), "")?;
         } else {
             let _ = self.confirm(host, stream, peer, at);
         }
@@ -300,8 +310,7 @@ impl Server {
             && position.offset.since(stored) < DEVICE_CURSOR_STRIDE
             && stored >= closed;
         if !can_wait {
-            Cursor::key(stream, log, "").put(host, &Cursor::at(position))?;
-            host.commit()?;
+            Cursor::at(position).store(host, (stream, log), "")?;
         }
         self.confirmed = position.offset;
         Ok(())
@@ -313,8 +322,7 @@ impl Server {
 fn finish_rewind(host: &mut impl Host, stream: &str, peer: &str) -> Result<(), StorageError> {
     let cursor = Cursor::of_peer(host.rows(), stream, peer);
     if cursor.is_rewound {
-        Cursor::key(stream, LogName::Outbox(peer), "").put(host, &Cursor::at(cursor.position))?;
-        host.commit()?;
+        Cursor::at(cursor.position).store(host, (stream, LogName::Outbox(peer)), "")?;
     }
     Ok(())
 }

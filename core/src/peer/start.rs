@@ -6,7 +6,7 @@ use crate::{
     position::{Gap, GapReason, Position, Tag},
     route::PeerKind,
     storage::StorageError,
-    zone::state::{Cursor, Moved, Rollbacks},
+    zone::state::{Cursor, Moved},
 };
 
 pub(super) struct Start {
@@ -18,7 +18,7 @@ pub(super) struct Start {
 pub(super) fn start(
     reader: &mut Reader<'_>,
     presented: Position,
-    (cursor, moved, rollbacks): (Cursor, Moved, Rollbacks),
+    (cursor, moved, has_gone_back): (Cursor, Moved, bool),
     kind: PeerKind,
 ) -> Result<Start, StorageError> {
     let base = reader.view().base();
@@ -28,7 +28,7 @@ pub(super) fn start(
         presented.tag == Tag::UNKNOWN && presented.offset > moved.through.offset;
     // After a rollback only a position that this history is known to have given out is its own.
     let may_be_foreign =
-        rollbacks.0 > 0 && moved.skips(presented.offset.previous()) != Some(presented);
+        has_gone_back && moved.skips(presented.offset.previous()) != Some(presented);
     // What the receiver is taken to have. Where its position cannot be checked, the cursor, which
     // was checked when it was stored, may vouch for it. A gap is thus over-reported, never under.
     let trusted = match found {

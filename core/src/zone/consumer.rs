@@ -2,14 +2,14 @@
 
 use super::{
     Host,
-    state::{CONSUMER_BYTES_MAX, Cursor, Key, Moved, Pulled, Rollbacks},
+    state::{CONSUMER_BYTES_MAX, Cursor, Key},
 };
 use crate::{
     Refusal,
     log::{Standing, standing},
     position::{Offset, Position},
     route::LogName,
-    storage::StorageError,
+    table::Rows,
 };
 
 pub const CONSUMERS_MAX: usize = 1000;
@@ -52,16 +52,16 @@ impl<'a> Consumer<'a> {
     }
 
     /// The last offset confirmed. A consumer without one starts at the oldest retained fact.
-    pub fn cursor(&self, host: &impl Host) -> Option<Offset> {
+    pub fn cursor(&self, rows: &dyn Rows) -> Option<Offset> {
         self.key()
-            .get(host.rows())
+            .get(rows)
             .map(|cursor: Cursor| cursor.position.offset)
     }
 
     /// Durably confirms everything through `receipt`, and returns the cursor. A consumer exists
     /// from its first confirmation, so confirming offset 0 adds one.
     pub fn confirm(&self, host: &mut impl Host, receipt: Receipt) -> Result<Offset, Refusal> {
-        let cursor = self.cursor(host);
+        let cursor = self.cursor(host.rows());
         let (position, base) = self.resolve(host, receipt)?;
         let position = match cursor {
             Some(cursor) if position.offset <= cursor => return Ok(cursor),
@@ -70,14 +70,13 @@ impl<'a> Consumer<'a> {
             None if position == Position::ORIGIN => base,
             None => position,
         };
-        self.key().put(host, &Cursor::at(position))?;
-        host.commit()?;
+        Cursor::at(position).store(host, (self.stream, self.log), self.name)?;
         Ok(position.offset)
     }
 
     /// Durably moves the cursor back to `to`, or as near as the log retains, and returns it.
     pub fn rewind(&self, host: &mut impl Host, to: Offset) -> Result<Offset, Refusal> {
-        let cursor = self.cursor(host).unwrap_or_default();
+        let cursor = self.cursor(host.rows()).unwrap_or_default();
         let (position, base) = self.resolve(host, Receipt::Offset(to.min(cursor)))?;
         let position = if position.offset < base.offset {
             base
@@ -87,14 +86,11 @@ impl<'a> Consumer<'a> {
         if position.offset >= cursor {
             return Ok(cursor);
         }
-        self.key().put(
-            host,
-            &Cursor {
-                position,
-                is_rewound: true,
-            },
-        )?;
-        host.commit()?;
+        let rewound = Cursor {
+            position,
+            is_rewound: true,
+        };
+        rewound.store(host, (self.stream, self.log), self.name)?;
         Ok(position.offset)
     }
 
@@ -124,57 +120,4 @@ impl<'a> Consumer<'a> {
         });
         count
     }
-}
-
-/// Lets what was pulled from `peer` be trimmed, whatever the link's stored position says, since
-/// that peer has gone.
-pub fn release(host: &mut impl Host, stream: &str, peer: &str) -> Result<(), StorageError> {
-    let key = Pulled::key(stream, peer);
-    key.get(host.rows()).map_or(Ok(()), |pulled: Pulled| {
-        key.put(host, &pulled.released(Rollbacks(1)))
-    })
-}
-
-/// Sends every cursor that is not of the log's history back to its oldest fact, and counts them.
-///
-/// A zone does this before it trims or serves a log. Such a cursor is left when the log alone is
-/// lost or replaced; in time it would pass for a confirmation of facts that nobody has read.
-pub fn reconcile(
-    host: &mut impl Host,
-    stream: &str,
-    log: LogName<'_>,
-) -> Result<usize, StorageError> {
-    let mut reset = 0;
-    for index in 0.. {
-        let (mut seen, mut found) = (0, None);
-        Cursor::each(host.rows(), stream, log, |name, cursor| {
-            if seen == index {
-                found = Some((Cursor::key(stream, log, name), cursor.position));
-            }
-            seen += 1;
-        });
-        let Some((key, position)) = found else { break };
-        if let Some(base) = base_if_foreign(host, log, position)? {
-            key.put(host, &Cursor::at(base))?;
-            reset += 1;
-        }
-    }
-    if let Some(peer) = log.peer()
-        && let moved = Moved::of(host.rows(), stream, peer)
-        && base_if_foreign(host, log, moved.through)?.is_some()
-    {
-        Moved::key(stream, peer).remove(host)?;
-    }
-    host.commit()?;
-    Ok(reset)
-}
-
-fn base_if_foreign(
-    host: &mut impl Host,
-    log: LogName<'_>,
-    position: Position,
-) -> Result<Option<Position>, StorageError> {
-    host.read(log, |reader| {
-        Ok((standing(reader, position)? == Standing::Foreign).then(|| reader.view().base()))
-    })
 }

@@ -1,27 +1,36 @@
 //! The rules that span a zone's logs and its table, over whatever [`Host`] keeps them.
 
+mod append;
 pub mod consumer;
+pub mod damage;
+pub mod fetch;
+pub mod holds;
 pub mod quarantine;
+pub mod reconfigure;
 pub mod reroute;
+pub mod start;
 pub mod state;
+pub mod witness;
+
+pub use append::{Batch, append};
 
 use serde::{Deserialize, Serialize};
 
 use crate::{
     Refusal,
     fact::Fact,
-    journal::Reader,
+    journal::{Reader, TornTail, View},
     log::{Appended, Arrival},
     position::{Gap, Position},
-    route::{LogName, Peer, Routes},
+    route::LogName,
     storage::StorageError,
-    table::Rows,
+    table::{Damage, Rows},
 };
 use quarantine::Reason;
 
 /// One stream of a zone, as a gateway, a device or the simulator keeps it.
 ///
-/// `append`, `put` and `raise` only stage. Nothing staged counts until `commit` has succeeded,
+/// `append`, `put`, `raise` and `report` only stage. Nothing staged counts until `commit` has succeeded,
 /// and that must fail if any of it was lost, even to a failure that has since been recovered from.
 pub trait Host {
     /// The committed rows of the zone's table.
@@ -34,7 +43,12 @@ pub trait Host {
         read: impl FnMut(&mut Reader<'_>) -> Result<R, StorageError>,
     ) -> Result<R, StorageError>;
 
-    /// Calls [`Log::append`](crate::log::Log::append), with [`state::LogHolds`] for its holds.
+    /// The committed facts of a log, as of now.
+    fn view(&mut self, log: LogName<'_>) -> Result<View, StorageError> {
+        self.read(log, |reader| Ok(*reader.view()))
+    }
+
+    /// Calls [`Log::append`](crate::log::Log::append), with [`holds::LogHolds`] for its holds.
     fn append(
         &mut self,
         log: LogName<'_>,
@@ -47,6 +61,9 @@ pub trait Host {
 
     /// Stages an alert for the operator. The same one may come again, after a crash or a retry.
     fn raise(&mut self, alert: Alert<'_>) -> Result<(), StorageError>;
+
+    /// As [`raise`](Self::raise), for what is found in the zone's own storage.
+    fn report(&mut self, finding: Finding<'_>) -> Result<(), StorageError>;
 
     /// Commits every log that was appended to, and the table.
     fn commit(&mut self) -> Result<(), StorageError>;
@@ -82,6 +99,8 @@ pub struct Limits {
     pub quarantine_bytes_max: usize,
     /// How many of the peer's own verdicts are remembered.
     pub verdicts_max: usize,
+    /// Whether the table has room for the rows that healing and restores need.
+    pub is_gateway: bool,
 }
 
 impl Limits {
@@ -89,11 +108,13 @@ impl Limits {
         quarantine_facts_max: 1000,
         quarantine_bytes_max: 4 << 20,
         verdicts_max: 10_000,
+        is_gateway: true,
     };
     pub const DEVICE: Self = Self {
         quarantine_facts_max: 2,
         quarantine_bytes_max: 0,
         verdicts_max: 2,
+        is_gateway: false,
     };
 }
 
@@ -122,15 +143,27 @@ pub enum Event {
     Quarantined(Position, Reason),
 }
 
-/// Stages a fact from an application in this zone.
-pub fn append(
-    host: &mut impl Host,
-    routes: &Routes<'_, impl Peer>,
-    fact: &Fact<'_>,
-) -> Result<Appended, Refusal> {
-    let log = routes.route(fact, None)?;
-    match host.artifacts(fact) {
-        Artifacts::Present => host.append(log, fact, Arrival::Local),
-        Artifacts::Absent | Artifacts::Lost => Err(Refusal::MissingArtifact),
+/// Something that is wrong with what this zone has stored, and that an operator must know.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Finding<'a> {
+    TableDamaged(Damage),
+    /// These facts cannot be read.
+    Damaged(LogName<'a>, Gap),
+    /// These facts were trimmed before the consumer of this name had them.
+    Missed(LogName<'a>, &'a str, Gap),
+    /// A cursor was not of the log's history, and has gone back to its oldest fact.
+    CursorReset(LogName<'a>),
+    TornTail(LogName<'a>, &'a TornTail),
+}
+
+impl Finding<'_> {
+    /// The code of its alert.
+    pub const fn code(&self) -> &'static str {
+        match self {
+            Self::TableDamaged(_) => "state_damaged",
+            Self::Damaged(..) | Self::Missed(..) => "gap",
+            Self::CursorReset(_) => "history_mismatch",
+            Self::TornTail(..) => "torn_tail",
+        }
     }
 }

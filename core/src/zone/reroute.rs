@@ -6,8 +6,9 @@
 //! the stream meanwhile.
 
 use super::{
-    Alert, Event, Host, Role,
+    Alert, Event, Host, Role, damage,
     state::{Cursor, Moved, waiting_after},
+    witness,
 };
 use crate::{
     Refusal,
@@ -67,12 +68,17 @@ pub fn reroute(
     let through = host.read(log, |reader| Ok(reader.view().head()))?;
     let mut reached: Offset = waiting_after(host.rows(), routes.stream, peer);
     while reached < through.offset {
+        let mut gap = None;
         let page_bytes = host.read(log, |reader| {
             reader.seek(reached);
             let mut page = PageWriter::new(buffer, usize::MAX);
-            page.fill(reader, reached, through.offset, &mut None)?;
+            gap = None;
+            page.fill(reader, reached, through.offset, &mut gap)?;
             Ok(page.len())
         })?;
+        if let Some(gap) = gap {
+            damage::note(host, (routes.stream, log), gap)?;
+        }
         if page_bytes == 0 {
             return Err(Refusal::StorageFailed);
         }
@@ -89,11 +95,12 @@ pub fn reroute(
                     )?;
                 }
                 Entry::Gap { reason, .. } => {
-                    let event = Event::Gap(Gap {
+                    let gap = Gap {
                         first: after.next(),
                         last: reached,
                         reason,
-                    });
+                    };
+                    let event = Event::Gap(gap);
                     host.raise(Alert {
                         peer,
                         role: Role::Source,
@@ -108,6 +115,17 @@ pub fn reroute(
     let after = Cursor::of_peer(host.rows(), routes.stream, peer)
         .position
         .offset;
+    // The copies are the only ones that will be sent, so their loss must show.
+    let peers = routes
+        .peers
+        .iter()
+        .filter(|peer| peer.carries(routes.stream));
+    for name in peers.map(Peer::zone).chain([peer]) {
+        // One that cannot be read has been given no copy.
+        if host.view(LogName::Outbox(name)).is_ok() {
+            witness::note(host, routes.stream, LogName::Outbox(name))?;
+        }
+    }
     Moved::key(routes.stream, peer).put(host, &Moved { after, through })?;
     host.commit()?;
     Ok(survey)

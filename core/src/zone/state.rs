@@ -5,23 +5,22 @@ use serde::{Deserialize, Serialize, de::DeserializeOwned};
 use super::Host;
 use crate::{
     checksum::crc32,
-    journal::Via,
-    log::Holds,
     position::{Offset, Position, Tag},
     route::LogName,
     storage::StorageError,
-    table::Rows,
+    table::{Damage, Rows},
 };
 
 pub const STREAM_BYTES_MAX: usize = 64;
 pub const CONSUMER_BYTES_MAX: usize = 128;
 const KEY_BYTES_MAX: usize =
-    8 + STREAM_BYTES_MAX + crate::fact::ZONE_BYTES_MAX + CONSUMER_BYTES_MAX;
-const VALUE_BYTES_MAX: usize = 48;
-/// More eras than a link goes through while a backup is being made.
+    20 + STREAM_BYTES_MAX + crate::fact::ZONE_BYTES_MAX + CONSUMER_BYTES_MAX;
+const VALUE_BYTES_MAX: usize = 56;
+/// How far a link's era leaps at a restore. The restored logs may name later eras than the table
+/// does, but no link goes through this many while a backup is being made.
 const ERAS_APART: u32 = 1 << 12;
 
-/// The first byte of a key. Hosts number their own rows from 128.
+/// The first byte of a key. A table has 126 and 127 for itself, and hosts number their rows from 128.
 #[derive(Clone, Copy, Debug, Serialize)]
 pub enum Kind {
     /// A [`Cursor`], by log and consumer. An outbox's peer is the consumer with the empty name.
@@ -36,15 +35,48 @@ pub enum Kind {
     Verdict,
     /// The zone's one [`Rollbacks`], under no stream.
     Rollbacks,
+    /// Present, under no stream, from the loss of rows until an operator has acknowledged that.
+    Frozen,
+    /// Present, under no stream, from a restore until the next start.
+    Restored,
+    /// A [`Reach`](crate::journal::Reach), by log.
+    Reach,
+    /// A [`Front`](crate::journal::Front), by log.
+    Front,
+    /// By log: the offset through which its sources are noted.
+    Noted,
+    /// By log and link: the source's offset of the last fact that the log is done with.
+    Done,
+    /// By log and peer: no later offset of that source has gone into the log.
+    Fed,
+    /// By log and last offset: the first offset of damage that has been reported.
+    Hole,
+    /// A [`Replay`](super::damage::Replay), by peer, then log, then the last offset of its hole.
+    Replay,
+}
+
+/// The bytes of a row's value.
+pub fn encode(value: &impl Serialize) -> heapless::Vec<u8, VALUE_BYTES_MAX> {
+    let mut bytes = heapless::Vec::from_array([0; VALUE_BYTES_MAX]);
+    let Ok(used) = postcard::to_slice(value, &mut bytes).map(|used| used.len()) else {
+        panic!("a row is larger than any that is defined")
+    };
+    bytes.truncate(used);
+    bytes
 }
 
 /// A key, or the prefix of several: a kind and a stream, then a peer, then what the kind needs.
-#[derive(Clone, Debug)]
+#[derive(Clone, Debug, PartialEq, Eq)]
 pub struct Key(heapless::Vec<u8, KEY_BYTES_MAX>);
 
 impl Key {
     pub fn new(kind: Kind, stream: &str) -> Self {
         Self(heapless::Vec::new()).and((kind, stream))
+    }
+
+    /// The prefix of all rows of one kind.
+    pub fn all(kind: Kind) -> Self {
+        Self(heapless::Vec::new()).and(kind)
     }
 
     /// The prefix for one log. The inbox is filed under the empty name, which no zone has.
@@ -99,13 +131,38 @@ impl Key {
         value: &impl Serialize,
         fact: &[u8],
     ) -> Result<(), StorageError> {
-        let mut buffer = [0; VALUE_BYTES_MAX];
-        let value = postcard::to_slice(value, &mut buffer).map_err(|_| StorageError::Failed)?;
-        host.put_with(&self.0, value, fact)
+        host.put_with(&self.0, &encode(value), fact)
     }
 
     pub fn remove(&self, host: &mut impl Host) -> Result<(), StorageError> {
         host.put(&self.0, &[])
+    }
+
+    /// The least key under this prefix that is greater than `after`. Unlike [`each`](Self::each),
+    /// it lets the caller change the table between rows.
+    pub fn next_under(&self, rows: &dyn Rows, after: &Self) -> Option<Self> {
+        let mut next = None::<Self>;
+        rows.scan(&self.0, &mut |key, _| {
+            if key > after.as_bytes() && next.as_ref().is_none_or(|next| key < next.as_bytes()) {
+                next = heapless::Vec::from_slice(key).ok().map(Self);
+            }
+        });
+        next
+    }
+
+    /// What follows `prefix` in this key.
+    pub fn rest<'a, T: Deserialize<'a>>(&'a self, prefix: &Self) -> Option<T> {
+        postcard::from_bytes(self.0.strip_prefix(prefix.as_bytes())?).ok()
+    }
+
+    /// Stages the removal of this row, and of all under it.
+    pub fn remove_all(&self, host: &mut impl Host) -> Result<(), StorageError> {
+        let mut key = Self(heapless::Vec::new());
+        while let Some(next) = self.next_under(host.rows(), &key) {
+            next.remove(host)?;
+            key = next;
+        }
+        Ok(())
     }
 }
 
@@ -127,6 +184,20 @@ impl Cursor {
 
     pub fn key(stream: &str, log: LogName<'_>, consumer: &str) -> Key {
         Key::of_log(Kind::Cursor, stream, log).and(consumer)
+    }
+
+    /// Durably stores this cursor. How far its log has reached goes first, so that no cursor is
+    /// ever past the end that a witness remembers.
+    pub(crate) fn store(
+        &self,
+        host: &mut impl Host,
+        (stream, log): (&str, LogName<'_>),
+        consumer: &str,
+    ) -> Result<(), StorageError> {
+        let head = super::witness::note(host, stream, log)?;
+        assert!(self.position.offset <= head, "no cursor passes the head");
+        Self::key(stream, log, consumer).put(host, self)?;
+        host.commit()
     }
 
     /// The cursor of an outbox's own peer, which is a consumer from the start.
@@ -173,7 +244,7 @@ impl Pulled {
 
     /// The same position, in an era far from any that the logs' records can name.
     #[must_use]
-    pub(super) fn released(self, Rollbacks(count): Rollbacks) -> Self {
+    pub(crate) fn released(self, Rollbacks(count): Rollbacks) -> Self {
         Self {
             era: self.era.wrapping_add(count.wrapping_mul(ERAS_APART)),
             ..self
@@ -198,24 +269,13 @@ impl Rollbacks {
     pub fn of(rows: &dyn Rows) -> Self {
         Self::key().get(rows).unwrap_or_default()
     }
-}
 
-/// The rows that a zone must store when it has been restored, or its table has lost a change. Its
-/// positions are then older than its logs, and facts past them would hold the very room that the
-/// links need to catch up.
-pub fn restored(rows: &dyn Rows, mut store: impl FnMut(&[u8], &[u8])) {
-    let mut buffer = [0; VALUE_BYTES_MAX];
-    let count = Rollbacks(Rollbacks::of(rows).0.wrapping_add(1));
-    if let Ok(value) = postcard::to_slice(&count, &mut buffer) {
-        store(Rollbacks::key().as_bytes(), value);
+    /// Whether the zone has ever gone back, even if it could not yet store the count.
+    pub fn has_any(rows: &dyn Rows) -> bool {
+        Self::of(rows).0 > 0
+            || crate::backup::is_restored(rows)
+            || Damage::of(rows) == Some(Damage::Lossy)
     }
-    rows.scan(&[Kind::Pulled as u8], &mut |key, value| {
-        let released = postcard::from_bytes(value)
-            .and_then(|pulled: Pulled| postcard::to_slice(&pulled.released(count), &mut buffer));
-        if let Ok(value) = released {
-            store(key, value);
-        }
-    });
 }
 
 /// The run of an outbox whose facts were appended again elsewhere, when routes changed.
@@ -252,45 +312,4 @@ pub fn waiting_after(rows: &dyn Rows, stream: &str, peer: &str) -> Offset {
         .skips(cursor.offset)
         .unwrap_or(cursor)
         .offset
-}
-
-/// What the table says of who needs one log.
-pub struct LogHolds<'a> {
-    pub rows: &'a dyn Rows,
-    pub stream: &'a str,
-    pub log: LogName<'a>,
-}
-
-impl Holds for LogHolds<'_> {
-    fn confirmed(&self) -> Offset {
-        let mut least = self
-            .log
-            .peer()
-            .map(|peer| waiting_after(self.rows, self.stream, peer));
-        Cursor::each(self.rows, self.stream, self.log, |name, cursor| {
-            if !name.is_empty() && least.is_none_or(|least| cursor.position.offset < least) {
-                least = Some(cursor.position.offset);
-            }
-        });
-        least.unwrap_or_default()
-    }
-
-    fn is_moved(&self, offset: Offset) -> bool {
-        let moved = self
-            .log
-            .peer()
-            .map(|peer| Moved::of(self.rows, self.stream, peer));
-        moved.is_some_and(|moved| moved.skips(offset.previous()).is_some())
-    }
-
-    fn has_passed(&self, via: Via) -> bool {
-        // A link has its row before its first fact, so one without has been removed.
-        let mut has_passed = true;
-        Key::new(Kind::Pulled, self.stream).each(self.rows, |peer, pulled: Pulled, _| {
-            if postcard::from_bytes(peer).is_ok_and(|peer| Pulled::link(peer) == via.link) {
-                has_passed = pulled.era != via.era || pulled.position.offset >= via.offset;
-            }
-        });
-        has_passed
-    }
 }

@@ -7,7 +7,6 @@ use core::fmt::{self, Display, Write};
 
 use bsfg_core::fact::line::{self, Quoted};
 use bsfg_core::peer::{Pause, PullState};
-use bsfg_core::zone::Event;
 use embedded_storage::nor_flash::NorFlash;
 
 use crate::{Board, FACT_BYTES_MAX, Fetched, LINE_BYTES_MAX, Node, Port, Refusal, Status};
@@ -140,11 +139,8 @@ impl<F: NorFlash, B: Board> Node<'_, F, B> {
             };
             write!(out, r#","paused":"{pause}""#)?;
         }
-        let alert = match self.store.alert {
-            None => return Ok(()),
-            Some(Event::Gap(_)) => "gap",
-            Some(Event::HistoryMismatch(_)) => "history_mismatch",
-            Some(Event::Quarantined(..)) => "quarantined",
+        let Some(alert) = self.store.alert else {
+            return Ok(());
         };
         write!(out, r#","alert":"{alert}""#)
     }

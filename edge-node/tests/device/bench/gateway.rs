@@ -1,15 +1,14 @@
 //! The least gateway that the core's rules allow: one device, and logs in memory.
 
-use bsfg_core::journal::{self, Reader};
+use bsfg_core::journal::{self, Reader, Via, Witness};
 use bsfg_core::link::{self, Event, Fault, Link, MESSAGE_BYTES_MAX};
-use bsfg_core::log::{Appended, Arrival, Context, Log, Policy, stored_fact};
+use bsfg_core::log::{Appended, Arrival, Context, Holds, Log, Policy, Room, stored_fact};
 use bsfg_core::peer::{Message, PullOptions, Puller, Server};
 use bsfg_core::route::{LogName, Peer, PeerKind, Routes};
 use bsfg_core::storage::StorageError;
 use bsfg_core::table::Rows;
-use bsfg_core::zone::state::LogHolds;
-use bsfg_core::zone::{self, Alert, Host, Limits};
-use bsfg_edge::{Draft, Fact, Refusal};
+use bsfg_core::zone::{self, Alert, Finding, Host, Limits};
+use bsfg_edge::{Draft, Fact, Offset, Refusal};
 use fastrand::Rng;
 
 use super::disk::{Disk, Index, Map};
@@ -185,8 +184,20 @@ impl Zone {
 
 fn log(id: u8) -> Log<Disk, Index> {
     let mut log = Log::new(Disk::default(), Index::default(), [id; 20].into());
-    log.recover(&mut [0; 256]).unwrap();
+    log.recover(Witness::NONE, &mut [0; 256]).unwrap();
     log
+}
+
+struct KeepAll;
+
+impl Holds for KeepAll {
+    fn confirmed(&self) -> Offset {
+        Offset(0)
+    }
+
+    fn has_passed(&self, _: Via) -> bool {
+        true
+    }
 }
 
 impl Host for Zone {
@@ -211,14 +222,10 @@ impl Host for Zone {
         if self.is_inbox_full && log == LogName::Inbox {
             return Err(Refusal::StreamFull(bsfg_core::Fullness::Unconfirmed));
         }
-        let holds = &LogHolds {
-            rows: &self.rows,
-            stream: STREAM,
-            log,
-        };
         let mut context = Context {
             policy: Policy::DEVICE,
-            holds,
+            holds: &mut KeepAll,
+            room: Room::AMPLE,
             unix_ms: None,
             uptime_s: 0,
             scratch: &mut self.scratch,
@@ -240,6 +247,10 @@ impl Host for Zone {
     fn raise(&mut self, alert: Alert<'_>) -> Result<(), StorageError> {
         self.alerts.push(alert.event);
         Ok(())
+    }
+
+    fn report(&mut self, finding: Finding<'_>) -> Result<(), StorageError> {
+        panic!("memory is never damaged: {finding:?}")
     }
 
     fn commit(&mut self) -> Result<(), StorageError> {

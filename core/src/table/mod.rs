@@ -3,14 +3,47 @@
 //! It has a journal of its own, so that a full log never keeps a cursor from moving. Each segment
 //! opens with a copy of every row, and goes on with the changes.
 
+mod mirror;
+
+pub use mirror::Mirror;
+
 use crate::{
-    journal::{Identity, Item, Journal, Stamp},
+    journal::{Identity, Item, Journal, Stamp, Witness},
     position::Offset,
     storage::{Storage, StorageError},
 };
 
 /// A segment may grow this far past twice its opening copy.
 const SLACK_BYTES: u32 = 256 << 10;
+
+/// The row that a table gives itself on finding damage. It is part of the copy that mends the
+/// table, so that no crash can leave the damage unreported. Its owner removes it.
+pub const DAMAGE_KEY: [u8; 1] = [127];
+
+/// What damage has cost a table.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Damage {
+    /// Nothing, since the rows were in memory.
+    Harmless,
+    /// Rows may have gone back to earlier values, or be gone.
+    Lossy,
+}
+
+impl Damage {
+    /// The damage that has yet to be dealt with.
+    pub fn of(rows: &dyn Rows) -> Option<Self> {
+        let mut found = None;
+        rows.scan(&DAMAGE_KEY, &mut |_, value| {
+            let is_harmless = value == [Self::Harmless as u8];
+            found = Some(if is_harmless {
+                Self::Harmless
+            } else {
+                Self::Lossy
+            });
+        });
+        found
+    }
+}
 
 /// Read access to a table's rows. Only committed changes show.
 pub trait Rows {
@@ -36,7 +69,12 @@ pub struct Table<S> {
     /// The last record that the rows reflect.
     applied: Offset,
     copy_bytes: u32,
+    /// Whether the rows have ever been loaded. From then on they outlast any failure.
+    has_rows: bool,
+    /// Whether the rows reflect every committed record.
     is_loaded: bool,
+    /// Whether the journal lacks something that the rows have.
+    must_compact: bool,
 }
 
 impl<S: Storage> Table<S> {
@@ -47,30 +85,61 @@ impl<S: Storage> Table<S> {
             journal,
             applied: Offset(0),
             copy_bytes: 0,
+            has_rows: false,
             is_loaded: false,
+            must_compact: false,
         }
     }
 
-    /// Loads `rows` from what is really stored, and says whether a change was lost to damage.
-    /// The row that it was for then has its earlier value, where one is to be had. After an error
-    /// `rows` may lack any row, and must not be used.
+    /// Brings `rows` up to what is really stored, and notes any [`Damage`] in them. They must be
+    /// the same rows every time, and must not be used until this has succeeded once.
     pub fn recover(
         &mut self,
         rows: &mut dyn RowsMut,
         scratch: &mut [u8],
-    ) -> Result<bool, StorageError> {
+    ) -> Result<(), StorageError> {
+        if !self.has_rows {
+            return self.load(Witness::NONE, rows, scratch);
+        }
         self.is_loaded = false;
-        self.journal.recover(scratch)?;
-        rows.clear();
-        self.applied = self.journal.view().closed_through();
-        let is_damaged = self.apply(rows, scratch)?;
-        if is_damaged {
-            rows.clear();
-            self.applied = self.journal.view().base().offset;
-            self.apply(rows, scratch)?;
+        self.journal.recover(Witness::NONE, scratch)?;
+        self.apply(rows, scratch)?;
+        if self.journal.view().suspect().is_some() {
+            self.note_damage(Damage::Harmless, rows);
         }
         self.is_loaded = true;
-        Ok(is_damaged)
+        Ok(())
+    }
+
+    /// A row whose change is lost has its earlier value, where one is to be had.
+    fn load(
+        &mut self,
+        witness: Witness,
+        rows: &mut dyn RowsMut,
+        scratch: &mut [u8],
+    ) -> Result<(), StorageError> {
+        self.journal.recover(witness, scratch)?;
+        let view = self.journal.view();
+        let is_damaged = view.suspect().is_some();
+        rows.clear();
+        self.applied = if is_damaged {
+            view.base().offset
+        } else {
+            view.closed_through()
+        };
+        if self.apply(rows, scratch)? || is_damaged {
+            self.note_damage(Damage::Lossy, rows);
+        }
+        (self.has_rows, self.is_loaded) = (true, true);
+        Ok(())
+    }
+
+    /// The next change writes the rows afresh.
+    pub fn note_damage(&mut self, damage: Damage, rows: &mut dyn RowsMut) {
+        if Damage::of(rows) != Some(Damage::Lossy) {
+            rows.set(&DAMAGE_KEY, &[damage as u8]);
+        }
+        self.must_compact = true;
     }
 
     /// Whether the table must [`recover`](Self::recover) before it takes a change.
@@ -94,7 +163,7 @@ impl<S: Storage> Table<S> {
             return Err(StorageError::Failed);
         }
         let is_bloated = self.journal.staged().active_bytes() > 2 * self.copy_bytes + SLACK_BYTES;
-        if is_bloated || !self.journal.fits(2 + key.len() + value.len()) {
+        if self.must_compact || is_bloated || !self.journal.fits(2 + key.len() + value.len()) {
             self.compact(rows, scratch)?;
         }
         stage(&mut self.journal, key, value, scratch)
@@ -123,15 +192,13 @@ impl<S: Storage> Table<S> {
         scratch: &mut [u8],
     ) -> Result<(), StorageError> {
         self.commit(rows, scratch)?;
-        while self.journal.staged().segments().count() > 1 {
-            self.journal.erase_oldest(scratch)?;
+        // Where the newest segment is damaged, the one before is needed until the copy is made.
+        if !self.must_compact || !self.journal.has_free_segment() {
+            erase_closed(&mut self.journal, scratch)?;
         }
-        self.journal.begin_segment()?;
-        // A failure here fails the journal, and so the commit.
-        rows.scan(&[], &mut |key, value| {
-            _ = stage(&mut self.journal, key, value, scratch)
-        });
+        copy(&mut self.journal, rows, scratch)?;
         self.journal.commit()?;
+        self.must_compact = false;
         let view = self.journal.view();
         (self.applied, self.copy_bytes) = (view.head().offset, view.active_bytes());
         Ok(())
@@ -151,6 +218,29 @@ impl<S: Storage> Table<S> {
         }
         Ok(is_damaged)
     }
+}
+
+fn erase_closed<S: Storage>(
+    journal: &mut Journal<S>,
+    scratch: &mut [u8],
+) -> Result<(), StorageError> {
+    while journal.staged().segments().count() > 1 {
+        journal.erase_oldest(scratch, &mut |_, _| Ok(()))?;
+    }
+    Ok(())
+}
+
+/// Begins a segment with every row. A failure on the way fails the journal, and so its commit.
+fn copy<S: Storage>(
+    journal: &mut Journal<S>,
+    rows: &dyn Rows,
+    scratch: &mut [u8],
+) -> Result<(), StorageError> {
+    journal.begin_segment()?;
+    rows.scan(&[], &mut |key, value| {
+        _ = stage(journal, key, value, scratch)
+    });
+    Ok(())
 }
 
 fn stage<S: Storage>(

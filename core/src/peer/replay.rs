@@ -1,0 +1,119 @@
+//! Sends facts a second time, to a gateway that has lost them to damage. It runs beside the link's
+//! ordinary pages, and moves neither the cursor nor the position.
+
+use super::{
+    Pause,
+    message::{Body, Message, Reply},
+    page::{Entries, Entry, PageWriter},
+    receive::Stop,
+};
+use crate::{
+    Refusal,
+    fact::Fact,
+    log::Arrival,
+    position::Offset,
+    route::{LogName, Peer, Routes},
+    storage::StorageError,
+    zone::{
+        Artifacts, Host,
+        damage::{self, Replay},
+        quarantine::Quarantine,
+        state::{Kind, Moved},
+        witness,
+    },
+};
+
+/// At the source: writes the reply to `out`, and gives its length.
+pub(super) fn serve(
+    host: &mut impl Host,
+    (stream, peer): (&str, &str),
+    session: u32,
+    (after, through, bytes_max): (Offset, Offset, u32),
+    out: &mut [u8],
+) -> Result<usize, StorageError> {
+    let (log, moved) = (LogName::Outbox(peer), Moved::of(host.rows(), stream, peer));
+    let head = host.view(log)?.head();
+    // A fact that the receiver quarantined was never in its log, and may since have been dropped.
+    let (mut last, mut is_quarantined) = (through.min(head.offset), false);
+    Quarantine { stream, peer }.each(host.rows(), Kind::Verdict, |position, _, _| {
+        if position.log == head.log && position.offset > after {
+            last = last.min(position.offset.previous());
+            is_quarantined |= position.offset == after.next();
+        }
+    });
+    let body = Body::Reply(Reply::Replayed { after });
+    let header = Message { session, body }.encode(out);
+    let (bytes, gap) = host.read(log, |reader| {
+        let (mut page, mut gap) = (
+            PageWriter::new(&mut out[header..], bytes_max as usize),
+            None,
+        );
+        if is_quarantined {
+            page.push(&Entry::Moved { last: after.next() });
+        } else if after < last {
+            page.fill_around(reader, moved, (after, last), &mut gap)?;
+        }
+        Ok((page.len(), gap))
+    })?;
+    gap.map_or(Ok(()), |gap| damage::note(host, (stream, log), gap))?;
+    Ok(header + bytes)
+}
+
+/// At the receiver: commits the facts that belong in the damaged log, and then how far it has got.
+/// What the source no longer has stays the gap that was reported.
+pub(super) fn commit<P: Peer>(
+    host: &mut impl Host,
+    (routes, peer): (&Routes<'_, P>, &str),
+    mut after: Offset,
+    entries: &[u8],
+) -> Result<(), Stop> {
+    let next = Replay::next(host.rows(), routes.stream, peer);
+    let Some((key, replay)) = next.filter(|(_, replay)| replay.after == after) else {
+        return Ok(());
+    };
+    let (log, mut has_appended) = (Replay::log(&key, routes.stream, peer), false);
+    let taken = Entries::<Entry<'_>>::new(entries).try_for_each(|entry| {
+        let entry = entry?;
+        let last = entry.last(after);
+        if last <= after {
+            return Err(Stop::Malformed);
+        }
+        if let Entry::Fact { fact, .. } = entry
+            && last <= replay.through
+            && let Ok(fact) = Fact::decode(fact)
+            && routes.route(&fact, Some(peer)).ok() == Some(log)
+        {
+            match host.artifacts(&fact) {
+                Artifacts::Absent => return Err(Stop::AwaitingArtifacts),
+                Artifacts::Present if !replay.is_for_artifacts => {
+                    has_appended |= append(host, log, &fact)?
+                }
+                Artifacts::Present | Artifacts::Lost => {}
+            }
+        }
+        after = last;
+        Ok(())
+    });
+    if matches!(taken, Err(Stop::Paused(Pause::StorageFailed))) {
+        return taken;
+    }
+    host.commit()?;
+    if has_appended {
+        witness::note(host, routes.stream, log)?;
+    }
+    if entries.is_empty() || after >= replay.through {
+        key.remove(host)?;
+    } else if after > replay.after {
+        key.put(host, &Replay { after, ..replay })?;
+    }
+    host.commit()?;
+    taken
+}
+
+fn append(host: &mut impl Host, log: LogName<'_>, fact: &Fact<'_>) -> Result<bool, Stop> {
+    match host.append(log, fact, Arrival::Healed) {
+        Err(Refusal::StreamFull(_)) => Err(Stop::Paused(Pause::LogFull)),
+        Err(Refusal::StorageFailed) => Err(Stop::Paused(Pause::StorageFailed)),
+        appended => Ok(appended.is_ok()),
+    }
+}
