@@ -18,7 +18,7 @@ use bsfg_core::{
 use fastrand::Rng;
 
 use crate::{
-    Backup, Line, Name, World,
+    Backup, Line, Loss, Name, STREAMS, Target, World,
     media::{Image, Trouble},
     plan::{Plan, fact},
 };
@@ -26,20 +26,24 @@ use crate::{
 const DEVICE: Name = "PlantA/filler";
 const ZONES: [Name; 5] = [DEVICE, "PlantA", "PlantB", "IDMZ", "Enterprise"];
 const ACTIONS: usize = 250;
+/// The least that other programs leave of a disk in the end. It holds the reserve, every log
+/// when empty, and the largest fact.
+const DISK_BYTES_MIN: u64 = 7000;
 
 type Action = fn(&mut Chaos, Name);
 
 /// What every run does, and how often.
-const USES: [(u32, Action); 5] = [
+const USES: [(u32, Action); 6] = [
     (40, Chaos::produce),
     (6, Chaos::produce_again),
     (16, Chaos::consume),
     (3, Chaos::tidy),
+    (2, Chaos::fall_quiet),
     (4, Chaos::attend_quarantine),
 ];
 
 /// Each run has a few of these, so that no fault's excuses can hide another's failures for long.
-const FAULTS: [(u32, Action); 12] = [
+const FAULTS: [(u32, Action); 17] = [
     (8, Chaos::cut_power),
     (3, Chaos::kill),
     (4, Chaos::trouble_media),
@@ -48,9 +52,14 @@ const FAULTS: [(u32, Action); 12] = [
     (1, Chaos::idle),
     (1, Chaos::corrupt_index),
     (1, Chaos::flip_bits),
+    (1, Chaos::lose_file),
+    (1, Chaos::lose_state),
+    (1, Chaos::lose_artifact),
+    (2, Chaos::fill_disk),
     (5, Chaos::back_up_or_restore),
     (1, Chaos::wipe),
     (2, Chaos::change_routes),
+    (1, Chaos::change_peers),
     (1, Chaos::rewind),
 ];
 
@@ -59,10 +68,13 @@ struct Chaos {
     rng: Rng,
     /// A run favours two zones, so that their logs fill and their faults meet.
     busy: [Name; 2],
-    produced: Vec<(Name, Vec<u8>)>,
+    produced: Vec<((Name, usize), Vec<u8>)>,
     begun: BTreeMap<Name, Backup>,
     backups: BTreeMap<Name, Vec<Backup>>,
-    flipped: BTreeSet<(Name, Option<LogName<'static>>)>,
+    /// Damage strikes a drive once, since the two copies of a start block cannot both be spared.
+    damaged: BTreeSet<(Name, usize, Target)>,
+    /// How many more files may be lost. Most runs lose one, which healing must make good exactly.
+    losses_left: usize,
 }
 
 /// Runs seeds until one panics, and names that one.
@@ -96,9 +108,10 @@ pub fn run(seed: u64) -> World {
         produced: Vec::new(),
         begun: BTreeMap::new(),
         backups: BTreeMap::new(),
-        flipped: BTreeSet::new(),
+        damaged: BTreeSet::new(),
+        losses_left: pick(&mut rng, &[1, 1, 9]),
     };
-    let percent = pick(&mut rng, &[25, 50, 75]);
+    let percent = pick(&mut rng, &[15, 25, 50, 75]);
     let faults = FAULTS.into_iter().filter(|_| rng.u8(..100) < percent);
     let weighted = faults.chain(USES);
     let actions: Vec<_> = weighted
@@ -106,6 +119,7 @@ pub fn run(seed: u64) -> World {
         .collect();
     for _ in 0..ACTIONS {
         let zone = chaos.some_zone();
+        chaos.world.stream = rng.usize(..chaos.world.zone(zone).plan.streams);
         pick(&mut rng, &actions)(&mut chaos, zone);
         let pause_ms_max = pick(&mut rng, &[0, 5, 20, 500]);
         chaos.world.run_for(rng.u64(..=pause_ms_max));
@@ -139,12 +153,20 @@ fn site(rng: &mut Rng) -> Vec<Plan> {
     ];
     gateways[0].peers[2].accept_from = vec![enterprise, b];
     let may_drop = rng.u8(..3) == 0;
+    let streams = pick(rng, &[1, 1, STREAMS.len()]);
     for plan in &mut gateways {
+        plan.streams = streams;
+        let peers = plan.peers.iter_mut().filter(|peer| peer.zone != DEVICE);
+        peers.for_each(|peer| peer.streams = streams);
         (plan.inbox, plan.outbox) = (policy(rng, may_drop), policy(rng, may_drop));
         plan.pull.page_bytes_max = pick(rng, &[1, 300, 3000]);
         plan.pull.fetches = rng.u8(1..=4);
         plan.limits.quarantine_facts_max = pick(rng, &[2, 100]);
         plan.applications = &["mes", "historian"][..rng.usize(1..=2)];
+    }
+    if let Some(plan) = gateways.get_mut(rng.usize(..10)) {
+        plan.disk_bytes = Some(pick(rng, &[DISK_BYTES_MIN, 12_000]));
+        (plan.inbox.max_bytes, plan.outbox.max_bytes) = (1 << 20, 1 << 20);
     }
     let flash = Geometry::flash(pick(rng, &[1536, 2048]), rng.u32(2..=4), 1 << rng.u32(..6));
     let device = Plan::device(DEVICE, a, flash);
@@ -170,9 +192,15 @@ impl Chaos {
         pick(&mut self.rng, choices)
     }
 
+    /// One that has an outbox in the stream at hand.
     fn some_peer(&mut self, zone: Name) -> Name {
-        let peers = &self.world.zone(zone).plan.peers;
-        peers[self.rng.usize(..peers.len())].zone
+        let plan = self.world.founding(zone);
+        let peers = plan
+            .peers
+            .iter()
+            .filter(|peer| self.world.stream < peer.streams);
+        let peers: Vec<_> = peers.map(|peer| peer.zone).collect();
+        pick(&mut self.rng, &peers)
     }
 
     fn some_log(&mut self, zone: Name) -> LogName<'static> {
@@ -189,8 +217,11 @@ impl Chaos {
         for _ in 0..pick(&mut self.rng, &[1, 1, 2, 5]) {
             let is_large = zone != DEVICE && self.rng.u8(..40) == 0;
             let bytes = if is_large { 1100 } else { self.rng.usize(..80) };
-            self.produced
-                .push((zone, self.world.new_fact(zone, to, bytes)));
+            let fact = match zone != DEVICE && self.rng.u8(..12) == 0 {
+                true => self.world.new_document(zone, to),
+                false => self.world.new_fact(zone, to, bytes),
+            };
+            self.produced.push(((zone, self.world.stream), fact));
         }
         let batch: Vec<_> = self.produced[first..].iter().map(|(_, f)| &f[..]).collect();
         self.world.append_all(zone, &batch);
@@ -199,9 +230,10 @@ impl Chaos {
     /// Retries a recent fact, or uses its id for other content.
     fn produce_again(&mut self, _: Name) {
         let back = self.rng.usize(..=self.produced.len().min(60));
-        let Some((zone, bytes)) = self.produced.iter().nth_back(back) else {
+        let Some(((zone, stream), bytes)) = self.produced.iter().nth_back(back) else {
             return;
         };
+        self.world.stream = *stream;
         let old = Fact::decode(bytes).expect("a fact");
         let object = pick(&mut self.rng, &[old.object_json(), "0"]);
         let again = fact(zone, old.to_zone(), old.message_id(), object);
@@ -218,6 +250,13 @@ impl Chaos {
     fn tidy(&mut self, zone: Name) {
         self.world.tidy(zone);
         self.world.act(zone, |zone| zone.compact());
+    }
+
+    fn fall_quiet(&mut self, zone: Name) {
+        self.world.fall_quiet(zone);
+        if self.rng.bool() {
+            self.world.acknowledge(zone);
+        }
     }
 
     fn attend_quarantine(&mut self, zone: Name) {
@@ -281,16 +320,64 @@ impl Chaos {
         self.world.zone(zone).index(log).corrupt();
     }
 
-    /// Once a drive, since the two copies of a start block cannot both be spared.
     fn flip_bits(&mut self, zone: Name) {
         let log = Some(self.some_log(zone)).filter(|_| self.rng.u8(..4) > 0);
+        let mut rng = self.rng.fork();
         let choose = |image: &Image| {
-            let (segment, bytes) = self.rng.choice(image)?;
+            let (segment, bytes) = rng.choice(image)?;
             let last = bytes.iter().rposition(|&byte| byte != 0xFF)?;
-            Some((*segment, self.rng.usize(..=last)))
+            Some((*segment, rng.usize(..=last)))
         };
-        if self.flipped.insert((zone, log)) {
+        if self.is_first_damage(zone, log.map_or(Target::Table, Target::Log)) {
             self.world.damage(zone, log, choose);
+        }
+    }
+
+    fn is_first_damage(&mut self, zone: Name, target: Target) -> bool {
+        match target {
+            Target::Log(_) => self.damaged.insert((zone, self.world.stream, target)),
+            // Each stands in for the other.
+            Target::Table | Target::Mirror => self.damaged.insert((zone, 0, Target::Table)),
+        }
+    }
+
+    fn lose_file(&mut self, zone: Name) {
+        let log = Target::Log(self.some_log(zone));
+        let target = pick(
+            &mut self.rng,
+            &[log, log, log, log, Target::Table, Target::Mirror],
+        );
+        let (loss, back) = (
+            pick(&mut self.rng, &Loss::ALL),
+            pick(&mut self.rng, &[0, 0, 1, 2, 99]),
+        );
+        // What is written behind unnoticed damage is witnessed only from the next quiet moment.
+        let is_running = self.rng.bool() && loss.is_noticed();
+        if zone != DEVICE && self.losses_left > 0 && self.is_first_damage(zone, target) {
+            self.losses_left -= 1;
+            self.world.lose(zone, target, (loss, back), is_running);
+        }
+    }
+
+    fn lose_state(&mut self, zone: Name) {
+        // With the table go the witnesses of earlier damage.
+        let is_whole = self.damaged.iter().all(|(damaged, ..)| *damaged != zone);
+        if zone != DEVICE && is_whole && self.rng.u8(..3) == 0 {
+            self.world.lose_state(zone);
+        }
+    }
+
+    fn lose_artifact(&mut self, zone: Name) {
+        self.world.zone(zone).artifacts.pop_last();
+    }
+
+    fn fill_disk(&mut self, _: Name) {
+        let is_freed = self.rng.u8(..3) == 0;
+        for zone in ZONES {
+            match is_freed {
+                true => self.world.zone(zone).clear_disk(u64::MAX),
+                false => self.world.zone(zone).fill_disk(),
+            }
         }
     }
 
@@ -324,6 +411,24 @@ impl Chaos {
         }
     }
 
+    /// Removes a peer, narrows it to one stream, or puts it back as it was.
+    fn change_peers(&mut self, zone: Name) {
+        let (peer, force) = (self.some_peer(zone), self.rng.bool());
+        let (founding, choice) = (self.world.founding(zone), self.rng.u8(..3));
+        if zone == DEVICE || peer == DEVICE {
+            return;
+        }
+        self.world.command(zone, force, |plan| match choice {
+            0 => plan.peers.retain(|other| other.zone != peer),
+            1 => plan
+                .peers
+                .iter_mut()
+                .filter(|other| other.zone == peer)
+                .for_each(|peer| peer.streams = 1),
+            _ => plan.peers.clone_from(&founding.peers),
+        });
+    }
+
     fn rewind(&mut self, zone: Name) {
         let peer = self.some_peer(zone);
         self.world.rewind(zone, peer, Offset(self.rng.u64(..20)));
@@ -332,22 +437,38 @@ impl Chaos {
     /// Ends the faults. Every log must then take a fact again, and everything must drain.
     fn finish(&mut self) {
         self.world.heal();
-        let pairs = ZONES
-            .into_iter()
-            .flat_map(|from| ZONES.map(|to| (from, to)));
-        let probe = |(from, to)| (from, self.world.new_fact(from, to, 1));
-        let mut probes: Vec<_> = pairs.map(probe).collect();
+        let mut probes = Vec::new();
+        for zone in ZONES {
+            self.world.zone(zone).clear_disk(DISK_BYTES_MIN);
+            let founding = self.world.founding(zone);
+            let links = |plan: &Plan| plan.peers.iter().map(|peer| peer.streams).sum::<usize>();
+            let is_whole = links(&self.world.zone(zone).plan) == links(&founding);
+            if !is_whole {
+                (self.world).reconfigure(zone, |plan| plan.peers.clone_from(&founding.peers));
+            }
+            self.world.on_each_stream(zone, |world| {
+                probes.extend(ZONES.map(|to| (zone, world.stream, world.new_fact(zone, to, 1))));
+            });
+        }
+        self.world.stream = 0;
         self.world.drain_while(|world| {
             let mut is_busy = !probes.is_empty();
-            probes.retain(|(zone, fact)| is_for_now(&world.append(zone, fact)));
+            probes.retain(|(zone, stream, fact)| {
+                world.stream = *stream;
+                is_for_now(&world.append(zone, fact))
+            });
+            world.stream = 0;
             for zone in ZONES {
-                for kept in world.quarantined(zone) {
-                    is_busy = true;
-                    // A device would return the fact again.
-                    if kept.held.is_outbound || is_for_good(&world.retry(zone, &kept)) {
-                        world.discard(zone, &kept);
+                world.acknowledge(zone);
+                world.on_each_stream(zone, |world| {
+                    for kept in world.quarantined(zone) {
+                        is_busy = true;
+                        // A device would return the fact again.
+                        if kept.held.is_outbound || is_for_good(&world.retry(zone, &kept)) {
+                            world.discard(zone, &kept);
+                        }
                     }
-                }
+                });
             }
             is_busy
         });

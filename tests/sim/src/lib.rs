@@ -22,7 +22,7 @@ mod model;
 mod world;
 mod zone;
 
-pub use world::{Backup, Line, World};
+pub use world::{Backup, Line, Loss, Target, World};
 pub use zone::Zone;
 
 use std::sync::atomic::AtomicBool;
@@ -32,5 +32,6 @@ pub static IS_TRACING: AtomicBool = AtomicBool::new(false);
 /// A zone's name.
 pub type Name = &'static str;
 
-/// The one stream of every simulated zone.
+/// The stream that every simulated zone has.
 pub const STREAM: &str = "operational";
+pub const STREAMS: [&str; 2] = [STREAM, "documents"];

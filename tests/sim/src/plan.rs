@@ -1,7 +1,7 @@
 //! The configuration of a simulated zone.
 
 use bsfg_core::{
-    fact::Draft,
+    fact::{Digest, Draft},
     log::{Policy, WhenFull},
     peer::PullOptions,
     route::{LogName, Peer, PeerKind, Routes},
@@ -9,7 +9,7 @@ use bsfg_core::{
     zone::Limits,
 };
 
-use crate::{Name, STREAM};
+use crate::{Name, STREAMS};
 
 /// The largest fact that the simulator's buffers hold.
 pub const FACT_BYTES_MAX: usize = 1500;
@@ -18,6 +18,10 @@ pub const FACT_BYTES_MAX: usize = 1500;
 pub struct Plan {
     pub name: Name,
     pub peers: Vec<Neighbour>,
+    /// It has this many of [`STREAMS`].
+    pub streams: usize,
+    /// The size of the disk that its logs share, if that can fill.
+    pub disk_bytes: Option<u64>,
     pub geometry: Geometry,
     pub inbox: Policy,
     pub outbox: Policy,
@@ -27,12 +31,14 @@ pub struct Plan {
     pub applications: &'static [Name],
 }
 
-#[derive(Clone, Debug)]
+#[derive(Clone, Debug, PartialEq)]
 pub struct Neighbour {
     pub zone: Name,
     pub kind: PeerKind,
     pub behind: Vec<Name>,
     pub accept_from: Vec<Name>,
+    /// It carries this many of [`STREAMS`].
+    pub streams: usize,
 }
 
 impl Plan {
@@ -46,6 +52,8 @@ impl Plan {
         Self {
             name,
             peers: Vec::new(),
+            streams: 1,
+            disk_bytes: None,
             geometry: Geometry::DISK,
             inbox: policy,
             outbox: policy,
@@ -77,6 +85,7 @@ impl Plan {
             kind,
             behind: behind.into(),
             accept_from: Vec::new(),
+            streams: 1,
         });
         self
     }
@@ -102,10 +111,10 @@ impl Plan {
         }
     }
 
-    pub fn routes(&self) -> Routes<'_, Neighbour> {
+    pub fn routes(&self, stream: usize) -> Routes<'_, Neighbour> {
         Routes {
             zone: self.name,
-            stream: STREAM,
+            stream: STREAMS[stream],
             peers: &self.peers,
         }
     }
@@ -113,6 +122,12 @@ impl Plan {
     pub fn neighbour(&self, zone: &str) -> &Neighbour {
         let found = self.peers.iter().find(|peer| peer.zone == zone);
         found.expect("no such peer")
+    }
+
+    /// Whether `zone` is a peer in this stream.
+    pub fn carries(&self, zone: &str, stream: usize) -> bool {
+        let mut peers = self.peers.iter();
+        peers.any(|peer| peer.zone == zone && stream < peer.streams)
     }
 
     pub fn policy(&self, log: LogName<'_>) -> Policy {
@@ -136,12 +151,23 @@ impl Peer for Neighbour {
     fn accept_from(&self) -> impl Iterator<Item = &str> {
         self.accept_from.iter().copied()
     }
+
+    fn carries(&self, stream: &str) -> bool {
+        STREAMS[..self.streams].contains(&stream)
+    }
 }
 
 /// An encoded fact.
 pub fn fact(from: &str, to: &str, message_id: &str, object_json: &str) -> Vec<u8> {
     let mut draft = Draft::new(message_id, "s", "p", object_json);
     (draft.from_zone, draft.to_zone) = (Some(from), Some(to));
+    encode(&draft)
+}
+
+/// An encoded fact that lists an artifact.
+pub fn fact_with(from: &str, to: &str, message_id: &str, artifact: Digest) -> Vec<u8> {
+    let (mut draft, artifacts) = (Draft::new(message_id, "s", "p", "1"), [artifact]);
+    (draft.from_zone, draft.to_zone, draft.artifacts) = (Some(from), Some(to), &artifacts);
     encode(&draft)
 }
 

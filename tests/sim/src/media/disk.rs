@@ -14,17 +14,39 @@ pub(super) struct Disk {
     created: Vec<(u64, Option<Vec<u8>>)>,
     /// What a power cut can still bring back, oldest first.
     erased: Image,
+    /// What it counts against its machine's room. A table's room is set aside, and does not count.
+    charged: Option<u64>,
+    /// The file being written was deleted or cut, which the writer is yet to notice.
+    is_cut: bool,
 }
 
 impl Disk {
-    pub fn new(machine: Machine, image: Image) -> Self {
-        Self {
+    pub fn new(machine: Machine, image: Image, is_charged: bool) -> Self {
+        let mut disk = Self {
             machine,
             segments: image.into_iter().collect(),
             unsynced: Vec::new(),
             created: Vec::new(),
             erased: Image::new(),
+            charged: is_charged.then_some(0),
+            is_cut: false,
+        };
+        disk.recharge();
+        disk
+    }
+
+    fn recharge(&mut self) {
+        if let Some(before) = self.charged {
+            let now = self.segments.values().map(|bytes| bytes.len() as u64).sum();
+            self.machine.recharge(before, now);
+            self.charged = Some(now);
         }
+    }
+
+    /// A segment that has gone missing reads as blank.
+    fn stored(&self, segment: u64) -> Result<&[u8], StorageError> {
+        self.machine.read()?;
+        Ok(self.segments.get(&segment).map_or(&[], Vec::as_slice))
     }
 
     fn lose_unsynced(&mut self) {
@@ -51,6 +73,15 @@ impl Disk {
             self.segments.extend(replaced.map(|bytes| (segment, bytes)));
         }
         self.created.clear();
+        drop(rng);
+        self.recharge();
+    }
+}
+
+impl Drop for Disk {
+    fn drop(&mut self) {
+        self.segments.clear();
+        self.recharge();
     }
 }
 
@@ -67,6 +98,22 @@ impl Medium for Disk {
             self.segments.insert(segment, bytes);
         }
         self.erased.clear();
+        drop(rng);
+        self.recharge();
+    }
+
+    fn replace(&mut self, segment: u64, bytes: Option<Vec<u8>>) {
+        let is_newest = segment + 1 == self.live().end;
+        let before = self.segments.remove(&segment).map(|bytes| bytes.len());
+        self.is_cut |= is_newest && bytes.as_ref().map(Vec::len) < before;
+        self.segments.extend(bytes.map(|bytes| (segment, bytes)));
+        self.unsynced.retain(|(written, _)| *written != segment);
+        self.erased.clear();
+        self.recharge();
+    }
+
+    fn image(&self) -> Image {
+        self.segments.clone().into_iter().collect()
     }
 
     fn bytes(&mut self, segment: u64) -> &mut Vec<u8> {
@@ -85,9 +132,7 @@ impl Segments for Disk {
     }
 
     fn read(&mut self, segment: u64, at: u32, buffer: &mut [u8]) -> Result<(), StorageError> {
-        self.machine.read()?;
-        let stored = self.segments.get(&segment).ok_or(StorageError::Failed)?;
-        let stored = stored.get(at as usize..).unwrap_or_default();
+        let stored = self.stored(segment)?.get(at as usize..).unwrap_or_default();
         let (written, blank) = buffer.split_at_mut(stored.len().min(buffer.len()));
         written.copy_from_slice(&stored[..written.len()]);
         blank.fill(0);
@@ -95,9 +140,7 @@ impl Segments for Disk {
     }
 
     fn extent(&mut self, segment: u64) -> Result<u32, StorageError> {
-        self.machine.read()?;
-        let stored = self.segments.get(&segment).ok_or(StorageError::Failed)?;
-        Ok(stored.len() as u32)
+        Ok(self.stored(segment)?.len() as u32)
     }
 }
 
@@ -107,31 +150,43 @@ impl Storage for Disk {
         self.unsynced.clear();
         self.created.clear();
         self.erased.clear();
+        self.is_cut = false;
         Ok(self.live())
     }
 
     fn create(&mut self, segment: u64) -> Result<(), StorageError> {
+        if self.is_cut {
+            return Err(StorageError::Failed);
+        }
         let step = self.machine.step(true)?;
         if step == Step::Whole || self.machine.one_in(2) {
             self.unsynced.retain(|(written, _)| *written != segment);
             let replaced = self.segments.insert(segment, Vec::new());
             self.created.push((segment, replaced));
+            self.recharge();
         }
         step.outcome()
     }
 
     fn write(&mut self, segment: u64, at: u32, bytes: &[u8]) -> Result<(), StorageError> {
-        let (step, at) = (self.machine.step(true)?, at as usize);
-        let bytes = match step {
+        if self.is_cut {
+            return Err(StorageError::Failed);
+        }
+        let (mut step, at) = (self.machine.step(true)?, at as usize);
+        let mut bytes = match step {
             Step::Whole => bytes,
             Step::Part => &bytes[..self.machine.rng().usize(..=bytes.len())],
         };
+        if self.charged.is_some() && bytes.len() as u64 > self.machine.free_bytes() {
+            (step, bytes) = (Step::Part, &bytes[..self.machine.free_bytes() as usize]);
+        }
         let (stored, range) = (self.bytes(segment), at..at + bytes.len());
         let is_blank = stored.iter().skip(at).all(|&byte| byte == 0);
         assert!(is_blank, "segment {segment} was overwritten at {at}");
         stored.resize(stored.len().max(range.end), 0);
         stored[range.clone()].copy_from_slice(bytes);
         self.unsynced.push((segment, range));
+        self.recharge();
         step.outcome()
     }
 
@@ -154,6 +209,7 @@ impl Storage for Disk {
             self.segments.remove(&segment);
             self.erased.clear();
         }
+        self.recharge();
         step.outcome()
     }
 }

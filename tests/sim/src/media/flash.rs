@@ -5,7 +5,7 @@ use std::{collections::BTreeMap, ops::Range};
 
 use bsfg_core::storage::{Geometry, Segments, Storage, StorageError};
 
-use super::{Machine, Medium, machine::Step};
+use super::{Image, Machine, Medium, machine::Step};
 
 const BLANK: u8 = 0xFF;
 /// How often an extent looks at a half-programmed byte.
@@ -54,6 +54,19 @@ impl Flash {
 
 impl Medium for Flash {
     fn lose_power(&mut self) {}
+
+    fn replace(&mut self, segment: u64, bytes: Option<Vec<u8>>) {
+        let stored = self.bytes(segment);
+        let length = stored.len();
+        *stored = bytes.unwrap_or_default();
+        stored.resize(length, BLANK);
+    }
+
+    fn image(&self) -> Image {
+        let live = self.sectors.range(self.first_live..);
+        live.map(|(&at, sector)| (at, sector.bytes.clone()))
+            .collect()
+    }
 
     fn bytes(&mut self, segment: u64) -> &mut Vec<u8> {
         let sector = self.sectors.get_mut(&segment);

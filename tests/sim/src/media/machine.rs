@@ -26,6 +26,9 @@ struct State {
     steps_left: Cell<Option<u32>>,
     is_off: Cell<bool>,
     trouble: Cell<Option<Trouble>>,
+    /// What the logs may take between them, and what they have taken.
+    room_bytes: Cell<u64>,
+    used_bytes: Cell<u64>,
 }
 
 /// How far one step of a change gets.
@@ -51,6 +54,8 @@ impl Machine {
             steps_left: Cell::new(None),
             is_off: Cell::new(false),
             trouble: Cell::new(None),
+            room_bytes: Cell::new(u64::MAX),
+            used_bytes: Cell::new(0),
         }))
     }
 
@@ -81,6 +86,22 @@ impl Machine {
 
     pub fn trouble(&self) -> Option<Trouble> {
         self.0.trouble.get()
+    }
+
+    pub fn set_room(&self, bytes: u64) {
+        self.0.room_bytes.set(bytes);
+    }
+
+    pub fn used_bytes(&self) -> u64 {
+        self.0.used_bytes.get()
+    }
+
+    pub fn free_bytes(&self) -> u64 {
+        self.0.room_bytes.get().saturating_sub(self.used_bytes())
+    }
+
+    pub(super) fn recharge(&self, before: u64, now: u64) {
+        self.0.used_bytes.update(|used| used - before + now);
     }
 
     pub fn rng(&self) -> RefMut<'_, Rng> {

@@ -17,6 +17,11 @@ trait Medium: Storage {
     /// Leaves what a power cut would.
     fn lose_power(&mut self);
 
+    /// Puts other bytes in the place of a segment's, or deletes it.
+    fn replace(&mut self, segment: u64, bytes: Option<Vec<u8>>);
+
+    fn image(&self) -> Image;
+
     /// The stored bytes of a segment that exists.
     fn bytes(&mut self, segment: u64) -> &mut Vec<u8>;
 
@@ -31,6 +36,8 @@ pub struct Drive(Rc<RefCell<Mounted>>);
 struct Mounted {
     medium: Box<dyn Medium>,
     needs_mount: bool,
+    /// Its writer cannot know that until it has failed, and mounted again.
+    has_lost_newest: bool,
 }
 
 /// The segments of a drive at one moment, as a backup holds them.
@@ -48,20 +55,35 @@ impl Drive {
 
     /// A disk that holds `image`.
     pub fn from_image(machine: &Machine, image: Image) -> Self {
-        Self::of(Disk::new(machine.clone(), image))
+        Self::of(Disk::new(machine.clone(), image, true))
+    }
+
+    /// As [`from_image`](Self::from_image), for a table, which a full disk does not stop.
+    pub fn set_aside(machine: &Machine, image: Image) -> Self {
+        Self::of(Disk::new(machine.clone(), image, false))
     }
 
     fn of(medium: impl Medium + 'static) -> Self {
         Self(Rc::new(RefCell::new(Mounted {
             medium: Box::new(medium),
             needs_mount: true,
+            has_lost_newest: false,
         })))
     }
 
     pub fn image(&self) -> Image {
-        let medium = &mut self.0.borrow_mut().medium;
-        let segments = medium.live();
-        segments.map(|at| (at, medium.bytes(at).clone())).collect()
+        self.0.borrow().medium.image()
+    }
+
+    pub fn is_empty(&self) -> bool {
+        self.0.borrow().medium.live().is_empty()
+    }
+
+    /// Puts other bytes in the place of a segment's, or deletes it.
+    pub fn replace(&self, segment: u64, bytes: Option<Vec<u8>>) {
+        let mut mounted = self.0.borrow_mut();
+        mounted.has_lost_newest |= bytes.is_none() && segment + 1 == mounted.medium.live().end;
+        mounted.medium.replace(segment, bytes);
     }
 
     pub fn lose_power(&self) {
@@ -83,8 +105,15 @@ impl Drive {
         change(&mut *mounted.medium).inspect_err(|_| mounted.needs_mount = true)
     }
 
-    fn assert_mounted(&self) {
-        assert!(!self.0.borrow().needs_mount, "a write without a mount");
+    fn check_mounted(&self) -> Result<(), StorageError> {
+        let mut mounted = self.0.borrow_mut();
+        assert!(!mounted.needs_mount, "a write without a mount");
+        mounted.needs_mount = mounted.has_lost_newest;
+        if mounted.has_lost_newest {
+            Err(StorageError::Failed)
+        } else {
+            Ok(())
+        }
     }
 }
 
@@ -107,11 +136,12 @@ impl Storage for Drive {
         let mut mounted = self.0.borrow_mut();
         let segments = mounted.medium.mount();
         mounted.needs_mount = segments.is_err();
+        mounted.has_lost_newest = false;
         segments
     }
 
     fn create(&mut self, segment: u64) -> Result<(), StorageError> {
-        self.assert_mounted();
+        self.check_mounted()?;
         let live = self.0.borrow().medium.live();
         let is_next = live.is_empty() || segment == live.end || segment + 1 == live.end;
         assert!(is_next, "segment {segment} was created after {live:?}");
@@ -119,20 +149,23 @@ impl Storage for Drive {
     }
 
     fn write(&mut self, segment: u64, at: u32, bytes: &[u8]) -> Result<(), StorageError> {
-        self.assert_mounted();
+        self.check_mounted()?;
         let live = self.0.borrow().medium.live();
         assert_eq!(segment + 1, live.end, "a write to an older segment");
         self.change(|medium| medium.write(segment, at, bytes))
     }
 
     fn sync(&mut self) -> Result<(), StorageError> {
-        self.assert_mounted();
+        self.check_mounted()?;
         self.change(|medium| medium.sync())
     }
 
     fn erase(&mut self, segment: u64) -> Result<(), StorageError> {
         let live = self.0.borrow().medium.live();
-        assert!(segment <= live.start, "segment {segment} is not the oldest");
+        assert!(
+            live.is_empty() || segment <= live.start,
+            "segment {segment} is not the oldest"
+        );
         self.change(|medium| medium.erase(segment))
     }
 }

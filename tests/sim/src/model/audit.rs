@@ -3,7 +3,7 @@
 
 use std::collections::{BTreeMap, BTreeSet};
 
-use bsfg_core::{Offset, fact::Fact, log::Arrival, route::LogName};
+use bsfg_core::{Offset, fact::Fact, log::Arrival, route::LogName, zone::state::Pulled};
 
 use super::{History, Model, Record, history::Entry};
 use crate::{Name, plan::Plan};
@@ -13,6 +13,9 @@ impl Model {
         let zone = &self.zones[plan.name];
         for (log, history) in &zone.logs {
             self.audit_order(history);
+            if self.is_plain(plan.name) && !zone.drops_oldest.contains(log) {
+                self.audit_healing(plan.name, *log, history);
+            }
             let Some(peer) = log.peer() else { continue };
             self.audit_hop(plan.name, zone, peer);
         }
@@ -46,6 +49,35 @@ impl Model {
             assert!(
                 is_accounted_for,
                 "offset {offset} from {name} to {peer} was lost in silence: {:?}",
+                show(entry)
+            );
+        }
+    }
+
+    /// A lost fact comes again, if it came from a gateway that still has it.
+    fn audit_healing(&self, name: Name, log: LogName<'_>, history: &History) {
+        for (offset, entry) in history.lost() {
+            let Arrival::Pulled(via) = entry.arrival else {
+                continue;
+            };
+            let mut sources = self.zones.iter();
+            let (source, record) = (sources.find(|(source, _)| Pulled::link(source) == via.link))
+                .expect("a known source");
+            let is_owed = ![name, source].iter().any(|zone| zone.contains('/'))
+                && record.logs[&LogName::Outbox(name)].is_retained(via.offset)
+                && show(entry).is_some_and(|fact| fact.artifacts().len() == 0);
+            let others = history
+                .entries
+                .iter()
+                .filter(|other| other.fact.key == entry.fact.key);
+            let has_left = |peer| self.zones[peer].facts().any(|fact| fact == entry.fact);
+            let is_made_good = others.count() > 1
+                || log.peer().is_some_and(has_left)
+                || self.discarded.contains(&entry.fact)
+                || entry.is_returned.get();
+            assert!(
+                !is_owed || is_made_good,
+                "{name} never healed offset {offset} of {log:?}: {:?}",
                 show(entry)
             );
         }

@@ -1,6 +1,6 @@
 //! All that one log has ever held, which the log itself must agree with.
 
-use std::{cell::Cell, rc::Rc};
+use std::{cell::Cell, collections::BTreeSet, rc::Rc};
 
 use bsfg_core::{
     Offset, Refusal,
@@ -32,6 +32,14 @@ pub struct Entry {
     pub seen_by: Cell<u8>,
 }
 
+/// What a log's consumers had confirmed when it was damaged.
+#[derive(Clone, Debug)]
+pub struct Wound {
+    pub confirmed: Offset,
+    /// Facts that had already been given cause to be sent again.
+    pub disturbed: BTreeSet<FactId>,
+}
+
 /// Clones share their entries, since what was once reported stays reported after a restore.
 #[derive(Clone, Debug, Default)]
 pub struct History {
@@ -44,7 +52,9 @@ pub struct History {
     pub moved: bsfg_core::zone::state::Moved,
     /// How many records may be damaged, and those that are.
     pub flips: usize,
-    damaged: Vec<Offset>,
+    pub damaged: Vec<Offset>,
+    /// The damage that healing must make good.
+    pub wound: Option<Wound>,
 }
 
 impl History {
@@ -63,6 +73,17 @@ impl History {
 
     pub fn is_retained(&self, offset: Offset) -> bool {
         offset > self.trimmed && !self.damaged.contains(&offset)
+    }
+
+    /// The facts that damage took before they were confirmed, with their offsets.
+    pub fn lost(&self) -> impl Iterator<Item = (Offset, &Entry)> {
+        let is_owed = |offset: &&Offset| {
+            (self.wound.as_ref()).is_some_and(|wound| **offset > wound.confirmed)
+        };
+        self.damaged
+            .iter()
+            .filter(is_owed)
+            .map(|&offset| (offset, self.at(offset)))
     }
 
     pub fn observe(&mut self, view: &View) {
@@ -106,9 +127,11 @@ impl History {
             match item {
                 Item::Record(record) => assert_eq!(record.payload, self.at(offset).bytes),
                 Item::Gap(gap, _) => {
-                    assert_eq!((gap.first, gap.reason), (offset, GapReason::Damaged));
-                    if self.is_retained(offset) {
-                        self.damaged.push(offset);
+                    assert_eq!(gap.reason, GapReason::Damaged);
+                    for offset in (gap.first.0..=gap.last.0).map(Offset) {
+                        if self.is_retained(offset) {
+                            self.damaged.push(offset);
+                        }
                     }
                 }
             }

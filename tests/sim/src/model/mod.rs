@@ -9,6 +9,7 @@
 //! | a history mismatch | the source was restored or wiped |
 //! | a fact is repeated | the first copy is gone, and a restore, damage, a rewind, a change of routes, a quarantine or its producer sent it again |
 //! | a fact is overtaken | the same causes |
+//! | a damaged fact is not healed, or another comes with it | its source no longer has it; or routes, a rewind, a restore or further damage disturbed either end |
 
 mod audit;
 mod history;
@@ -23,6 +24,7 @@ use std::{
 use bsfg_core::{
     Offset, Refusal,
     fact::Fact,
+    journal::View,
     log::{Appended, Arrival, WhenFull},
     position::{Gap, GapReason},
     route::LogName,
@@ -30,7 +32,7 @@ use bsfg_core::{
 };
 
 use crate::{Name, plan::Plan};
-use history::Entry;
+use history::{Entry, Wound};
 
 pub type Histories = BTreeMap<LogName<'static>, History>;
 
@@ -57,6 +59,10 @@ struct Record {
     drops_oldest: BTreeSet<LogName<'static>>,
     is_rolled_back: bool,
     is_damaged: bool,
+    /// Something besides one damaged log has happened to it, so healing may be less than exact.
+    is_muddled: bool,
+    /// Its cursors are lost, and its operator has yet to acknowledge that.
+    is_frozen: bool,
 }
 
 impl Record {
@@ -125,6 +131,15 @@ impl Model {
         let is_known = !self.stored.insert(id);
         if is_elsewhere || (is_known && !matches!(arrival, Arrival::Pulled(_))) {
             self.disturbed.insert(id);
+        }
+        if matches!(arrival, Arrival::Healed) && !self.has_impostor {
+            let history = &logs[&log];
+            let is_owed = history.lost().any(|(_, entry)| entry.fact == id)
+                || (history.wound.as_ref()).is_some_and(|wound| wound.disturbed.contains(&id));
+            assert!(
+                is_owed || !self.is_plain(zone),
+                "{zone} healed {fact:?}, which it had not lost"
+            );
         }
         if let Arrival::Pulled(via) = arrival
             && !self.has_impostor
@@ -215,17 +230,75 @@ impl Model {
     }
 
     pub fn is_harmed(&self, zone: Name) -> bool {
-        self.zones[zone].is_harmed()
+        self.zones.get(zone).is_some_and(Record::is_harmed)
+    }
+
+    /// Whether a zone has suffered one damaged log at most, and no other zone has suffered anything.
+    fn is_plain(&self, zone: Name) -> bool {
+        let mut records = self.zones.iter();
+        records.all(|(name, record)| !record.is_muddled && (*name == zone || !record.is_harmed()))
+    }
+
+    /// Takes what a reader of a log could now see.
+    pub fn observe(&mut self, (zone, log): (Name, LogName<'static>), view: &View) {
+        let record = self.zone(zone);
+        let history = record.logs.entry(log).or_default();
+        let is_trimmed = view.base().offset > history.trimmed;
+        assert!(
+            !(record.is_frozen && is_trimmed),
+            "{zone} trimmed without its cursors"
+        );
+        history.observe(view);
+    }
+
+    pub fn set_frozen(&mut self, zone: Name, is_frozen: bool) {
+        self.zone(zone).is_frozen = is_frozen;
+    }
+
+    /// Only an operator who removes a peer by force gives up the facts that wait for it.
+    pub fn erased(&mut self, plan: &Plan, log: LogName<'static>) {
+        let is_removed = plan.peers.iter().all(|peer| Some(peer.zone) != log.peer());
+        assert!(
+            is_removed,
+            "{} erased {log:?}, whose peer it still has",
+            plan.name
+        );
+        let lost = std::mem::take(self.history(plan.name, log));
+        self.discarded
+            .extend(lost.entries.iter().map(|entry| entry.fact));
+    }
+
+    /// A peer is being removed by force, which takes its outbox back to nothing.
+    pub fn forced(&mut self, zone: Name) {
+        self.disturb(zone);
+        self.zone(zone).is_rolled_back = true;
+    }
+
+    /// A log is about to be damaged, with its consumers at `confirmed`.
+    pub fn wounded(&mut self, zone: Name, log: LogName<'static>, confirmed: Offset) {
+        let (disturbed, record) = (self.disturbed.clone(), self.zone(zone));
+        let was_muddled = record.is_muddled || record.is_harmed();
+        self.history(zone, log).wound = Some(Wound {
+            confirmed,
+            disturbed,
+        });
+        self.damaged(zone);
+        self.zone(zone).is_muddled = was_muddled;
     }
 
     /// Excuses the repeating of whatever has passed through `zone`.
     pub fn disturb(&mut self, zone: Name) {
+        self.zone(zone).is_muddled = true;
         self.disturbed.extend(self.zones[zone].facts());
     }
 
     /// Facts that are under way may now take either route.
-    pub fn routes_changed(&mut self) {
-        let inboxes = self.zones.values().map(|zone| &zone.logs[&LogName::Inbox]);
+    pub fn routes_changed(&mut self, zone: Name) {
+        self.zone(zone).is_muddled = true;
+        let inboxes = self
+            .zones
+            .values()
+            .filter_map(|zone| zone.logs.get(&LogName::Inbox));
         let entries = inboxes.flat_map(|inbox| &inbox.entries[..inbox.shown.0 as usize]);
         let arrived = entries.map(|entry| entry.fact).collect();
         self.disturbed.extend(self.stored.difference(&arrived));
@@ -245,7 +318,7 @@ impl Model {
             .values_mut()
             .for_each(|log| *log = History::default());
         record.logs.extend(logs);
-        record.is_rolled_back = true;
+        (record.is_rolled_back, record.is_frozen) = (true, false);
         self.disturb(zone);
     }
 }

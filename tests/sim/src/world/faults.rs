@@ -2,23 +2,30 @@
 
 use std::mem::take;
 
-use bsfg_core::route::LogName;
+use bsfg_core::{
+    backup::{self, Part},
+    journal::scratch_bytes,
+    table::Table,
+};
 
-use super::{Line, World};
+use super::{Line, Site, World};
 use crate::{
     Name, Zone,
     index::Index,
-    media::{Drive, Image},
+    media::{Drive, Image, Machine},
     model::Histories,
+    plan::FACT_BYTES_MAX,
+    rows::RowMap,
 };
 
-/// A copy of a running gateway: first its table, and perhaps much later its logs.
+/// A copy of a running gateway: first one part, and perhaps much later the others.
 #[derive(Clone)]
 pub struct Backup {
     zone: Name,
     table: Image,
     logs: Vec<Image>,
-    histories: Histories,
+    /// By stream.
+    histories: Vec<Histories>,
 }
 
 impl World {
@@ -44,7 +51,7 @@ impl World {
         let site = self.site(name);
         for link in &mut self.links {
             if link.source == site || link.receiver == site {
-                link.reconnect(self.sites[link.receiver].zone.plan.pull);
+                link.reconnect(&self.sites);
             }
         }
     }
@@ -63,7 +70,7 @@ impl World {
 
     /// Stops checking what zones are told against what their peers have, for a test that forges it.
     pub fn admit_impostor(&mut self) {
-        self.model.borrow_mut().has_impostor = true;
+        self.tell_models(|model| model.has_impostor = true);
     }
 
     /// Ends every fault that is going on, or lying in wait.
@@ -78,21 +85,39 @@ impl World {
     }
 
     pub fn begin_backup(&mut self, zone: Name) -> Backup {
-        self.steady(zone);
-        Backup {
+        let mut backup = Backup {
             zone,
-            table: self.zone(zone).table_drive.image(),
+            table: Image::new(),
             logs: Vec::new(),
-            histories: Histories::new(),
-        }
+            histories: Vec::new(),
+        };
+        self.copy_parts(&mut backup, &backup::ORDER[..1]);
+        backup
     }
 
     pub fn finish_backup(&mut self, mut backup: Backup) -> Backup {
-        self.steady(backup.zone);
-        let logs = self.zone(backup.zone).logs.iter();
-        backup.logs = logs.map(|slot| slot.drive.image()).collect();
-        backup.histories = self.model.borrow().histories(backup.zone).clone();
+        self.copy_parts(&mut backup, &backup::ORDER[1..]);
+        backup.table = amend(backup.table, |rows, store| backup::finish(rows, store));
         backup
+    }
+
+    fn copy_parts(&mut self, backup: &mut Backup, parts: &[Part]) {
+        self.steady(backup.zone);
+        let zone = &self.sites[self.site(backup.zone)].zone;
+        for part in parts {
+            match part {
+                Part::Table => backup.table = zone.table_drive.image(),
+                Part::Logs => {
+                    backup.logs = zone.logs.iter().map(|slot| slot.drive.image()).collect();
+                    let models = self.models[..zone.plan.streams].iter();
+                    let histories =
+                        models.map(|model| model.borrow().histories(backup.zone).clone());
+                    backup.histories = histories.collect();
+                }
+                // A simulated zone keeps its artifacts through a restore.
+                Part::Catalog | Part::Artifacts => {}
+            }
+        }
     }
 
     pub fn backup(&mut self, zone: Name) -> Backup {
@@ -103,60 +128,35 @@ impl World {
     /// Puts a backup's drives in place. The id indexes are built anew.
     pub fn restore(&mut self, backup: &Backup) {
         let zone = self.zone(backup.zone);
-        zone.table_drive = Drive::from_image(&zone.machine, backup.table.clone());
+        let table = amend(backup.table.clone(), |_, store| backup::restored(store));
+        zone.table_drive = Drive::set_aside(&zone.machine, table);
+        zone.mirror_drive = Drive::set_aside(&zone.machine, Image::new());
         for (slot, image) in zone.logs.iter_mut().zip(&backup.logs) {
             slot.drive = Drive::from_image(&zone.machine, image.clone());
             slot.index = Index::default();
         }
-        (zone.must_reroute, zone.is_restored) = (true, true);
-        let histories = backup.histories.clone();
-        self.model.borrow_mut().rolled_back(backup.zone, histories);
+        (zone.must_reroute, zone.sorted_for) = (true, Vec::new());
+        for (model, histories) in self.models.iter().zip(&backup.histories) {
+            (model.borrow_mut()).rolled_back(backup.zone, histories.clone());
+        }
         self.restart(backup.zone);
     }
 
     /// Gives a zone blank drives, or a device a new board.
     pub fn wipe(&mut self, name: Name) {
-        let model = self.model.clone();
-        model.borrow_mut().rolled_back(name, Histories::new());
-        let zone = self.zone(name);
+        self.tell_models(|model| model.rolled_back(name, Histories::new()));
+        let site = self.site(name);
+        let Site { zone, founding, .. } = &mut self.sites[site];
+        let (plan, machine) = (zone.plan.clone(), zone.machine.clone());
         let alerts = take(&mut zone.alerts);
-        *zone = Zone::new(zone.plan.clone(), zone.machine.clone(), model);
+        *zone = Zone::new(plan, founding, machine, self.models.clone());
         zone.alerts = alerts;
         self.restart(name);
         self.add_applications(name);
     }
 
-    /// Flips bits in the byte of a log, or else of the table, that `choose` picks from its image.
-    pub fn damage(
-        &mut self,
-        name: Name,
-        log: Option<LogName<'static>>,
-        choose: impl FnOnce(&Image) -> Option<(u64, usize)>,
-    ) {
-        // Damage to a commit whose seal a power cut has taken cannot be told from a torn write.
-        self.steady(name);
-        self.restart(name);
-        let zone = self.zone(name);
-        let slot = zone.logs.iter().find(|slot| Some(slot.name) == log);
-        let drive = slot.map_or(&zone.table_drive, |slot| &slot.drive).clone();
-        let Some((segment, at)) = choose(&drive.image()) else {
-            return;
-        };
-        trace!("{name} {log:?} is damaged in segment {segment} at {at}");
-        drive.flip(segment, at, self.rng.u8(1..));
-        self.model.borrow_mut().damaged(name);
-        match log {
-            Some(log) => self.model.borrow_mut().history(name, log).flips += 1,
-            None => self
-                .quarantined(name)
-                .iter()
-                .for_each(|k| self.write_off(k)),
-        }
-        self.restart(name);
-    }
-
     /// Gets a zone running, on sound media.
-    fn steady(&mut self, name: Name) {
+    pub(super) fn steady(&mut self, name: Name) {
         let site = self.site(name);
         let machine = &self.sites[site].zone.machine;
         machine.switch_on();
@@ -166,4 +166,19 @@ impl World {
         }
         self.after_work(site);
     }
+}
+
+/// Changes the rows of a table that no zone is running on.
+fn amend(image: Image, change: impl FnOnce(&RowMap, &mut dyn FnMut(&[u8], &[u8]))) -> Image {
+    let (drive, mut rows) = (Drive::set_aside(&Machine::new(0), image), RowMap::default());
+    let scratch = &mut [0; scratch_bytes(2 * FACT_BYTES_MAX)];
+    let mut table = Table::new(drive.clone(), [7; 20].into());
+    table.recover(&mut rows, scratch).expect("a sound drive");
+    change(&rows.clone(), &mut |key, value| {
+        table
+            .put(key, value, &mut rows, scratch)
+            .expect("a sound drive");
+    });
+    table.commit(&mut rows, scratch).expect("a sound drive");
+    drive.image()
 }

@@ -4,14 +4,17 @@
 use std::collections::VecDeque;
 
 use bsfg_core::{
+    fact::Digest,
     peer::{Handled, Message, PullOptions, Puller, Server, message::Body},
     route::LogName,
     zone::{Host, state::Cursor},
 };
 use fastrand::Rng;
 
-use super::World;
-use crate::{Name, STREAM};
+use super::{Site, World};
+use crate::{Name, STREAMS};
+
+const ARTIFACT_MS_MAX: u64 = 300;
 
 /// The way from one zone to another.
 #[derive(Clone, Copy, Debug)]
@@ -64,6 +67,14 @@ impl Wire {
 pub(super) struct Link {
     pub source: usize,
     pub receiver: usize,
+    pub stream: usize,
+    /// The source's slot for it.
+    pub outbox: usize,
+    /// Whether each end has the other as a peer in this stream.
+    is_agreed: bool,
+    options: PullOptions,
+    /// The artifacts of the page at hand that the source has lost.
+    unobtainable: Vec<Digest>,
     pub puller: Puller,
     server: Server,
     pub requests: Wire,
@@ -71,7 +82,12 @@ pub(super) struct Link {
 }
 
 impl Link {
-    pub fn new(source: usize, receiver: usize, options: PullOptions) -> Self {
+    pub fn new(sites: &[Site], [source, receiver]: [usize; 2], stream: usize) -> Self {
+        let (from, to) = (&sites[source].zone, &sites[receiver].zone);
+        let options = PullOptions {
+            can_replay: from.plan.limits.is_gateway,
+            ..to.plan.pull
+        };
         let wire = || Wire {
             line: Line::GOOD,
             messages: VecDeque::new(),
@@ -79,6 +95,11 @@ impl Link {
         Self {
             source,
             receiver,
+            stream,
+            outbox: from.slot(stream, LogName::Outbox(to.plan.name)),
+            is_agreed: true,
+            options,
+            unobtainable: Vec::new(),
             puller: Puller::new(options),
             server: Server::default(),
             requests: wire(),
@@ -86,8 +107,14 @@ impl Link {
         }
     }
 
-    pub fn reconnect(&mut self, options: PullOptions) {
-        (self.puller, self.server) = (Puller::new(options), Server::default());
+    pub fn reconnect(&mut self, sites: &[Site]) {
+        let (from, to) = (
+            &sites[self.source].zone.plan,
+            &sites[self.receiver].zone.plan,
+        );
+        self.is_agreed = from.carries(to.name, self.stream) && to.carries(from.name, self.stream);
+        (self.puller, self.server) = (Puller::new(self.options), Server::default());
+        self.unobtainable.clear();
         self.requests.messages.clear();
         self.replies.messages.clear();
     }
@@ -97,10 +124,10 @@ impl World {
     /// When each end of a link next has something to do: the source, and the receiver.
     pub(super) fn link_due_ms(&self, link: &Link) -> [u64; 2] {
         let (source, receiver) = (&self.sites[link.source], &self.sites[link.receiver]);
-        if !source.is_up || !receiver.is_up {
+        if !source.is_up || !receiver.is_up || !link.is_agreed {
             return [u64::MAX; 2];
         }
-        let outbox = source.zone.view(LogName::Outbox(receiver.zone.plan.name));
+        let outbox = source.zone.logs[link.outbox].log.view();
         let page_ms = link.server.due_ms(outbox.head().offset);
         [
             link.requests.due_ms().min(page_ms.unwrap_or(u64::MAX)),
@@ -117,11 +144,12 @@ impl World {
     pub(super) fn serve(&mut self, index: usize) {
         let (now_ms, (_, receiver)) = (self.now_ms, self.ends(index));
         let (link, out) = (&mut self.links[index], &mut self.buffer);
-        let zone = self.sites[link.source].wake(now_ms);
+        let zone = self.sites[link.source].wake(now_ms, link.stream);
+        let stream = STREAMS[link.stream];
         let plan = zone.plan.clone();
-        let peer = (STREAM, plan.neighbour(receiver));
-        if Cursor::of_peer(zone.rows(), STREAM, receiver).is_rewound {
-            self.model.borrow_mut().disturb(plan.name);
+        let peer = (stream, plan.neighbour(receiver));
+        if Cursor::of_peer(zone.rows(), stream, receiver).is_rewound {
+            self.models[link.stream].borrow_mut().disturb(plan.name);
         }
         let reply = match link.requests.receive(now_ms) {
             Some(request) => link.server.handle(zone, peer, now_ms, &request, out),
@@ -129,7 +157,7 @@ impl World {
         };
         if let Some(bytes) = reply.expect("a puller's request is well formed") {
             trace!(
-                "{now_ms} {} to {receiver}: {:?}",
+                "{now_ms} {} to {receiver}, {stream}: {:?}",
                 plan.name,
                 body(&out[..bytes])
             );
@@ -141,21 +169,37 @@ impl World {
     pub(super) fn pull(&mut self, index: usize) {
         let (now_ms, (source, _)) = (self.now_ms, self.ends(index));
         let (link, out) = (&mut self.links[index], &mut self.buffer);
-        let zone = self.sites[link.receiver].wake(now_ms);
+        let zone = self.sites[link.receiver].wake(now_ms, link.stream);
+        let stream = STREAMS[link.stream];
         let plan = zone.plan.clone();
+        let mut wanted = None;
         if let Some(reply) = link.replies.receive(now_ms) {
-            let handled = (link.puller).handle(zone, (&plan.routes(), source), now_ms, &reply);
-            assert_eq!(handled, Ok(Handled::Done));
+            zone.unobtainable = std::mem::take(&mut link.unobtainable);
+            let routes = plan.routes(link.stream);
+            let handled = (link.puller).handle(zone, (&routes, source), now_ms, &reply);
+            let unobtainable = std::mem::take(&mut zone.unobtainable);
+            if handled.expect("a server's reply is well formed") == Handled::AwaitingArtifacts {
+                let arrival_ms = now_ms + self.rng.u64(1..ARTIFACT_MS_MAX);
+                link.replies.messages.push_front((arrival_ms, reply));
+                (link.unobtainable, wanted) = (unobtainable, zone.wanted);
+            }
         }
-        while let Some(bytes) = link.puller.poll(zone, (STREAM, source), now_ms, out) {
+        while let Some(bytes) = link.puller.poll(zone, (stream, source), now_ms, out) {
             trace!(
-                "{now_ms} {} to {source}: {:?}",
+                "{now_ms} {} to {source}, {stream}: {:?}",
                 plan.name,
                 body(&out[..bytes])
             );
             link.requests.send(&mut self.rng, now_ms, &out[..bytes]);
         }
         assert!(link.puller.due_ms() > now_ms, "the puller spins");
+        if let Some(digest) = wanted {
+            if self.sites[link.source].zone.artifacts.contains(&digest) {
+                self.sites[link.receiver].zone.artifacts.insert(digest);
+            } else {
+                link.unobtainable.push(digest);
+            }
+        }
         self.after_work(self.links[index].receiver);
     }
 }

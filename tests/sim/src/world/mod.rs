@@ -1,30 +1,34 @@
 //! Zones, the links between them, and the clock that they share.
 
+mod damage;
 mod faults;
 mod link;
+mod operator;
 mod users;
 
+pub use damage::{Loss, Target};
 pub use faults::Backup;
 pub use link::Line;
 
-use std::{cell::RefCell, rc::Rc};
+use std::{cell::RefMut, rc::Rc};
 
 use bsfg_core::{
     Offset,
     peer::{PullState, Puller, message_bytes},
-    route::LogName,
     zone::{
         Host,
+        damage::Replay,
         state::{Pulled, waiting_after},
     },
 };
 use fastrand::Rng;
 
 use crate::{
-    Name, STREAM, Zone,
+    Name, STREAMS, Zone,
     media::Machine,
     model::Model,
     plan::{FACT_BYTES_MAX, Plan},
+    zone::Models,
 };
 use link::Link;
 
@@ -36,25 +40,30 @@ const EVENTS_AT_ONCE_MAX: u32 = 10_000;
 
 pub struct World {
     pub rng: Rng,
+    /// The stream that producers, applications and operators work on.
+    pub stream: usize,
     now_ms: u64,
     sites: Vec<Site>,
     links: Vec<Link>,
-    model: Rc<RefCell<Model>>,
+    models: Models,
     buffer: Vec<u8>,
     facts_made: u64,
 }
 
 struct Site {
     zone: Zone,
+    /// The plan that it began with, which has every peer that it ever has.
+    founding: Rc<Plan>,
     is_up: bool,
     /// When it was started, or will be.
     start_ms: u64,
-    /// The cursor that each application was last promised.
-    promised: [u64; 8],
+    /// The cursor that each application was last promised, by stream.
+    promised: [[u64; 8]; STREAMS.len()],
 }
 
 impl Site {
-    fn wake(&mut self, now_ms: u64) -> &mut Zone {
+    fn wake(&mut self, now_ms: u64, stream: usize) -> &mut Zone {
+        self.zone.stream = stream;
         (self.zone.now_ms, self.zone.uptime_ms) = (now_ms, now_ms - self.start_ms);
         &mut self.zone
     }
@@ -65,27 +74,32 @@ impl World {
     pub fn new(seed: u64, plans: impl IntoIterator<Item = Plan>) -> Self {
         let mut world = Self {
             rng: Rng::with_seed(seed),
+            stream: 0,
             now_ms: 0,
             sites: Vec::new(),
             links: Vec::new(),
-            model: Rc::default(),
+            models: Rc::default(),
             buffer: vec![0; message_bytes(2 * FACT_BYTES_MAX)],
             facts_made: 0,
         };
         for plan in plans {
             let machine = Machine::new(world.rng.u64(..));
+            let plan = Rc::new(plan);
             world.sites.push(Site {
-                zone: Zone::new(plan.into(), machine, world.model.clone()),
+                zone: Zone::new(plan.clone(), &plan, machine, world.models.clone()),
+                founding: plan,
                 is_up: false,
                 start_ms: 0,
-                promised: [0; 8],
+                promised: Default::default(),
             });
         }
         for receiver in 0..world.sites.len() {
             let plan = world.sites[receiver].zone.plan.clone();
             for peer in &plan.peers {
-                let link = Link::new(world.site(peer.zone), receiver, plan.pull);
-                world.links.push(link);
+                for stream in 0..peer.streams {
+                    let link = Link::new(&world.sites, [world.site(peer.zone), receiver], stream);
+                    world.links.push(link);
+                }
             }
             trace!("{plan:?}");
             world.start(receiver);
@@ -100,7 +114,9 @@ impl World {
 
     pub fn zone(&mut self, name: Name) -> &mut Zone {
         let site = self.site(name);
-        &mut self.sites[site].zone
+        let zone = &mut self.sites[site].zone;
+        zone.stream = self.stream.min(zone.plan.streams - 1);
+        zone
     }
 
     pub fn pull_state(&self, source: Name, receiver: Name) -> PullState {
@@ -113,8 +129,11 @@ impl World {
     }
 
     fn puller(&self, source: Name, receiver: Name) -> &Puller {
-        let ends = (self.site(source), self.site(receiver));
-        let link = self.links.iter().find(|l| (l.source, l.receiver) == ends);
+        let ends = (self.site(source), self.site(receiver), self.stream);
+        let link = self
+            .links
+            .iter()
+            .find(|l| (l.source, l.receiver, l.stream) == ends);
         &link.expect("no such link").puller
     }
 
@@ -122,7 +141,9 @@ impl World {
     pub fn act<R>(&mut self, name: Name, work: impl FnOnce(&mut Zone) -> R) -> Option<R> {
         let index = self.site(name);
         let site = &mut self.sites[index];
-        let result = site.is_up.then(|| work(site.wake(self.now_ms)))?;
+        let result = site
+            .is_up
+            .then(|| work(site.wake(self.now_ms, self.stream)))?;
         let result = (!site.zone.machine.is_off()).then_some(result);
         self.after_work(index);
         result
@@ -197,9 +218,11 @@ impl World {
             let mut is_busy = attend(self);
             for name in self.names() {
                 self.tidy(name);
-                for reader in 0..self.zone(name).plan.applications.len() {
-                    is_busy |= self.consume(name, reader, usize::MAX) != Some(0);
-                }
+                self.on_each_stream(name, |world| {
+                    for reader in 0..world.zone(name).plan.applications.len() {
+                        is_busy |= world.consume(name, reader, usize::MAX) != Some(0);
+                    }
+                });
             }
             let waiting = self.links.iter().find(|link| !self.is_drained(link));
             if !is_busy && waiting.is_none() {
@@ -214,8 +237,31 @@ impl World {
 
     /// Checks that every fact has arrived or is accounted for. All must have drained.
     pub fn audit(&self) {
-        let model = self.model.borrow();
-        self.sites.iter().for_each(|s| model.audit(&s.zone.plan));
+        for Site { zone, .. } in &self.sites {
+            for model in &self.models[..zone.plan.streams] {
+                model.borrow().audit(&zone.plan);
+            }
+        }
+    }
+
+    /// Does `work` once for each of a zone's streams.
+    pub fn on_each_stream(&mut self, name: Name, mut work: impl FnMut(&mut Self)) {
+        let before = self.stream;
+        for stream in 0..self.zone(name).plan.streams {
+            self.stream = stream;
+            work(self);
+        }
+        self.stream = before;
+    }
+
+    /// The model of the stream at hand.
+    fn model(&self) -> RefMut<'_, Model> {
+        self.models[self.stream].borrow_mut()
+    }
+
+    /// Tells every stream's model of something that concerns a whole zone.
+    fn tell_models(&self, tell: impl Fn(&mut Model)) {
+        (self.models.iter()).for_each(|model| tell(&mut model.borrow_mut()));
     }
 
     fn is_drained(&self, link: &Link) -> bool {
@@ -223,14 +269,20 @@ impl World {
             &self.sites[link.source].zone,
             &self.sites[link.receiver].zone,
         );
-        let head = source.view(LogName::Outbox(receiver.plan.name)).head();
-        let pulled: Option<Pulled> = Pulled::key(STREAM, source.plan.name).get(receiver.rows());
+        let (stream, head) = (
+            STREAMS[link.stream],
+            source.logs[link.outbox].log.view().head(),
+        );
+        let pulled: Option<Pulled> = Pulled::key(stream, source.plan.name).get(receiver.rows());
         // A device stores its gateway's cursor late.
         let is_confirmed = source.plan.geometry.in_order
-            || waiting_after(source.rows(), STREAM, receiver.plan.name) == head.offset;
+            || waiting_after(source.rows(), stream, receiver.plan.name) == head.offset;
+        let is_healed = source.plan.geometry.in_order
+            || Replay::next(receiver.rows(), stream, source.plan.name).is_none();
         link.puller.state() == PullState::Flowing { backlog: 0 }
             && pulled.is_some_and(|pulled| pulled.position.offset == head.offset)
             && is_confirmed
+            && is_healed
             && !source.must_reroute
     }
 
@@ -242,7 +294,7 @@ impl World {
     fn start(&mut self, index: usize) {
         let site = &mut self.sites[index];
         site.start_ms = self.now_ms;
-        site.is_up = site.wake(self.now_ms).start().is_ok();
+        site.is_up = site.wake(self.now_ms, 0).start().is_ok();
         if !site.is_up || site.zone.machine.is_off() {
             self.stop(index);
         }

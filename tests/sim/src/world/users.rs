@@ -1,36 +1,22 @@
-//! What producers, applications and operators do.
-
-use std::rc::Rc;
+//! What producers and applications do.
 
 use bsfg_core::{
     Offset, Refusal,
-    fact::Fact,
-    journal::Item,
+    fact::{Digest, Fact},
     log::{Appended, stored_fact},
-    position::Position,
     route::LogName,
     zone::{
-        self, Host,
+        Batch, Host,
         consumer::{Consumer, Receipt},
-        quarantine::{Held, Outcome, Quarantine},
-        state::Kind,
+        fetch::{Fetch, Fetched},
     },
 };
 
 use super::World;
 use crate::{
-    Name, STREAM,
-    plan::{Plan, fact},
+    Name, STREAMS,
+    plan::{fact, fact_with},
 };
-
-/// A fact that a quarantine keeps.
-#[derive(Clone, Debug)]
-pub struct Kept {
-    pub peer: Name,
-    pub position: Position,
-    pub held: Held,
-    pub fact: Vec<u8>,
-}
 
 impl World {
     /// A fact with a new id, and an object of about `object_bytes`.
@@ -40,19 +26,43 @@ impl World {
         fact(from, to, &self.facts_made.to_string(), &object)
     }
 
+    /// Puts a new artifact in a zone, and gives a fact that lists it.
+    pub fn new_document(&mut self, from: Name, to: Name) -> Vec<u8> {
+        self.facts_made += 1;
+        let mut digest = Digest([0; 32]);
+        digest.0[..8].copy_from_slice(&self.facts_made.to_le_bytes());
+        self.zone(from).artifacts.insert(digest);
+        fact_with(from, to, &self.facts_made.to_string(), digest)
+    }
+
     /// Appends facts in one commit.
     pub fn append_all(&mut self, name: Name, facts: &[&[u8]]) -> Vec<Result<Appended, Refusal>> {
         let answers = self.act(name, |zone| {
             let plan = zone.plan.clone();
-            let append = |bytes| zone::append(zone, &plan.routes(), &Fact::decode(bytes)?);
+            let (routes, mut batch) = (plan.routes(zone.stream), Batch::default());
+            let append = |bytes| batch.append(zone, &routes, &Fact::decode(bytes)?);
             let answers: Vec<_> = facts.iter().copied().map(append).collect();
+            let log = |bytes| routes.route(&Fact::decode(bytes).ok()?, None).ok();
+            let mut refusing = Vec::new();
+            for (bytes, answer) in facts.iter().zip(&answers) {
+                match answer {
+                    Err(Refusal::StreamFull(_) | Refusal::StorageFailed) => {
+                        refusing.push(log(bytes))
+                    }
+                    Ok(_) => assert!(
+                        !refusing.contains(&log(bytes)),
+                        "a refused fact was overtaken"
+                    ),
+                    Err(_) => {}
+                }
+            }
             zone.commit().ok().map(|()| answers)
         });
         let failed = || vec![Err(Refusal::StorageFailed); facts.len()];
         let answers = answers.flatten().unwrap_or_else(failed);
         for (bytes, answer) in facts.iter().zip(&answers) {
             if let (Ok(fact), Ok(answer)) = (Fact::decode(bytes), answer) {
-                let mut model = self.model.borrow_mut();
+                let mut model = self.model();
                 let id = model.identify(&fact);
                 let is_durable = model
                     .histories(name)
@@ -80,7 +90,7 @@ impl World {
 
     /// The ids of all that a zone's inbox has held, in order, trimmed facts included.
     pub fn received(&self, name: Name) -> Vec<String> {
-        let model = self.model.borrow();
+        let model = self.model();
         let inbox = &model.histories(name)[&LogName::Inbox];
         let id = |bytes| Fact::decode(bytes).expect("a fact").message_id().into();
         let shown = &inbox.entries[..inbox.shown.0 as usize];
@@ -100,121 +110,58 @@ impl World {
         facts
     }
 
-    pub(super) fn add_applications(&mut self, name: Name) {
-        for application in self.zone(name).plan.applications {
-            let consumer = Consumer::new(STREAM, LogName::Inbox, application).expect("a name");
-            self.act(name, |zone| {
-                consumer.confirm(zone, Receipt::Offset(Offset(0)))
-            });
-        }
+    pub(super) fn add_applications(&mut self, name: Name) -> bool {
+        let mut has_all = true;
+        self.on_each_stream(name, |world| {
+            for application in world.zone(name).plan.applications {
+                let consumer = Consumer::new(STREAMS[world.stream], LogName::Inbox, application);
+                let consumer = consumer.expect("a name");
+                let added = world.act(name, |zone| {
+                    consumer.confirm(zone, Receipt::Offset(Offset(0)))
+                });
+                has_all &= added.is_some_and(|added| added.is_ok());
+            }
+        });
+        has_all
     }
 
     /// Has application number `reader` fetch and confirm a page. Returns how many items it had.
     pub fn consume(&mut self, name: Name, reader: usize, limit: usize) -> Option<usize> {
-        let (model, site) = (self.model.clone(), self.site(name));
-        let promised = self.sites[site].promised[reader];
+        let (models, site, stream) = (self.models.clone(), self.site(name), self.stream);
+        let (model, promised) = (&models[stream], self.sites[site].promised[stream][reader]);
         let consumed = self.act(name, |zone| {
             let application = zone.plan.applications[reader];
-            let consumer = Consumer::new(STREAM, LogName::Inbox, application).ok()?;
-            let cursor = consumer.cursor(zone).unwrap_or_default();
+            let consumer = Consumer::new(STREAMS[stream], LogName::Inbox, application).ok()?;
+            let cursor = consumer.cursor(zone.rows()).unwrap_or_default();
             let is_kept = cursor.0 >= promised || model.borrow().is_harmed(name);
             assert!(is_kept, "{name} forgot a confirmation");
-            let (mut items, mut end) = (0, None);
-            let read = zone.read(LogName::Inbox, |page| {
-                page.seek(cursor);
-                while items < limit
-                    && let Some(item) = page.next_item()?
-                {
-                    let (mut model, offset) = (model.borrow_mut(), item.end().offset);
-                    match item {
-                        Item::Record(fact) => model.read_fact(name, reader, offset, fact.payload),
-                        Item::Gap(gap, _) => model.read_gap(name, reader, gap),
+            let fetch = Fetch {
+                stream: STREAMS[stream],
+                log: LogName::Inbox,
+                consumer: Some(application),
+                // An application that has lost its cursor starts from the first offset, to hear of any gap.
+                after: consumer.cursor(zone.rows()).is_none().then_some(Offset(0)),
+                items_max: limit,
+                bytes_max: usize::MAX,
+            };
+            let mut items = 0;
+            let end = fetch.read(zone, |item| {
+                let mut model = model.borrow_mut();
+                match item {
+                    Fetched::Fact(record, _) => {
+                        model.read_fact(name, reader, record.position.offset, record.payload)
                     }
-                    (items, end) = (items + 1, Some(item.end()));
+                    Fetched::Gap(gap) => model.read_gap(name, reader, gap),
                 }
-                Ok(())
+                items += 1;
             });
-            read.ok()?;
-            match end.map(|end| consumer.confirm(zone, Receipt::Position(end))) {
-                Some(Err(Refusal::StorageFailed)) => None,
-                Some(confirmed) => Some((items, confirmed.expect("a page can be confirmed"))),
-                None => Some((items, cursor)),
+            match end.and_then(|end| consumer.confirm(zone, Receipt::Position(end))) {
+                Err(Refusal::StorageFailed) => None,
+                confirmed => Some((items, confirmed.expect("a page can be confirmed"))),
             }
         });
         let (items, cursor) = consumed.flatten()?;
-        self.sites[site].promised[reader] = cursor.0;
+        self.sites[site].promised[stream][reader] = cursor.0;
         Some(items)
-    }
-
-    pub fn tidy(&mut self, name: Name) {
-        self.act(name, |zone| zone.tidy());
-    }
-
-    /// Changes a zone's configuration while it runs. Its peers stay the same.
-    pub fn reconfigure(&mut self, name: Name, change: impl FnOnce(&mut Plan)) {
-        trace!("{name} is reconfigured");
-        let zone = self.zone(name);
-        change(Rc::make_mut(&mut zone.plan));
-        zone.must_reroute = true;
-        self.model.borrow_mut().routes_changed();
-        self.tidy(name);
-    }
-
-    /// Sends a peer's cursor back.
-    pub fn rewind(&mut self, name: Name, peer: Name, to: Offset) {
-        trace!("{name} rewinds {peer} to {to}");
-        self.act(name, |zone| Consumer::peer(STREAM, peer).rewind(zone, to));
-    }
-
-    pub fn quarantined(&mut self, name: Name) -> Vec<Kept> {
-        let (zone, mut kept) = (&*self.zone(name), Vec::new());
-        for peer in zone.plan.peers.iter().map(|peer| peer.zone) {
-            quarantine(peer).each(zone.rows(), Kind::Quarantine, |position, held, fact| {
-                kept.extend((held.outcome == Outcome::Kept).then(|| Kept {
-                    peer,
-                    position,
-                    held,
-                    fact: fact.into(),
-                }));
-            });
-        }
-        kept
-    }
-
-    pub fn retry(&mut self, name: Name, kept: &Kept) -> Result<Appended, Refusal> {
-        let retried = self.act(name, |zone| {
-            let (plan, row) = (zone.plan.clone(), (kept.position, kept.held));
-            quarantine(kept.peer).retry(zone, &plan.routes(), row, &kept.fact)
-        });
-        self.retell(name);
-        retried.unwrap_or(Err(Refusal::StorageFailed))
-    }
-
-    pub fn discard(&mut self, name: Name, kept: &Kept) {
-        self.write_off(kept);
-        self.act(name, |zone| {
-            quarantine(kept.peer).discard(zone, (kept.position, kept.held))?;
-            zone.commit()
-        });
-        self.retell(name);
-    }
-
-    pub(super) fn write_off(&mut self, kept: &Kept) {
-        let mut model = self.model.borrow_mut();
-        let id = Fact::decode(&kept.fact).map(|fact| model.identify(&fact));
-        model.discarded.extend(id);
-    }
-
-    fn retell(&mut self, name: Name) {
-        let site = self.site(name);
-        let links = self.links.iter_mut().filter(|link| link.receiver == site);
-        links.for_each(|link| link.puller.retell());
-    }
-}
-
-fn quarantine(peer: Name) -> Quarantine<'static> {
-    Quarantine {
-        stream: STREAM,
-        peer,
     }
 }

@@ -8,13 +8,20 @@ use bsfg_core::{
     route::LogName,
     storage::StorageError,
     table::Rows,
-    zone::{Alert, Host, Limits},
+    zone::{Alert, Artifacts, Finding, Host, Limits, state::Moved},
 };
 
 use super::Zone;
+use crate::STREAMS;
 
 /// Written for every alert, so that raising one can fail as it does on a real zone.
 const ALERT_KEY: [u8; 1] = [128];
+
+impl Zone {
+    fn log_name(&self, log: LogName<'_>) -> LogName<'static> {
+        self.logs[self.slot(self.stream, log)].name
+    }
+}
 
 impl Host for Zone {
     fn rows(&self) -> &dyn Rows {
@@ -26,7 +33,9 @@ impl Host for Zone {
         log: LogName<'_>,
         read: impl FnMut(&mut Reader<'_>) -> Result<R, StorageError>,
     ) -> Result<R, StorageError> {
-        let slot = self.slot(log);
+        let slot = self
+            .find_slot(self.stream, log)
+            .ok_or(StorageError::Failed)?;
         self.logs[slot].log.read(&mut self.scratch, read)
     }
 
@@ -36,24 +45,26 @@ impl Host for Zone {
         fact: &Fact<'_>,
         arrival: Arrival,
     ) -> Result<Appended, Refusal> {
-        let slot = self.slot(log);
-        let (answer, broke_log) = self.change(slot, |log, context| {
+        let slot = self.slot(self.stream, log);
+        let room = self.room_for(slot, fact.as_bytes().len());
+        let (answer, broke_log) = self.change(slot, room, |log, context| {
             let was_sound = !log.is_failed();
             let answer = log.append(fact, arrival, context);
             (answer, was_sound && log.is_failed())
         });
-        let (id, to) = (fact.message_id(), fact.to_zone());
+        let (id, to, stream) = (fact.message_id(), fact.to_zone(), STREAMS[self.stream]);
         trace!(
-            "{} {log:?}: {id} for {to}, {arrival:?}: {answer:?}",
+            "{} {stream} {log:?}: {id} for {to}, {arrival:?}: {answer:?}",
             self.plan.name
         );
         self.logs[slot].is_staged = true;
         let place = (self.plan.name, self.logs[slot].name);
+        let mut model = self.models[self.stream].borrow_mut();
         if let Some(peer) = log.peer() {
-            self.model.borrow_mut().history(place.0, place.1).moved =
-                bsfg_core::zone::state::Moved::of(&self.rows, crate::STREAM, peer);
+            model.history(place.0, place.1).moved = Moved::of(&self.rows, stream, peer);
         }
-        (self.model.borrow_mut()).appended(place, (fact, arrival), &answer, broke_log);
+        model.appended(place, (fact, arrival), &answer, broke_log);
+        drop(model);
         self.observe(slot);
         answer
     }
@@ -69,11 +80,27 @@ impl Host for Zone {
 
     fn raise(&mut self, alert: Alert<'_>) -> Result<(), StorageError> {
         self.put(&ALERT_KEY, &[1])?;
-        self.staged_alerts.push(Alert {
-            peer: self.plan.neighbour(alert.peer).zone,
+        let peer = self.log_name(LogName::Outbox(alert.peer)).peer();
+        let alert = Alert {
+            peer: peer.expect("an outbox"),
             role: alert.role,
             event: alert.event,
-        });
+        };
+        self.staged_alerts.push((self.stream, alert));
+        Ok(())
+    }
+
+    fn report(&mut self, finding: Finding<'_>) -> Result<(), StorageError> {
+        self.put(&ALERT_KEY, &[1])?;
+        let finding = match finding {
+            Finding::TableDamaged(damage) => Finding::TableDamaged(damage),
+            Finding::Damaged(log, gap) => Finding::Damaged(self.log_name(log), gap),
+            Finding::CursorReset(log) => Finding::CursorReset(self.log_name(log)),
+            Finding::Missed(..) | Finding::TornTail(..) => return Ok(()),
+        };
+        let is_harmed = self.models[self.stream].borrow().is_harmed(self.plan.name);
+        assert!(is_harmed, "{finding:?} without a cause");
+        self.staged_findings.push(finding);
         Ok(())
     }
 
@@ -83,10 +110,14 @@ impl Host for Zone {
             self.table.commit(&mut self.rows, &mut self.scratch)?;
             self.is_table_staged = false;
         }
-        for alert in self.staged_alerts.drain(..) {
+        for (stream, alert) in self.staged_alerts.drain(..) {
             trace!("{}: {alert:?}", self.plan.name);
-            self.model.borrow_mut().alerted(self.plan.name, alert);
+            (self.models[stream].borrow_mut()).alerted(self.plan.name, alert);
             self.alerts.push(alert);
+        }
+        for finding in self.staged_findings.drain(..) {
+            trace!("{}: {finding:?}", self.plan.name);
+            self.findings.push(finding);
         }
         for slot in 0..self.logs.len() {
             if self.logs[slot].is_staged {
@@ -96,6 +127,18 @@ impl Host for Zone {
             }
         }
         Ok(())
+    }
+
+    fn artifacts(&mut self, fact: &Fact<'_>) -> Artifacts {
+        let mut listed = fact.artifacts();
+        match listed.find(|digest| !self.artifacts.contains(digest)) {
+            None => Artifacts::Present,
+            Some(absent) if self.unobtainable.contains(&absent) => Artifacts::Lost,
+            absent => {
+                self.wanted = absent;
+                Artifacts::Absent
+            }
+        }
     }
 
     fn limits(&self) -> Limits {

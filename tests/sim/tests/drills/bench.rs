@@ -5,8 +5,8 @@ use std::collections::BTreeMap;
 use bsfg_core::{
     Offset, Refusal,
     fact::{Draft, Fact},
-    journal::{Item, TornTail, Via, scratch_bytes},
-    log::{Appended, Arrival, Context, Holds, Log, Policy, stored_fact},
+    journal::{Item, TornTail, Via, Witness, scratch_bytes},
+    log::{Appended, Arrival, Context, Holds, Log, Policy, Room, stored_fact},
     storage::{Geometry, StorageError},
 };
 use bsfg_sim::{
@@ -74,7 +74,9 @@ impl Bench {
         let mut identity = [0; 20];
         self.machine.rng().fill(&mut identity);
         self.log = Log::new(self.drive.clone(), Index::default(), identity.into());
-        self.log.recover(&mut [0; SCRATCH_BYTES])
+        let torn = self.log.recover(Witness::NONE, &mut [0; SCRATCH_BYTES])?;
+        let _ = self.log.close_tail();
+        Ok(torn)
     }
 
     pub fn cycle_power(&mut self) {
@@ -85,7 +87,8 @@ impl Bench {
     pub fn stage(&mut self, id: u64) -> Result<Appended, Refusal> {
         let mut context = Context {
             policy: self.policy,
-            holds: &Confirmed(self.confirmed),
+            holds: &mut Confirmed(self.confirmed),
+            room: Room::AMPLE,
             unix_ms: None,
             uptime_s: 0,
             scratch: &mut [0; SCRATCH_BYTES],

@@ -111,7 +111,7 @@ fn a_flipped_byte_in_fact_500_of_1000_is_a_gap_of_one() {
 
         let mut damaged = Vec::new();
         let note = |finding: Finding<'_>| match finding {
-            Finding::Damaged(gap) => damaged.push((gap.first.0, gap.last.0)),
+            Finding::Damaged(gap, _) => damaged.push((gap.first.0, gap.last.0)),
             Finding::Chained(..) | Finding::Unchained(..) => {}
             other => panic!("{other:?}"),
         };
@@ -178,7 +178,8 @@ fn damage_to_any_byte_of_a_table_is_reported_or_harmless() {
             let copy = Drive::from_image(&machine, drive.image());
             copy.flip(segment, at, 0x10);
             let (mut table, mut found) = (Table::new(copy, [2; 20].into()), RowMap::default());
-            let is_damaged = table.recover(&mut found, scratch).unwrap();
+            table.recover(&mut found, scratch).unwrap();
+            let is_damaged = found.0.remove(&bsfg_core::table::DAMAGE_KEY[..]).is_some();
             assert!(found == rows || (is_damaged && found == earlier), "{at}");
         }
     }

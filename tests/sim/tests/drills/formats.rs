@@ -56,7 +56,9 @@ fn a_segment_is_as_the_manual_shows() {
         age_s: 5,
         via: Some(via),
     };
-    journal.recover(scratch).unwrap();
+    journal
+        .recover(bsfg_core::journal::Witness::NONE, scratch)
+        .unwrap();
     journal.begin_segment().unwrap();
     journal.append(stamp, &[b"hi"], scratch).unwrap();
     journal.commit().unwrap();
@@ -67,7 +69,10 @@ fn a_segment_is_as_the_manual_shows() {
         Drive::from_image(&machine, vec![(0, shown)]),
         [0; 20].into(),
     );
-    assert_eq!(journal.recover(scratch), Ok(None));
+    assert_eq!(
+        journal.recover(bsfg_core::journal::Witness::NONE, scratch),
+        Ok(None)
+    );
     let mut reader = journal.read_staged(scratch);
     let Ok(Some(Item::Record(record))) = reader.next_item() else {
         panic!("a record")

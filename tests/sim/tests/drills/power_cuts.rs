@@ -119,7 +119,12 @@ impl Ledger {
     fn restart_and_work(&mut self, changes: u8) -> Result<(), StorageError> {
         let (scratch, mut rows) = (&mut [0; SCRATCH_BYTES], RowMap::default());
         let mut table = Table::new(self.drive.clone(), [self.machine.rng().u8(..); 20].into());
-        assert!(!table.recover(&mut rows, scratch)?, "a cut is no damage");
+        table.recover(&mut rows, scratch)?;
+        assert_eq!(
+            bsfg_core::table::Damage::of(&rows),
+            None,
+            "a cut is no damage"
+        );
         assert!(self.states.contains(&rows), "{rows:?}");
         self.states = vec![rows.clone()];
         for change in 0..changes {

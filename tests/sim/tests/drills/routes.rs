@@ -47,7 +47,7 @@ fn the_most_specific_side_wins_and_all_else_is_refused() {
         (Some("DMZ"), "Q", "P/d", "1", "Err(OriginNotAccepted)"),
     ] {
         let bytes = fact(from, to, "m", object);
-        let routed = plan.routes().route(&Fact::decode(&bytes).unwrap(), sender);
+        let routed = plan.routes(0).route(&Fact::decode(&bytes).unwrap(), sender);
         assert_eq!(format!("{routed:?}"), expected, "{from} to {to}");
     }
 }
@@ -110,7 +110,7 @@ fn removing_a_peer_counts_the_facts_that_would_move_or_be_stranded() {
     world.send("A", "Z", 3);
     world.send("A", "B", 2);
     let without = Plan::gateway("A").peer("C", &["Z"]);
-    let counted = survey(world.zone("A"), &without.routes(), "B");
+    let counted = survey(world.zone("A"), &without.routes(0), "B");
     assert_eq!(
         counted,
         Ok(Survey {

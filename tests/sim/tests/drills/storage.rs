@@ -219,7 +219,8 @@ fn facts_that_may_be_sent_again_are_not_trimmed_for_one_that_comes_before_them()
     let mut pull = |offset| {
         let mut context = Context {
             policy: bench.policy,
-            holds: &Unsettled,
+            holds: &mut Unsettled,
+            room: bsfg_core::log::Room::AMPLE,
             unix_ms: None,
             uptime_s: 0,
             scratch: &mut [0; SCRATCH_BYTES],

@@ -1,0 +1,220 @@
+//! Damage to what a zone has stored.
+
+use bsfg_core::{
+    route::LogName,
+    table::Damage,
+    zone::{Finding, holds, state::Key, state::Kind},
+};
+use fastrand::Rng;
+
+use super::World;
+use crate::{Name, STREAMS, media::Image};
+
+/// The files that damage strikes.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
+pub enum Target {
+    /// In the stream at hand.
+    Log(LogName<'static>),
+    Table,
+    Mirror,
+}
+
+/// What becomes of one file.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Loss {
+    Deleted,
+    Emptied,
+    Halved,
+    Zeroed,
+    Garbled,
+    StartZeroed,
+    EndGarbled,
+}
+
+impl Loss {
+    pub const ALL: [Self; 7] = [
+        Self::Deleted,
+        Self::Emptied,
+        Self::Halved,
+        Self::Zeroed,
+        Self::Garbled,
+        Self::StartZeroed,
+        Self::EndGarbled,
+    ];
+    /// A block, to the scale of the simulator's files.
+    const BLOCK_BYTES: usize = 300;
+
+    /// Whether the writer of the file finds out at its next commit.
+    pub fn is_noticed(self) -> bool {
+        matches!(self, Self::Deleted | Self::Emptied | Self::Halved)
+    }
+
+    fn apply(self, mut bytes: Vec<u8>, rng: &mut Rng) -> Option<Vec<u8>> {
+        let (length, block) = (bytes.len(), Self::BLOCK_BYTES.min(bytes.len()));
+        match self {
+            Self::Deleted => return None,
+            Self::Emptied => bytes.clear(),
+            Self::Halved => bytes.truncate(length / 2),
+            Self::Zeroed => bytes.fill(0),
+            Self::Garbled => rng.fill(&mut bytes),
+            Self::StartZeroed => bytes[..block].fill(0),
+            Self::EndGarbled => rng.fill(&mut bytes[length - block..]),
+        }
+        Some(bytes)
+    }
+}
+
+impl World {
+    /// Gives a zone the quiet moment after which it can tell any damage for what it is.
+    pub fn fall_quiet(&mut self, name: Name) -> bool {
+        self.act(name, |zone| zone.fall_quiet()) == Some(Ok(()))
+    }
+
+    /// Flips bits in the byte of a log, or else of the table, that `choose` picks from its image.
+    pub fn damage(
+        &mut self,
+        name: Name,
+        log: Option<LogName<'static>>,
+        choose: impl FnOnce(&Image) -> Option<(u64, usize)>,
+    ) {
+        let target = log.map_or(Target::Table, Target::Log);
+        let mask = self.rng.u8(1..);
+        self.strike(name, (target, 1), false, |mut image, _| {
+            let (segment, at) = choose(&image)?;
+            let (_, bytes) = image.iter_mut().find(|(number, _)| *number == segment)?;
+            bytes[at] ^= mask;
+            Some((segment, Some(std::mem::take(bytes))))
+        });
+    }
+
+    /// Spoils the file that is `back` from the newest, or the oldest if there are too few.
+    pub fn lose(
+        &mut self,
+        name: Name,
+        target: Target,
+        (loss, back): (Loss, usize),
+        is_running: bool,
+    ) {
+        self.strike(name, (target, usize::MAX), is_running, |mut image, rng| {
+            image.truncate(image.len().saturating_sub(back).max(1));
+            let (segment, bytes) = image.pop()?;
+            trace!("{loss:?}");
+            Some((segment, loss.apply(bytes, rng)))
+        });
+    }
+
+    /// Deletes a stopped gateway's table, and its mirror too.
+    pub fn lose_state(&mut self, name: Name) {
+        if !self.prepare(name, false)
+            || self
+                .zone(name)
+                .logs
+                .iter()
+                .all(|slot| slot.drive.is_empty())
+        {
+            return;
+        }
+        trace!("{name} loses its state");
+        self.write_off_table(name);
+        let zone = self.zone(name);
+        for drive in [&zone.table_drive, &zone.mirror_drive] {
+            (drive.image().iter()).for_each(|(segment, _)| drive.replace(*segment, None));
+        }
+        (zone.must_reroute, zone.sorted_for) = (true, Vec::new());
+        let reported = zone.findings.len();
+        self.tell_models(|model| model.set_frozen(name, true));
+        self.restart(name);
+        self.assert_reported(name, reported);
+    }
+
+    /// Says whether the zone is ready for damage.
+    fn prepare(&mut self, name: Name, is_running: bool) -> bool {
+        self.steady(name);
+        // A device has no quiet moment, but a restart makes its last seal durable.
+        if !is_running {
+            self.restart(name);
+        }
+        self.fall_quiet(name)
+    }
+
+    /// `spoil` gives a segment and its new bytes, in which at most `records` are damaged.
+    fn strike(
+        &mut self,
+        name: Name,
+        (target, records): (Target, usize),
+        is_running: bool,
+        spoil: impl FnOnce(Image, &mut Rng) -> Option<(u64, Option<Vec<u8>>)>,
+    ) {
+        if !self.prepare(name, is_running) {
+            return;
+        }
+        let (stream, mut rng) = (self.stream, self.rng.fork());
+        let zone = self.zone(name);
+        let slot = match target {
+            Target::Log(log) => zone.find_slot(stream, log),
+            Target::Table | Target::Mirror => None,
+        };
+        let drive = match (target, slot) {
+            (_, Some(slot)) => zone.logs[slot].drive.clone(),
+            (Target::Table, _) => zone.table_drive.clone(),
+            (Target::Mirror, _) => zone.mirror_drive.clone(),
+            (Target::Log(_), None) => return,
+        };
+        let Some((segment, bytes)) = spoil(drive.image(), &mut rng) else {
+            return;
+        };
+        trace!(
+            "{name} {} {target:?} is damaged in segment {segment}",
+            STREAMS[stream]
+        );
+        drive.replace(segment, bytes);
+        let (rows, reported) = (zone.rows.clone(), zone.findings.len());
+        match target {
+            Target::Log(log) => {
+                let noted = Key::of_log(Kind::Noted, STREAMS[stream], log).get(&rows);
+                let confirmed = holds::confirmed(&rows, STREAMS[stream], log);
+                let mut model = self.model();
+                model.wounded(name, log, confirmed.max(noted.unwrap_or_default()));
+                let history = model.history(name, log);
+                history.flips = history.flips.saturating_add(records);
+            }
+            Target::Table => self.write_off_table(name),
+            Target::Mirror => {}
+        }
+        if let Some(slot) = slot.filter(|_| is_running) {
+            self.zone(name).inspect(slot);
+        }
+        if !is_running {
+            self.restart(name);
+            if target == Target::Table && self.zone(name).plan.limits.is_gateway {
+                let now = &self.zone(name).rows.0;
+                let is_cursor = |key: &[u8]| key[0] == Kind::Cursor as u8;
+                let mut cursors = rows.0.iter().filter(|(key, _)| is_cursor(key));
+                assert!(
+                    cursors.all(|(key, value)| now.get(key) == Some(value)),
+                    "{name} lost a cursor with one file"
+                );
+                if rows
+                    .0
+                    .keys()
+                    .any(|key| key[0] < 127 && !now.contains_key(key))
+                {
+                    self.assert_reported(name, reported);
+                }
+            }
+        }
+    }
+
+    fn write_off_table(&mut self, name: Name) {
+        self.tell_models(|model| model.damaged(name));
+        self.on_each_stream(name, |world| {
+            (world.quarantined(name).iter()).for_each(|kept| world.write_off(kept));
+        });
+    }
+
+    fn assert_reported(&mut self, name: Name, since: usize) {
+        let is_reported =
+            self.zone(name).findings[since..].contains(&Finding::TableDamaged(Damage::Lossy));
+        assert!(is_reported, "{name} lost rows in silence");
+    }
+}

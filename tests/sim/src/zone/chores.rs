@@ -1,0 +1,117 @@
+//! What a running zone does by itself, and when its configuration changes.
+
+use bsfg_core::{
+    Refusal,
+    log::Room,
+    storage::StorageError,
+    zone::{
+        damage,
+        reconfigure::{Change, Outboxes},
+        start, witness,
+    },
+};
+
+use super::{SCRATCH_BYTES, Slot, Zone};
+use crate::{
+    STREAMS,
+    media::Drive,
+    plan::{FACT_BYTES_MAX, Neighbour, Plan},
+};
+
+impl Zone {
+    /// Trims what has expired, and follows changed routes.
+    pub(crate) fn tidy(&mut self) -> Result<(), Refusal> {
+        self.tend_ballast();
+        start::table(self)?;
+        for slot in 0..self.logs.len() {
+            let expired = self.change(slot, Room::AMPLE, |log, context| log.expire(context));
+            self.observe(slot);
+            expired?;
+        }
+        for slot in &mut self.logs {
+            // That can wait for room.
+            let _ = slot.log.close_tail();
+        }
+        if self.must_reroute {
+            self.reroute(&[])?;
+        }
+        Ok(())
+    }
+
+    /// What a gateway does when it falls quiet, or is stopped cleanly.
+    pub(crate) fn fall_quiet(&mut self) -> Result<(), StorageError> {
+        if !self.plan.limits.is_gateway {
+            return Ok(());
+        }
+        start::table(self)?;
+        for slot in 0..self.logs.len() {
+            while self.change(slot, Room::AMPLE, |log, context| {
+                log.note_confirmed(context)
+            })? {}
+            let (stream, log) = (STREAMS[self.logs[slot].stream], self.logs[slot].name);
+            self.on_log(slot, |zone| {
+                witness::keep(zone, (stream, log), true)?;
+                damage::forget_trimmed(zone, stream, log)
+            })?;
+        }
+        let buffers = [&mut self.scratch[..], &mut [0; SCRATCH_BYTES]];
+        self.mirror.follow(&mut self.table, &self.rows, buffers)
+    }
+
+    pub(crate) fn compact(&mut self) -> Result<(), StorageError> {
+        self.table.compact(&mut self.rows, &mut self.scratch)
+    }
+
+    /// How many waiting facts would lose their route under `new`.
+    pub(crate) fn losses(&mut self, new: &Plan) -> Result<u64, StorageError> {
+        let (old, sorted_for) = (self.plan.clone(), self.sorted_for.clone());
+        let change = Change {
+            sorted_for: &sorted_for,
+            forced_from: &[],
+        };
+        let mut losses = 0;
+        for slot in 0..self.logs.len() {
+            let Slot { stream, name, .. } = self.logs[slot];
+            if let Some(peer) = name.peer() {
+                let routes = [&old.routes(stream), &new.routes(stream)];
+                losses += self.on_log(slot, |zone| change.losses(zone, routes, peer))?;
+            }
+        }
+        Ok(losses)
+    }
+
+    /// Moves what waits to where the plan routes it.
+    pub(crate) fn reroute(&mut self, forced_from: &[Neighbour]) -> Result<(), Refusal> {
+        let (plan, sorted_for) = (self.plan.clone(), std::mem::take(&mut self.sorted_for));
+        let change = Change {
+            sorted_for: &sorted_for,
+            forced_from,
+        };
+        let (mut sorted, buffer) = (plan.peers.clone(), &mut [0; 2 * FACT_BYTES_MAX]);
+        for slot in 0..self.logs.len() {
+            let Slot { stream, name, .. } = self.logs[slot];
+            let Some(peer) = name.peer() else { continue };
+            self.models[stream].borrow_mut().is_rerouting = true;
+            let outcome = self.on_log(slot, |zone| {
+                change.apply(zone, &plan.routes(stream), peer, buffer)
+            });
+            self.models[stream].borrow_mut().is_rerouting = false;
+            if outcome?.stranded > 0 {
+                sorted.retain(|sorted| sorted.zone != peer);
+            }
+        }
+        (self.sorted_for, self.must_reroute) = (sorted, false);
+        Ok(())
+    }
+}
+
+impl Outboxes for Zone {
+    fn erase(&mut self, peer: &str) -> Result<(), StorageError> {
+        let slot = self.slot(self.stream, Some(peer).into());
+        let name = self.logs[slot].name;
+        (self.models[self.stream].borrow_mut()).erased(&self.plan, name);
+        let drive = Drive::new(&self.machine, self.plan.geometry);
+        self.logs[slot] = Slot::new(&self.machine, drive, self.stream, name);
+        self.recover_log(slot)
+    }
+}
