@@ -6,21 +6,21 @@ use std::path::{Path, PathBuf};
 use std::sync::Arc;
 
 use anyhow::{Context, Result, bail, ensure};
-use bsfg_core::log::Holds;
+use bsfg_core::backup;
 use bsfg_core::route::LogName;
 use bsfg_core::storage::Storage;
-use bsfg_core::zone::state::{Cursor, LogHolds};
+use bsfg_core::zone::holds;
+use bsfg_core::zone::state::Cursor;
+use serde_json::json;
 
-use crate::artifact;
 use crate::config::edit::write_durably;
 use crate::config::{CONFIG_FILE, Config, DATA_DIR};
-
 use crate::store::copy::{copy_all, examine, explain};
 use crate::store::files::Folder;
-use crate::store::verify::verify;
-use crate::store::{self, ARTIFACTS, Access, Backend, LOGS, RESTORING, STATE, log_medium};
+use crate::store::{self, Access, Backend, COPYING, LOGS, RESTORING, STATE, log_medium};
 use crate::zone::table::SharedTable;
-use crate::zone::{each_kept, index_dir};
+use crate::zone::verify::{read_table, verify};
+use crate::zone::{audit, each_kept, index_dir};
 
 const COMPLETE_FILE: &str = "backup-complete";
 
@@ -39,10 +39,14 @@ pub fn back_up(config: &Config, to: &Path, progress: &dyn Fn(u64)) -> Result<()>
     );
     let from = store::open(config, Access::Read)?;
     store::ensure_whole(&*from)?;
+    make_folder(to).with_context(|| format!("cannot make {}", to.display()))?;
+    let copy = Folder::open(&to.join(DATA_DIR), Access::Write)?;
+    mark(&copy, COPYING)?;
     copy_files(&settings(config), &config.dir, to)?;
     copy_files(&keys(&config.dir)?, &config.dir, to)?;
-    let copy = Folder::open(&to.join(DATA_DIR), Access::Write)?;
     copy_all(&*from, &copy, progress)?;
+    amend(&copy, |table, store| backup::finish(table.rows(), store))?.close();
+    copy.remove(COPYING)?;
     let note = contents(&copy)?;
     Ok(write_durably(
         &to.join(COMPLETE_FILE),
@@ -57,7 +61,7 @@ pub fn back_up(config: &Config, to: &Path, progress: &dyn Fn(u64)) -> Result<()>
 pub fn restore(
     backup: &Path,
     dir: &Path,
-    force: bool,
+    (force, by): (bool, &str),
     progress: &dyn Fn(u64),
 ) -> Result<Vec<String>> {
     let listed = fs::read_to_string(backup.join(COMPLETE_FILE)).with_context(|| {
@@ -74,15 +78,7 @@ pub fn restore(
     {
         bail!("the backup has lost or gained data since it was made: it listed {line}");
     }
-    let mut faults = artifact::verify(&source, &|_| {})?;
-    for name in source
-        .names()?
-        .iter()
-        .filter(|name| !name.starts_with(ARTIFACTS))
-    {
-        let report = verify(name, &source.medium(name), &[], &|_| {})?;
-        faults.extend(report.faults.iter().map(|fault| format!("{name}: {fault}")));
-    }
+    let faults = verify(&source, &[], &|_| {})?.faults;
     ensure!(
         force || faults.is_empty(),
         "the backup is damaged; --force restores the rest\n{}",
@@ -116,7 +112,7 @@ pub fn restore(
         );
     }
     if is_whole {
-        mark_restoring(&*target)?;
+        mark(&*target, RESTORING)?;
     }
     // Only now, or an interruption could leave an empty zone that passes for the real one.
     copy_files(&keys(backup)?, backup, dir)?;
@@ -129,13 +125,46 @@ pub fn restore(
         fs::remove_dir_all(index_dir(&config))?;
     }
     copy_all(&source, &*target, progress)?;
-    SharedTable::open(target.medium(STATE))?.mark_rollback()?;
+    let table = amend(&*target, |_, store| backup::restored(store))?;
+    let object = json!({ "backup": backup.display().to_string(), "faults": faults.len() });
+    (audit::Change::new("zone_restored", by, &object).store(&table))
+        .map_err(explain(&table.medium))?;
+    table.close();
     target.remove(RESTORING)?;
     Ok(faults)
 }
 
-fn mark_restoring(backend: &dyn Backend) -> Result<()> {
-    let medium = backend.medium(RESTORING);
+/// Durably makes the changes that `change` gives to the table of a zone that is not running.
+fn amend(
+    backend: &dyn Backend,
+    change: impl FnOnce(&SharedTable, &mut dyn FnMut(&[u8], &[u8])),
+) -> Result<SharedTable> {
+    let has_logs = backend.names()?.iter().any(|name| name.starts_with(LOGS));
+    let (table, mut rows) = (SharedTable::open(backend, STATE, has_logs)?, Vec::new());
+    change(&table, &mut |key, value| {
+        rows.push((key.to_vec(), value.to_vec()))
+    });
+    let stored = rows
+        .iter()
+        .try_for_each(|(key, value)| table.store(key, value));
+    stored.map_err(explain(&table.medium))?;
+    Ok(table)
+}
+
+/// Makes a folder, and each step of its path, durable.
+fn make_folder(path: &Path) -> std::io::Result<()> {
+    let path = std::path::absolute(path)?;
+    if let Some(parent) = path.parent().filter(|_| !path.is_dir()) {
+        make_folder(parent)?;
+        DirBuilder::new().mode(0o750).create(&path)?;
+        fs::File::open(parent)?.sync_all()?;
+    }
+    Ok(())
+}
+
+/// Makes a medium that means something by existing.
+fn mark(backend: &dyn Backend, name: &str) -> Result<()> {
+    let medium = backend.medium(name);
     let mut writer = medium.clone().writer();
     let made = writer.mount().and_then(|_| writer.create(0));
     made.and_then(|()| writer.sync()).map_err(explain(&medium))
@@ -150,7 +179,7 @@ fn contents(backend: &dyn Backend) -> Result<String> {
 /// How many facts are in quarantine, or have yet to be confirmed by a consumer or peer. An audit
 /// inbox that nobody consumes does not count, or no zone could ever be restored unforced.
 fn unconfirmed(config: &Config, backend: &Arc<dyn Backend>) -> Result<u64> {
-    let table = SharedTable::open(backend.medium(STATE))?;
+    let rows = &read_table(&**backend, STATE)?;
     let peers = config
         .peers
         .iter()
@@ -161,7 +190,7 @@ fn unconfirmed(config: &Config, backend: &Arc<dyn Backend>) -> Result<u64> {
         .chain([LogName::Inbox])
         .collect();
     let mut count = 0;
-    each_kept(table.rows(), |_, _, _, _| count += 1);
+    each_kept(rows, |_, _, _, _| count += 1);
     for name in backend
         .names()?
         .iter()
@@ -171,20 +200,11 @@ fn unconfirmed(config: &Config, backend: &Arc<dyn Backend>) -> Result<u64> {
         let stream = name.split('/').nth(1).unwrap_or_default();
         let log = logs.iter().find(|&&log| log_medium(stream, log) == *name);
         let mut is_consumed = false;
-        Cursor::each(table.rows(), stream, LogName::Inbox, |_, _| {
-            is_consumed = true
-        });
+        Cursor::each(rows, stream, LogName::Inbox, |_, _| is_consumed = true);
         if *name == log_medium("audit", LogName::Inbox) && !is_consumed {
             continue;
         }
-        let confirmed = log.map(|&log| {
-            LogHolds {
-                rows: table.rows(),
-                stream,
-                log,
-            }
-            .confirmed()
-        });
+        let confirmed = log.map(|&log| holds::confirmed(rows, stream, log));
         count += view
             .head()
             .offset
@@ -242,10 +262,7 @@ fn copy_files(files: &[PathBuf], from: &Path, to: &Path) -> Result<()> {
             continue;
         };
         let copied = || {
-            DirBuilder::new()
-                .recursive(true)
-                .mode(0o750)
-                .create(copy.parent().unwrap_or(to))?;
+            make_folder(copy.parent().unwrap_or(to))?;
             write_durably(
                 &copy,
                 &fs::read(file)?,

@@ -3,14 +3,14 @@
 use std::collections::HashSet;
 
 use bsfg_core::fact::Digest;
-use bsfg_core::table::Rows;
+use bsfg_core::table::{DAMAGE_KEY, Damage, Rows};
 use parking_lot::{Mutex, MutexGuard};
 use serde::{Deserialize, Serialize};
 
 use super::{COUNT_MAX, storage_failed};
 use crate::store::{self, Backend};
-use crate::zone::Refusal;
 use crate::zone::table::{SharedTable, encode};
+use crate::zone::{Refusal, Zone};
 
 /// Followed by a bucket, [`SEPARATOR`] and a key. The value is a digest.
 const NAME: u8 = 1;
@@ -113,19 +113,21 @@ pub(super) fn each_name(rows: &dyn Rows, bucket: &str, mut visit: impl FnMut(&[u
 
 pub(super) struct Catalog {
     table: SharedTable,
+    was_damaged: bool,
     /// How many names there are. Whoever holds it may change the catalog.
     names: Mutex<usize>,
 }
 
 impl Catalog {
     pub fn open(backend: &dyn Backend) -> anyhow::Result<Self> {
-        let (table, mut names) = (SharedTable::open(backend.medium(store::CATALOG))?, 0);
-        if table.was_damaged {
-            table.mend();
-        }
+        let (table, mut names) = (SharedTable::open(backend, store::CATALOG, false)?, 0);
         each_name(table.rows(), "", |_, _| names += 1);
         let names = Mutex::new(names);
-        Ok(Self { table, names })
+        Ok(Self {
+            was_damaged: Damage::of(table.rows()).is_some(),
+            table,
+            names,
+        })
     }
 
     pub fn rows(&self) -> &dyn Rows {
@@ -133,7 +135,22 @@ impl Catalog {
     }
 
     pub fn was_damaged(&self) -> bool {
-        self.table.was_damaged
+        self.was_damaged
+    }
+
+    pub fn tend(&self, zone: &Zone, is_stopping: bool) {
+        let (table, what) = (
+            &self.table,
+            "data/catalog was damaged; `bsfg verify` shows any artifacts that must be put again",
+        );
+        let is_quiet = is_stopping || table.is_quiet();
+        if Damage::of(table.rows()).is_some()
+            && zone.report("state_damaged", "", None, what.into())
+            && table.store(&DAMAGE_KEY, &[]).is_ok()
+        {
+            table.rewrite();
+        }
+        table.tend(is_quiet);
     }
 
     pub fn resolve(&self, name: &Name) -> Option<Digest> {

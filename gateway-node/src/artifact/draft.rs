@@ -12,15 +12,10 @@ use sha2::{Digest as _, Sha256};
 use super::catalog::{Name, Row};
 use super::inventory::{Held, Spare};
 use super::read::{Download, Fault, Reader, digest_of};
-use super::sweep::{Need, sweep};
 use super::{COUNT_MAX, SEGMENT_BYTES, storage_failed};
-use crate::config::Config;
 use crate::store::{ARTIFACTS, Medium, Writer, random};
 use crate::zone::table::encode;
-use crate::zone::{Refusal, Zone};
-
-/// Artifacts leave this much of the disk to the logs, or a twentieth of a small one.
-const HEADROOM_BYTES: u64 = 256 << 20;
+use crate::zone::{Refusal, SharedLog, Zone};
 
 /// A medium's writer, and all that it has written. Every whole segment is durable.
 pub(super) struct Progress {
@@ -158,19 +153,54 @@ impl Draft {
             );
             return Err(Refusal::new("too_large", why));
         }
-        self.charge(&layout.config, size).or_else(|refusal| {
-            if size > limits.quota_bytes {
-                return Err(refusal);
-            }
-            sweep(&self.zone, Need::Room, Instant::now());
-            self.charge(&layout.config, size)
-        })
+        let (zone, quota) = (self.zone.clone(), limits.quota_bytes);
+        self.check_disk(size.saturating_sub(self.size()))?;
+        let mut charged = self.charge(quota, size);
+        if charged.is_err() && size <= quota {
+            let lists_any = |log: &SharedLog| zone.artifacts.inventory.lock().is_listed_in(log);
+            zone.make_room(lists_any, || {
+                charged = self.charge(quota, size);
+                charged.is_ok()
+            });
+        }
+        charged
     }
 
-    fn charge(&mut self, config: &Config, size: u64) -> Result<(), Refusal> {
-        check_disk(config, size.saturating_sub(self.size()))?;
+    /// Makes way for `bytes` on the disk. What waits to leave this zone counts against an upload,
+    /// but not against a pull: two zones that are full of files for each other would both stop.
+    fn check_disk(&self, bytes: u64) -> Result<(), Refusal> {
+        let zone = &self.zone;
+        let held = || {
+            if self.is_pull {
+                0
+            } else {
+                zone.artifacts.held_bytes(None)
+            }
+        };
+        let has_room = || {
+            zone.measure_disk()
+                .is_none_or(|disk| disk.grants(held(), bytes))
+        };
+        if has_room() {
+            return Ok(());
+        }
+        // Nothing is given up for a file that could not fit even then.
+        let own_bytes = zone.artifacts.usage().bytes + zone.spare_bytes();
+        let could_fit = zone
+            .measure_disk()
+            .is_some_and(|disk| bytes <= disk.available_bytes(own_bytes));
+        if could_fit && zone.make_room(|_| true, has_room) {
+            return Ok(());
+        }
+        let why = format!(
+            "the disk has no room for {} more of artifacts; let peers catch up, or free disk space",
+            ByteSize(bytes)
+        );
+        Err(Refusal::new("stream_full", why))
+    }
+
+    fn charge(&mut self, quota: u64, size: u64) -> Result<(), Refusal> {
         let mut inventory = self.zone.artifacts.inventory.lock();
-        let quota = config.artifacts.quota_bytes;
         let used = inventory.bytes_besides(self.medium());
         let full = if used.saturating_add(size) > quota {
             let [size, used, quota] = [size, used, quota].map(ByteSize);
@@ -184,7 +214,8 @@ impl Draft {
             self.reserved = Some(size);
             return Ok(());
         };
-        let why = format!("{full} shorten the keep of the logs that list them");
+        let why =
+            format!("{full} let peers catch up, or shorten the keep of the inboxes that list them");
         Err(Refusal::new("stream_full", why))
     }
 
@@ -286,22 +317,6 @@ fn check_mutable(zone: &Zone, name: &Name, digest: Digest) -> Result<(), Refusal
     if listing.lists(bound) {
         let why = format!("{name} holds {bound}, which a retained fact lists; use another key");
         return Err(Refusal::new("artifact_immutable", why));
-    }
-    Ok(())
-}
-
-/// Refuses what would fill the disk, and so stop every stream. A database is its keeper's concern.
-fn check_disk(config: &Config, bytes: u64) -> Result<(), Refusal> {
-    if config.postgres.is_some() {
-        return Ok(());
-    }
-    let disk = rustix::fs::statvfs(config.data_dir()).map_err(storage_failed)?;
-    let headroom = HEADROOM_BYTES.min(disk.f_blocks * disk.f_frsize / 20);
-    let room = (disk.f_bavail * disk.f_frsize).saturating_sub(headroom);
-    if bytes > room {
-        let [bytes, room] = [bytes, room].map(ByteSize);
-        let why = format!("the disk is too full: it has room for {room} of artifacts, not {bytes}");
-        return Err(Refusal::new("storage_failed", why));
     }
     Ok(())
 }

@@ -10,8 +10,10 @@ use bytesize::ByteSize;
 use super::Usage;
 use super::catalog::Row;
 use super::draft::Progress;
+use super::heal::Asked;
+use super::listing::LogKey;
 use crate::config;
-use crate::zone::Alert;
+use crate::zone::{Alert, SharedLog};
 
 const WARN_AT_PERCENT: u64 = 80;
 /// How long a put may wait for its fact before that is an alert, unless the grace period is short.
@@ -99,7 +101,18 @@ struct Census {
     damaged: Vec<Digest>,
 }
 
+/// Who keeps the artifacts' room, as of the last review.
+#[derive(Default)]
+pub(super) struct Holdings {
+    /// For each log that lists any: the size of those whose facts cannot make way.
+    pub by_log: HashMap<LogKey, u64>,
+    pub spare_bytes: u64,
+}
+
 pub(super) struct Inventory {
+    pub holdings: Holdings,
+    /// The damaged artifacts that their sources have been asked for.
+    pub asked: HashMap<Digest, Asked>,
     pub artifacts: HashMap<Digest, Entry>,
     pub spares: HashMap<String, Spare>,
     /// What facts in the logs list, and `artifacts` lacked at the last review.
@@ -120,6 +133,8 @@ pub(super) struct Inventory {
 impl Inventory {
     pub fn new(limits: config::Artifacts) -> Self {
         Self {
+            holdings: Holdings::default(),
+            asked: HashMap::new(),
             artifacts: HashMap::new(),
             spares: HashMap::new(),
             absent: HashSet::new(),
@@ -137,6 +152,7 @@ impl Inventory {
     pub fn insert(&mut self, digest: Digest, row: Row) -> Held {
         self.charge(&row.medium, row.size);
         self.absent.remove(&digest);
+        self.asked.remove(&digest);
         let (medium, size) = (row.medium, row.size);
         let stored = Arc::new(Stored {
             digest,
@@ -256,6 +272,32 @@ impl Inventory {
         (self.limits, self.census) = (limits, census);
     }
 
+    /// Those that are damaged or gone, as of the last census.
+    pub fn damaged(&self) -> Vec<Digest> {
+        self.census.damaged.clone()
+    }
+
+    pub fn spare_bytes(&self) -> u64 {
+        self.holdings.spare_bytes.min(self.bytes)
+    }
+
+    pub fn held_bytes(&self, log: Option<&SharedLog>) -> u64 {
+        match log {
+            Some(_) if self.holdings.by_log.is_empty() => 0,
+            Some(log) => self
+                .holdings
+                .by_log
+                .get(&(log.stream.clone(), log.peer.clone()))
+                .map_or(0, |bytes| *bytes),
+            None => self.bytes - self.spare_bytes(),
+        }
+    }
+
+    /// Whether trimming this log could free any artifact.
+    pub fn is_listed_in(&self, log: &SharedLog) -> bool {
+        (self.holdings.by_log).contains_key(&(log.stream.clone(), log.peer.clone()))
+    }
+
     pub fn usage(&self) -> Usage {
         Usage {
             count: self.artifacts.len() as u64,
@@ -288,9 +330,9 @@ impl Inventory {
             );
             raise("artifact_damaged", message);
         }
-        if self.bytes > limits.quota_bytes / 100 * WARN_AT_PERCENT {
+        if self.held_bytes(None) > limits.quota_bytes / 100 * WARN_AT_PERCENT {
             let message = format!(
-                "artifacts take more than {WARN_AT_PERCENT}% of their quota of {}",
+                "artifacts that cannot make way take more than {WARN_AT_PERCENT}% of their quota of {}",
                 ByteSize(limits.quota_bytes)
             );
             raise("artifacts_nearly_full", message);

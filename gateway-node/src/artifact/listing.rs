@@ -12,17 +12,19 @@ use bsfg_core::log::stored_fact;
 use bsfg_core::position::Position;
 use bsfg_core::storage::StorageError;
 
+use super::inventory::{Holdings, Inventory};
 use super::storage_failed;
-use crate::config::DEFAULT_STREAM;
 use crate::store::copy::{examine, explain};
 use crate::store::scratch::RECORDS;
 use crate::store::{Backend, LOGS, log_medium};
 use crate::zone::{Layout, Refusal, Zone};
 
+/// A stream, and the peer if the log is an outbox.
+pub(super) type LogKey = (String, Option<String>);
+
 #[derive(Default)]
 pub(super) struct Listing {
-    /// By stream and peer.
-    logs: HashMap<(String, Option<String>), Trail>,
+    logs: HashMap<LogKey, Trail>,
     quarantined: HashSet<Digest>,
     /// In the logs of streams that are kept, but no longer configured.
     unserved: HashSet<Digest>,
@@ -60,10 +62,11 @@ impl Listing {
     /// Takes in every fact that was committed before the call. It blocks, the first time for as
     /// long as it takes to read all logs.
     pub fn catch_up(&mut self, zone: &Zone) -> Result<(), Refusal> {
-        self.advance(zone, &zone.layout())?;
-        // A fact that is rerouted could slip from a log yet to be read into one that has been. So
-        // the last short stretch is read while routes cannot change.
-        zone.on_stream(DEFAULT_STREAM, |_| self.advance(zone, &zone.layout()))?;
+        // A fact that is rerouted could slip from a log yet to be read into one that has been. It
+        // leaves the first only by trimming, or with its whole outbox, so then all are read on.
+        while self.advance(zone, &zone.layout())?
+            || !self.layout.ptr_eq(&Arc::downgrade(&zone.layout()))
+        {}
         self.quarantined.clear();
         for kept in zone.quarantined() {
             let listed = Fact::decode(&kept.bytes).map(|fact| fact.artifacts());
@@ -72,7 +75,52 @@ impl Listing {
         Ok(())
     }
 
-    fn advance(&mut self, zone: &Zone, layout: &Arc<Layout>) -> Result<(), Refusal> {
+    /// The last fact in each log that lists an artifact.
+    pub fn places(&self, digest: Digest) -> Vec<(LogKey, Offset)> {
+        let place =
+            |(log, trail): (&LogKey, &Trail)| Some((log.clone(), *trail.listed.get(&digest)?));
+        self.logs.iter().filter_map(place).collect()
+    }
+
+    /// `spare_through` gives the offset through which a log's facts would make way.
+    pub fn holdings(
+        &self,
+        inventory: &Inventory,
+        spare_through: &HashMap<LogKey, Offset>,
+    ) -> Holdings {
+        let size = |digest: &Digest| {
+            inventory
+                .artifacts
+                .get(digest)
+                .map_or(0, |entry| entry.stored.size)
+        };
+        let (mut holdings, mut held) = (Holdings::default(), &self.quarantined | &self.unserved);
+        for (log, trail) in self
+            .logs
+            .iter()
+            .filter(|(_, trail)| !trail.listed.is_empty())
+        {
+            let kept = trail
+                .listed
+                .iter()
+                .filter(|(_, offset)| Some(*offset) > spare_through.get(log));
+            let kept = kept.map(|(digest, _)| digest);
+            holdings
+                .by_log
+                .insert(log.clone(), kept.clone().map(size).sum());
+            held.extend(kept);
+        }
+        let entries = inventory.artifacts.iter();
+        let spare = entries.filter(|(digest, entry)| {
+            entry.was_listed && !entry.is_promised && !held.contains(digest)
+        });
+        holdings.spare_bytes = spare.map(|(digest, _)| size(digest)).sum();
+        holdings
+    }
+
+    /// Says whether any log had been trimmed since it was last read.
+    fn advance(&mut self, zone: &Zone, layout: &Arc<Layout>) -> Result<bool, Refusal> {
+        let mut is_trimmed = false;
         if !self.layout.ptr_eq(&Arc::downgrade(layout)) {
             self.unserved = unserved(&*zone.backend, layout).map_err(storage_failed)?;
             self.logs
@@ -83,11 +131,13 @@ impl Listing {
             let name = (log.stream.clone(), log.peer.clone());
             let (trail, view) = (self.logs.entry(name).or_default(), log.view());
             if (trail.base, trail.through) != (view.base(), view.head().offset) {
+                let before = trail.base;
                 log.read(|reader| trail.follow(reader))
                     .map_err(|_| storage_failed(log.medium.last_error()))?;
+                is_trimmed |= trail.base != before;
             }
         }
-        Ok(())
+        Ok(is_trimmed)
     }
 }
 

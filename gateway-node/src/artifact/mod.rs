@@ -8,6 +8,7 @@ mod adopt;
 pub mod api;
 mod catalog;
 mod draft;
+mod heal;
 mod inventory;
 mod listing;
 mod pull;
@@ -35,11 +36,11 @@ use self::listing::Listing;
 pub use self::pull::pull;
 use self::read::Fault;
 pub use self::serve::serve;
-pub use self::sweep::keep_up;
+pub use self::sweep::{keep_up, reclaim};
 pub use self::verify::verify;
 use crate::config::Config;
 use crate::store::{ARTIFACTS, Backend};
-use crate::zone::{Alert, Refusal};
+use crate::zone::{Alert, Refusal, SharedLog, Zone};
 
 /// Every segment of an artifact but the last holds exactly this much. It is part of the stored format.
 const SEGMENT_BYTES: u64 = 4 << 20;
@@ -67,6 +68,14 @@ pub struct Claims {
     waiting: Option<pull::Waiting>,
 }
 
+impl Claims {
+    /// The size of the artifacts that `fact` lists.
+    pub fn bytes_of(&self, fact: &Fact<'_>) -> u64 {
+        let held = fact.artifacts().filter_map(|digest| self.held.get(&digest));
+        held.map(|held| held.size).sum()
+    }
+}
+
 #[derive(Clone, Copy, Debug, Default, Serialize, Deserialize)]
 pub struct Usage {
     pub count: u64,
@@ -78,9 +87,14 @@ pub struct Usage {
 }
 
 impl Store {
-    pub fn open(config: &Config, backend: &Arc<dyn Backend>) -> anyhow::Result<Self> {
+    /// `names` are those of all the zone's media.
+    pub fn open(
+        config: &Config,
+        backend: &Arc<dyn Backend>,
+        names: &[String],
+    ) -> anyhow::Result<Self> {
         let catalog = Catalog::open(&**backend)?;
-        let mut media: HashSet<_> = backend.names()?.into_iter().collect();
+        let mut media: HashSet<_> = names.iter().cloned().collect();
         media.retain(|name| name.starts_with(ARTIFACTS));
         let mut inventory = Inventory::new(config.artifacts);
         for (digest, mut row) in catalog::artifacts(catalog.rows()) {
@@ -130,6 +144,21 @@ impl Store {
     /// It does not block.
     pub fn usage(&self) -> Usage {
         self.inventory.lock().usage()
+    }
+
+    /// About how much could make way, with the facts that list it. It does not block.
+    pub fn spare_bytes(&self) -> u64 {
+        self.inventory.lock().spare_bytes()
+    }
+
+    /// About how much one log holds on to, or all that cannot make way. It does not block.
+    pub fn held_bytes(&self, log: Option<&SharedLog>) -> u64 {
+        self.inventory.lock().held_bytes(log)
+    }
+
+    /// Reports any damage to the catalog, and keeps its mirror up. It blocks.
+    pub fn tend_catalog(&self, zone: &Zone, is_stopping: bool) {
+        self.catalog.tend(zone, is_stopping);
     }
 
     fn hold(&self, digest: Digest) -> Option<Held> {

@@ -128,7 +128,10 @@ async fn wait(route: &Route, claims: &mut Claims, why: &Refusal) {
 /// The offset of the fact that its source will keep longest, of those in `page` that list `digest`.
 fn last_listing(page: &[u8], digest: Digest) -> Option<Offset> {
     let (Message { body, .. }, entries) = Message::decode(page).ok()?;
-    let Body::Reply(message::Reply::Page { mut after, .. }) = body else {
+    let Body::Reply(
+        message::Reply::Page { mut after, .. } | message::Reply::Replayed { mut after },
+    ) = body
+    else {
         return None;
     };
     let lists = |fact: Fact<'_>| fact.artifacts().any(|listed| listed == digest);

@@ -6,10 +6,10 @@ use bsfg_core::log::stored_fact;
 use bsfg_core::route::LogName;
 use bsfg_core::zone::state::Moved;
 
-use super::CHUNK_BYTES;
 use super::inventory::Held;
 use super::read::{Download, Fault};
 use super::wire::{Credit, Reply, Request, decode, encode};
+use super::{CHUNK_BYTES, heal};
 use crate::net::Channel;
 use crate::zone::{Refusal, Zone};
 
@@ -34,7 +34,14 @@ pub async fn serve(zone: Zone, peer: String, mut channel: Channel) -> Result<()>
         },
         Err(refusal) => Some(refusal),
     };
-    if let Some(refusal) = refusal {
+    if let Some(mut refusal) = refusal {
+        let digest = Digest(request.digest);
+        if matches!(refusal, Reply::Lost)
+            && zone.blocking(move |zone| heal::ask(zone, digest)).await
+        {
+            // The receiver starts over, and so asks again.
+            refusal = Reply::NotListed;
+        }
         channel.tx.send(encode(&refusal).into()).await?;
     }
     // The receiver closes first, so that no credit of its runs into a closed channel.
@@ -50,8 +57,12 @@ pub(super) fn look_up(
 ) -> Result<Result<Held, Reply>, Refusal> {
     let (layout, stream, digest) = (zone.layout(), &request.stream, Digest(request.digest));
     let before = request.offset.previous();
-    let is_moved = Moved::of(zone.table.rows(), stream, peer).skips(before);
-    if layout.neighbour(stream, peer).is_none() || is_moved.is_some() {
+    let is_moved = || {
+        Moved::of(zone.table.rows(), stream, peer)
+            .skips(before)
+            .is_some()
+    };
+    if layout.neighbour(stream, peer).is_none() || is_moved() {
         return Ok(Err(Reply::NotListed));
     }
     // Held first: were the fact trimmed in between, the artifact would pass for lost.

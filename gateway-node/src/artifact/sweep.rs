@@ -8,8 +8,8 @@ use serde_json::json;
 
 use super::adopt::adopt;
 use super::inventory::{Entry, Spare, Stray};
-use super::storage_failed;
-use crate::zone::{Refusal, Zone};
+use super::{heal, storage_failed};
+use crate::zone::{Refusal, SharedLog, Zone, audit};
 
 const PAUSE: std::ops::Range<Duration> = Duration::from_secs(1)..Duration::from_secs(30);
 /// A pause is this many times as long as the sweep before it, so a large store costs little CPU.
@@ -25,17 +25,20 @@ pub(super) enum Need {
 /// Runs until it is dropped. It writes only when something has changed, and reads no log in a zone
 /// that has no artifacts.
 pub async fn keep_up(zone: Zone) {
-    if zone.artifacts.catalog.was_damaged() {
-        let what =
-            "the catalog of artifacts was damaged; `bsfg verify` shows what must be put again";
-        zone.blocking(|zone| zone.report("state_damaged", "", None, what.into()))
-            .await;
-    }
     loop {
         let began = Instant::now();
         zone.blocking(move |zone| sweep(zone, Need::Routine, began))
             .await;
         tokio::time::sleep((PAUSE_RATIO * began.elapsed()).clamp(PAUSE.start, PAUSE.end)).await;
+    }
+}
+
+/// Frees what no fact lists any more, after `trimmed` has made way or before any log has. It blocks.
+pub fn reclaim(zone: &Zone, trimmed: Option<&SharedLog>) {
+    let inventory = zone.artifacts.inventory.lock();
+    if trimmed.map_or(!inventory.is_blank(), |log| inventory.is_listed_in(log)) {
+        drop(inventory);
+        sweep(zone, Need::Room, Instant::now());
     }
 }
 
@@ -59,9 +62,15 @@ pub(super) fn sweep(zone: &Zone, need: Need, now: Instant) {
         sweep.save_rows(),
     ];
     let failure = outcomes.into_iter().find_map(Result::err);
-    let mut inventory = zone.artifacts.inventory.lock();
-    inventory.failure = failure.map(|refusal| refusal.to_string());
-    inventory.take_census(limits, now);
+    let damaged = {
+        let mut inventory = zone.artifacts.inventory.lock();
+        inventory.failure = failure.map(|refusal| refusal.to_string());
+        inventory.take_census(limits, now);
+        inventory.damaged()
+    };
+    for digest in damaged.into_iter().filter(|_| need == Need::Routine) {
+        heal::ask(zone, digest);
+    }
 }
 
 /// Finds out which artifacts are listed just now, and starts the grace period of the others.
@@ -72,6 +81,17 @@ pub(super) fn review(zone: &Zone, now: Instant) -> Result<(), Refusal> {
     }
     let mut listing = store.listing.lock();
     listing.catch_up(zone)?;
+    let layout = zone.layout();
+    let spare_through = layout
+        .logs()
+        .filter(|(_, log)| !log.view().segments().is_empty());
+    let spare_through = spare_through.map(|(stream, log)| {
+        (
+            (log.stream.clone(), log.peer.clone()),
+            zone.spare_through(stream, log),
+        )
+    });
+    let spare_through = spare_through.collect();
     let mut inventory = store.inventory.lock();
     let is_absent = |digest: &Digest| !inventory.artifacts.contains_key(digest);
     let absent = listing.in_logs().filter(is_absent).collect();
@@ -84,6 +104,7 @@ pub(super) fn review(zone: &Zone, now: Instant) -> Result<(), Refusal> {
             entry.unlisted_since.get_or_insert(now);
         }
     }
+    inventory.holdings = listing.holdings(&inventory, &spare_through);
     Ok(())
 }
 
@@ -128,8 +149,13 @@ impl Sweep<'_> {
                 row: Some(digest),
                 ..Spare::default()
             };
-            let medium = entry.stored.medium.clone();
-            inventory.lock().spares.insert(medium, spare);
+            let mut locked = inventory.lock();
+            locked.spares.insert(entry.stored.medium.clone(), spare);
+            if entry.was_listed {
+                let spare_bytes = &mut locked.holdings.spare_bytes;
+                *spare_bytes = spare_bytes.saturating_sub(entry.stored.size);
+            }
+            drop(locked);
             if !entry.was_listed {
                 self.report_expiry(digest, entry.stored.size);
             }
@@ -139,8 +165,7 @@ impl Sweep<'_> {
 
     fn report_expiry(&self, digest: Digest, size: u64) {
         let object = json!({ "digest": digest.to_string(), "size": size });
-        self.zone
-            .audit_change("artifact_expired", "clean-up", &object);
+        let _ = audit::Change::new("artifact_expired", "clean-up", &object).store(&self.zone.table);
         let what = "artifacts that no fact ever listed were removed; the audit stream names them";
         self.zone.report("artifact_expired", "", None, what.into());
     }

@@ -19,8 +19,11 @@ pub struct Args {
 
 pub async fn run(args: Args, context: &Context) -> anyhow::Result<ExitCode> {
     let (dir, bar) = (context.local_dir()?, byte_progress(None));
+    let by = crate::api::user_name(rustix::process::getuid().as_raw()).await;
     let faults = tokio::task::block_in_place(|| {
-        crate::backup::restore(&args.backup, dir, args.force, &|bytes| bar.inc(bytes))
+        crate::backup::restore(&args.backup, dir, (args.force, &by), &|bytes| {
+            bar.inc(bytes)
+        })
     })?;
     bar.finish_and_clear();
     faults

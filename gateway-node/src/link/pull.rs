@@ -5,7 +5,7 @@ use std::pin::pin;
 use std::sync::Arc;
 
 use anyhow::{Result, bail};
-use bsfg_core::peer::{Handled, PullOptions, Puller};
+use bsfg_core::peer::{Handled, PullOptions, Puller, REPLAY_VERSION};
 use bytes::Bytes;
 
 use super::{Incoming, Outgoing, Route};
@@ -39,7 +39,10 @@ pub async fn pull(
     let interrupted = lane.interrupted.clone();
     let mut pulling = Pulling {
         route: route.clone(),
-        puller: Puller::new(options),
+        puller: Puller::new(PullOptions {
+            can_replay: connection.is_some_and(|connection| connection.version() >= REPLAY_VERSION),
+            ..options
+        }),
         _lane: lane,
     };
     let (mut verdicts, mut progress) = (zone.links.verdicts.subscribe(), rx.progress());

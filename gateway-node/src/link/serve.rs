@@ -114,7 +114,12 @@ impl Serving {
                     .ok_or_else(|| self.route.forbidden())?,
             );
             Ok(match request {
-                Some(request) => self.server.handle(host, link, now_ms, &request, out),
+                Some(request) => {
+                    // A confirmation must not land on top of an operator's rewind.
+                    let outbox = host.layout.log(stream, LogName::Outbox(peer))?;
+                    let _cursors = outbox.cursors.lock();
+                    self.server.handle(host, link, now_ms, &request, out)
+                }
                 None => Ok(self.server.poll(host, link, now_ms, out)),
             })
         })??;

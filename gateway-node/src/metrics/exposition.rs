@@ -2,7 +2,6 @@
 
 use std::fmt;
 use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
-use std::time::Instant;
 
 use itertools::Itertools;
 use prometheus_client::collector::Collector;
@@ -46,7 +45,7 @@ impl Collector for Scrape {
         out.single(
             "bsfg_healthy",
             "1 while /healthz answers 200.",
-            hindrances(zone, Instant::now()).is_empty().into(),
+            hindrances(zone).is_empty().into(),
         )?;
         out.family(
             "bsfg_zone_info",

@@ -1,43 +1,38 @@
 //! Whether facts are moving.
 
-use std::time::{Duration, Instant};
-
 use crate::zone::Zone;
 
 /// The alerts that mean that facts are not moving.
-const BLOCKING_ALERTS: [&str; 4] = ["storage_failed", "stream_full", "stalled", "paused"];
-/// A connected peer may take neither a fact nor a part of an artifact for this long.
-const STANDSTILL_MAX: Duration = Duration::from_secs(300);
+const BLOCKING_ALERTS: [&str; 6] = [
+    "storage_failed",
+    "stream_full",
+    "stalled",
+    "paused",
+    "no_progress",
+    "artifacts_waiting",
+];
 
 /// No acknowledgement hides this.
 pub fn storage_failure(zone: &Zone) -> Option<String> {
-    let has_failed = zone.table.failure().is_some()
-        || zone.layout().logs().any(|(_, log)| log.health().is_failed);
-    has_failed.then(|| "storage_failed: the zone cannot write; see `bsfg status`".into())
+    let has_failed = (zone.conditions().iter()).any(|alert| alert.code == "storage_failed");
+    has_failed.then(|| "storage_failed: the zone cannot read or write; see `bsfg status`".into())
 }
 
 /// What keeps facts from moving. Anybody may ask, so it names no path and no cause.
-pub fn hindrances(zone: &Zone, now: Instant) -> Vec<String> {
+pub fn hindrances(zone: &Zone) -> Vec<String> {
     let alerts = zone
         .alerts()
         .into_iter()
         .filter(|alert| BLOCKING_ALERTS.contains(&&*alert.code));
     let alerts =
         alerts.map(|alert| format!("{}: see alert {} in `bsfg status`", alert.code, alert.id));
-    let layout = zone.layout();
-    let stuck = layout
-        .logs()
-        .filter(|(_, log)| zone.counters.trends.standstill(log, now) > Some(STANDSTILL_MAX));
-    let stuck = stuck.map(|(_, log)| format!("no_progress: the peer confirms nothing from {log}"));
-    storage_failure(zone)
-        .into_iter()
-        .chain(alerts)
-        .chain(stuck)
-        .collect()
+    storage_failure(zone).into_iter().chain(alerts).collect()
 }
 
 #[cfg(test)]
 mod tests {
+    use std::time::{Duration, Instant};
+
     use bsfg_core::fact::{Draft, FACT_BYTES_MAX};
 
     use super::*;
@@ -56,11 +51,13 @@ mod tests {
         let is_stuck_at = |seconds| {
             let now = start + Duration::from_secs(seconds);
             zone.counters.trends.sample(&zone, now);
-            let found = hindrances(&zone, now);
+            let found = hindrances(&zone);
             found.iter().any(|line| line.starts_with("no_progress"))
         };
 
         connect(true);
+        let source = bsfg_core::zone::Role::Source;
+        let _channel = zone.links.take("operational", "B", source).await;
         assert_eq!([0, 1000].map(is_stuck_at), [false; 2], "nothing waits");
 
         let (mut draft, mut batch) = (Draft::new("m", "s", "p", "1"), Batch::default());

@@ -96,7 +96,7 @@ async fn answer(request: Request, duty: Duty) -> Reply {
             };
             web::reply(StatusCode::OK, exposition::CONTENT_TYPE, text)
         }
-        ("/healthz", Some(zone)) => verdict(hindrances(&zone, Instant::now())),
+        ("/healthz", Some(zone)) => verdict(hindrances(&zone)),
         ("/readyz", Some(zone)) => verdict(storage_failure(&zone).into_iter().collect()),
         ("/healthz", None) => web::text(StatusCode::OK, "recovering or standing by"),
         ("/readyz", None) => {

@@ -38,10 +38,9 @@ impl Trends {
             if trend.held_bytes.len() == SAMPLES_MAX {
                 trend.held_bytes.pop_front();
             }
-            trend.held_bytes.push_back((
-                now,
-                zone.held_bytes(log, stream.policy(log.name()).when_full),
-            ));
+            trend
+                .held_bytes
+                .push_back((now, zone.held_bytes(stream, log)));
             let connected = log
                 .peer
                 .as_ref()
@@ -75,8 +74,11 @@ impl Trends {
         }
     }
 
-    /// How long an outbox's peer has been connected without confirming any of what waits for it.
-    pub(super) fn standstill(&self, log: &SharedLog, now: Instant) -> Option<Duration> {
-        Some(now - self.0.lock().get(&key(log))?.standstill?.1)
+    /// How long an outbox's peer has been connected without confirming any of what waits for it,
+    /// as of the last sample.
+    pub fn standstill(&self, log: &SharedLog) -> Option<Duration> {
+        let trends = self.0.lock();
+        let trend = trends.get(&key(log))?;
+        Some(trend.held_bytes.back()?.0 - trend.standstill?.1)
     }
 }

@@ -3,22 +3,31 @@
 use std::sync::Arc;
 
 use anyhow::{Context, Result, anyhow, bail};
-use bsfg_core::journal::{Identity, Recovered, recover};
+use bsfg_core::backup::{self, Part};
+use bsfg_core::journal::{Identity, Recovered, Witness, recover};
 use bsfg_core::storage::{Storage, StorageError};
 
 use super::scratch::RECORDS;
-use super::{ARTIFACTS, Backend, CATALOG, LOGS, Medium, STATE, random};
+use super::{ARTIFACTS, Backend, CATALOG, LOGS, MIRRORS, Medium, STATE, random};
 
 /// How often to start again on a journal whose segments are all erased while it is being read.
 pub const ATTEMPTS_MAX: usize = 10;
 
 /// Copies every medium to `to`, which is empty, and reports bytes as they go.
-///
-/// Nothing is copied before what refers to it. So the copy never has a position or cursor that is
-/// ahead of its logs, nor a fact without its artifacts.
 pub fn copy_all(from: &dyn Backend, to: &dyn Backend, progress: &dyn Fn(u64)) -> Result<()> {
-    for prefix in [STATE, LOGS, CATALOG, ARTIFACTS] {
-        for name in from.names()?.iter().filter(|name| name.starts_with(prefix)) {
+    // A mirror says how far its table has got, so it goes first.
+    let prefixes = backup::ORDER.into_iter().flat_map(|part| match part {
+        Part::Table => vec![format!("{MIRRORS}{STATE}"), STATE.into()],
+        Part::Logs => vec![LOGS.into()],
+        Part::Catalog => vec![format!("{MIRRORS}{CATALOG}"), CATALOG.into()],
+        Part::Artifacts => vec![ARTIFACTS.into()],
+    });
+    for prefix in prefixes {
+        for name in from
+            .names()?
+            .iter()
+            .filter(|name| name.starts_with(&prefix))
+        {
             copy_medium(from, to, name, progress).with_context(|| format!("cannot copy {name}"))?;
         }
     }
@@ -27,8 +36,20 @@ pub fn copy_all(from: &dyn Backend, to: &dyn Backend, progress: &dyn Fn(u64)) ->
 
 /// Where a journal ends just now, found without writing to it.
 pub fn examine(medium: &Arc<dyn Medium>) -> Result<Recovered> {
+    examine_with(medium, Witness::NONE)
+}
+
+/// As [`examine`], with whatever `witness` has seen and is gone as a gap.
+pub fn examine_with(medium: &Arc<dyn Medium>, witness: Witness) -> Result<Recovered> {
     let (mut reader, fresh) = (medium.clone().reader(), Identity::from(random()));
-    recover(&mut *reader, medium.segments()?, fresh, &mut RECORDS.take()).map_err(explain(medium))
+    recover(
+        &mut *reader,
+        medium.segments()?,
+        fresh,
+        witness,
+        &mut RECORDS.take(),
+    )
+    .map_err(explain(medium))
 }
 
 /// Puts a medium's own account of a failure in place of the core's.

@@ -7,11 +7,14 @@ pub mod index;
 pub mod postgres;
 pub mod scratch;
 pub mod verify;
+pub mod watch;
 
 use std::ops::Range;
 use std::sync::Arc;
+use std::time::Instant;
 
-use anyhow::{Result, ensure};
+use anyhow::{Result, bail, ensure};
+use bsfg_core::room::Space;
 use bsfg_core::route::LogName;
 use bsfg_core::storage::{Geometry, Segments, Storage, StorageError};
 use sha2::{Digest, Sha256};
@@ -27,8 +30,13 @@ pub const CATALOG: &str = "catalog";
 /// The prefix of the media that hold artifacts: plain bytes, not journals.
 pub const ARTIFACTS: &str = "artifacts/";
 
+/// The prefix of the media that hold each table's second copy.
+pub const MIRRORS: &str = "mirror/";
+
 /// The medium that exists from the start of a restore to its end.
 pub const RESTORING: &str = "restoring";
+/// The medium that exists in a backup until all of it is there.
+pub const COPYING: &str = "copying";
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Access {
@@ -59,6 +67,11 @@ pub trait Backend: Send + Sync {
         false
     }
 
+    /// The disk, if it is this machine's. It also takes or gives up the ballast, as the disk needs.
+    fn space(&self) -> Option<Space> {
+        None
+    }
+
     /// Fails if another writer may have taken over. Every sync checks as much, so this is for
     /// answers that need none.
     fn confirm_writer(&self) -> Result<()> {
@@ -79,6 +92,29 @@ pub trait Medium: Send + Sync {
 
     /// The cause of the last [`StorageError`].
     fn last_error(&self) -> String;
+
+    /// The segments that exist, and that could not be read at the last try. It does not block.
+    fn unreadable(&self) -> Vec<Unreadable> {
+        Vec::new()
+    }
+
+    /// Tries the unreadable segments again.
+    fn retry_reads(&self) {}
+
+    /// Takes an unreadable segment out of the medium, and says where its bytes are kept.
+    fn set_aside(&self, segment: u64) -> Result<String> {
+        bail!("segment {segment} cannot be set aside")
+    }
+}
+
+#[derive(Clone, Debug)]
+pub struct Unreadable {
+    pub segment: u64,
+    /// The address of the read that failed.
+    at: u32,
+    /// It names the file.
+    pub cause: String,
+    pub since: Instant,
 }
 
 /// Opens the store that the configuration names.
@@ -89,12 +125,16 @@ pub fn open(config: &Config, access: Access) -> Result<Arc<dyn Backend>> {
     })
 }
 
-/// Refuses what a restore has left half done.
+/// Refuses what a backup or a restore has left half done.
 pub fn ensure_whole(backend: &dyn Backend) -> Result<()> {
     let is_whole = backend.medium(RESTORING).segments()?.is_empty();
     ensure!(
         is_whole,
         "a restore into this zone did not finish; run it again"
+    );
+    ensure!(
+        backend.medium(COPYING).segments()?.is_empty(),
+        "this is a backup that did not finish, so facts are missing from it; make another"
     );
     Ok(())
 }

@@ -4,12 +4,12 @@ use std::fmt;
 use std::str::FromStr;
 use std::sync::Arc;
 
-use anyhow::{Context, Result, bail};
+use anyhow::{Context, Result};
 use bsfg_core::Offset;
-use bsfg_core::journal::{self, Chain, Finding, Reader};
+use bsfg_core::journal::{self, Chain, Finding, Reader, Witness};
 
 use super::Medium;
-use super::copy::{ATTEMPTS_MAX, examine, explain};
+use super::copy::{examine_with, explain};
 use super::scratch::RECORDS;
 
 /// A journal's chain at one offset, to be recorded somewhere else and checked later.
@@ -58,31 +58,15 @@ pub struct Report {
     pub faults: Vec<String>,
 }
 
-/// Checks the journal in `medium`, and those of `recorded` that name it.
+/// Checks the journal in `medium` against its witness, and against those of `recorded` that name
+/// it. What is trimmed meanwhile looks like damage.
 pub fn verify(
-    name: &str,
-    medium: &Arc<dyn Medium>,
+    (name, medium): (&str, &Arc<dyn Medium>),
+    witness: Witness,
     recorded: &[Head],
     progress: &dyn Fn(u64),
 ) -> Result<Report> {
-    for _ in 0..ATTEMPTS_MAX {
-        let oldest = medium.segments()?.start;
-        let report = verify_once(name, medium, recorded, progress)?;
-        // What is trimmed under the reader looks like damage.
-        if report.faults.is_empty() || medium.segments()?.start == oldest {
-            return Ok(report);
-        }
-    }
-    bail!("{name} is trimmed faster than it can be read")
-}
-
-fn verify_once(
-    name: &str,
-    medium: &Arc<dyn Medium>,
-    recorded: &[Head],
-    progress: &dyn Fn(u64),
-) -> Result<Report> {
-    let view = examine(medium)?.view;
+    let view = examine_with(medium, witness)?.view;
     let mut unmatched: Vec<_> = recorded.iter().filter(|head| head.medium == name).collect();
     let (mut report, mut last) = (Report::default(), None);
     let (mut source, mut window) = (medium.clone().reader(), RECORDS.take());
@@ -96,10 +80,11 @@ fn verify_once(
                     payload
                 }
                 Finding::Unchained(_, payload) => Some(payload),
-                Finding::Damaged(gap) => {
-                    return report
-                        .faults
-                        .push(format!("offsets {} to {} are damaged", gap.first, gap.last));
+                Finding::Damaged(gap, segment) => {
+                    return report.faults.push(format!(
+                        "offsets {} to {} are damaged, in or just after {segment:012}.seg",
+                        gap.first, gap.last
+                    ));
                 }
                 Finding::Altered(offset) => {
                     return report.faults.push(format!(
@@ -107,9 +92,9 @@ fn verify_once(
                     ));
                 }
                 Finding::StartDamaged(segment) => {
-                    return report
-                        .faults
-                        .push(format!("the start of segment {segment} is damaged"));
+                    return report.faults.push(format!(
+                        "{segment:012}.seg is gone, or its start is damaged"
+                    ));
                 }
             };
             report.records += u64::from(payload.is_some());

@@ -4,8 +4,7 @@ use std::time::Instant;
 
 use bsfg_core::fact::Fact;
 pub use bsfg_core::log::Appended;
-use bsfg_core::zone::state::{Cursor, waiting_after};
-use bsfg_core::zone::{self, Host};
+use bsfg_core::zone::{self, Host, holds};
 use bsfg_core::{Fullness, Refusal as Cause};
 use hashbrown::HashMap;
 use itertools::Itertools;
@@ -15,6 +14,13 @@ use tokio::sync::oneshot;
 use super::news::SMALL_BYTES_MAX;
 use super::{Refusal, SharedLog, StreamHost, Zone};
 use crate::threads;
+
+/// The most that may wait for one stream's writer.
+const QUEUE_BYTES_MAX: usize = 256 << 20;
+/// The most of that whose callers have given up, as they do while a sync hangs.
+const ABANDONED_BYTES_MAX: usize = 16 << 20;
+/// What a waiting batch takes besides its facts.
+const WAITING_BYTES: usize = 1024;
 
 /// Encoded facts, back to back.
 #[derive(Clone, Debug, Default)]
@@ -59,25 +65,56 @@ type Waiting = (Batch, oneshot::Sender<Result<Outcomes, Refusal>>);
 
 /// The batches that wait for each stream's writer. A stream is here while it has one.
 #[derive(Default)]
-pub(super) struct Queues(Mutex<HashMap<String, Vec<Waiting>>>);
+pub(super) struct Queues(Mutex<HashMap<String, Queue>>);
+
+#[derive(Default)]
+struct Queue {
+    waiting: Vec<Waiting>,
+    bytes: usize,
+    /// Once it has refused a batch it refuses all, so that none overtakes that one.
+    is_full: bool,
+}
+
+impl Queue {
+    fn bytes_of((batch, _): &Waiting) -> usize {
+        batch.bytes.capacity() + WAITING_BYTES
+    }
+
+    fn is_over_a_limit(&self) -> bool {
+        let abandoned = self.waiting.iter().filter(|(_, reply)| reply.is_closed());
+        self.bytes > QUEUE_BYTES_MAX
+            || (self.bytes > ABANDONED_BYTES_MAX
+                && abandoned.map(Self::bytes_of).sum::<usize>() > ABANDONED_BYTES_MAX)
+    }
+}
 
 impl Queues {
-    /// Queues a batch, and says whether the stream needs a writer started.
+    /// Queues a batch, or refuses it. Says whether the stream needs a writer started.
     fn push(&self, stream: &str, waiting: Waiting) -> bool {
         let mut queues = self.0.lock();
         let is_idle = !queues.contains_key(stream);
-        queues.entry_ref(stream).or_default().push(waiting);
+        let queue = queues.entry_ref(stream).or_default();
+        queue.is_full = queue.is_full || queue.is_over_a_limit();
+        if queue.is_full {
+            let why = "too many appends are waiting for the disk; it is safe to try again";
+            let _ = waiting.1.send(Err(Refusal::new("busy", why)));
+        } else {
+            queue.bytes += Queue::bytes_of(&waiting);
+            queue.waiting.push(waiting);
+        }
         is_idle
     }
 
     fn take(&self, stream: &str) -> Vec<Waiting> {
-        std::mem::take(self.0.lock().entry_ref(stream).or_default())
+        std::mem::take(self.0.lock().entry_ref(stream).or_default()).waiting
     }
 
     /// Whether the writer has more to do. If not, it must stop.
     fn has_more(&self, stream: &str) -> bool {
         let mut queues = self.0.lock();
-        let has_more = queues.get(stream).is_some_and(|queue| !queue.is_empty());
+        let has_more = queues
+            .get(stream)
+            .is_some_and(|queue| !queue.waiting.is_empty());
         if !has_more {
             queues.remove(stream);
         }
@@ -157,23 +194,11 @@ impl StreamHost<'_> {
     fn stage(&mut self, batch: &Batch) -> Result<Outcomes, Refusal> {
         let routes = self.routes();
         let mut outcomes = Vec::with_capacity(batch.len());
-        // A small fact must not overtake a larger one that its log has just had no room for.
-        let mut full = Vec::<(_, Refusal)>::new();
+        let mut in_order = zone::Batch::default();
         for fact in batch.facts() {
             let fact = fact?;
-            let turned_away = full
-                .iter()
-                .find(|(log, _)| routes.route(&fact, None).ok() == Some(*log));
-            outcomes.push(match turned_away.map(|(_, refusal)| refusal.clone()) {
-                Some(refusal) => Err(refusal),
-                None => zone::append(self, &routes, &fact).map_err(|cause| {
-                    let refusal = self.explain(&cause, &fact);
-                    if let (Cause::StreamFull(_), Ok(log)) = (cause, routes.route(&fact, None)) {
-                        full.push((log, refusal.clone()));
-                    }
-                    refusal
-                }),
-            });
+            let outcome = in_order.append(self, &routes, &fact);
+            outcomes.push(outcome.map_err(|cause| self.explain(&cause, &fact)));
         }
         Ok(outcomes)
     }
@@ -190,7 +215,10 @@ impl StreamHost<'_> {
             (Cause::StreamFull(fullness), Some(log)) => {
                 refusal.and(self.zone.what_holds(log, *fullness))
             }
-            (Cause::StorageFailed, Some(log)) => refusal.and(log.medium.last_error()),
+            (Cause::StorageFailed, Some(log)) => match log.medium.last_error() {
+                cause if cause.is_empty() => self.explain_failure(refusal),
+                cause => refusal.and(cause),
+            },
             (Cause::NoRoute | Cause::StreamNotCarried, _) => {
                 refusal.and(format!("to_zone is {:?}", fact.to_zone()))
             }
@@ -205,11 +233,14 @@ impl StreamHost<'_> {
     }
 
     pub(super) fn explain_failure(&self, refusal: Refusal) -> Refusal {
-        let failed = self.stream.logs().find(|log| log.health().is_failed);
-        match failed
-            .map(|log| log.medium.last_error())
-            .or_else(|| self.zone.table.failure())
-        {
+        let of_log = |log: &std::sync::Arc<SharedLog>| Some(format!("{log} {}", log.failure()?));
+        let of_table = || {
+            Some(format!(
+                "the table of cursors {}",
+                self.zone.table.failure()?
+            ))
+        };
+        match self.stream.logs().find_map(of_log).or_else(of_table) {
             Some(cause) if refusal.code() == "storage_failed" => refusal.and(cause),
             _ => refusal,
         }
@@ -219,38 +250,41 @@ impl StreamHost<'_> {
 impl Zone {
     /// What holds the space of a full log, and what would free it.
     pub(super) fn what_holds(&self, log: &SharedLog, fullness: Fullness) -> String {
-        let rows = self.table.rows();
-        let mut slowest = log.peer.as_ref().map(|peer| {
-            (
-                waiting_after(rows, &log.stream, peer),
-                format!("peer {peer:?}"),
-            )
-        });
-        Cursor::each(
-            rows,
+        let mut slowest = None;
+        holds::each_holder(
+            self.table.rows(),
             &log.stream,
             log.name(),
-            |name, Cursor { position, .. }| {
-                if !name.is_empty()
-                    && slowest
-                        .as_ref()
-                        .is_none_or(|(least, _)| position.offset < *least)
-                {
-                    slowest = Some((position.offset, format!("consumer {name:?}")));
+            |name, offset| {
+                if slowest.as_ref().is_none_or(|(least, _)| offset < *least) {
+                    let who = match name {
+                        "" => format!("peer {:?}", log.name().peer().unwrap_or_default()),
+                        _ => format!("consumer {name:?}"),
+                    };
+                    slowest = Some((offset, who));
                 }
             },
         );
+        let remedy = if fullness == Fullness::Disk {
+            "free disk space"
+        } else {
+            "raise max_bytes"
+        };
         match (fullness, slowest) {
-            (Fullness::Kept, _) => format!("{log}: raise max_bytes, or shorten keep"),
-            (Fullness::Unconfirmed, None) => {
-                format!("{log} has no consumer: fetch and confirm, or raise max_bytes")
+            (Fullness::Kept, _) => format!("{log}: {remedy}, or shorten keep"),
+            (Fullness::Unsettled, _) => format!("{log}: bring the link back, or {remedy}"),
+            (Fullness::Frozen, _) => {
+                format!("{log}: check the consumers, then acknowledge the alert state_damaged")
             }
-            (Fullness::Unconfirmed, Some((offset, who))) => {
+            (_, None) => format!("{log} has no consumer: fetch and confirm, or {remedy}"),
+            (_, Some((offset, _))) if offset >= log.view().head().offset => {
+                format!("{log}: {remedy}")
+            }
+            (_, Some((offset, who))) => {
                 format!(
-                    "{log} is held by {who}, confirmed through {offset}: let it catch up, or raise max_bytes"
+                    "{log} is held by {who}, confirmed through {offset}: let it catch up, or {remedy}"
                 )
             }
-            _ => format!("{log}: bring the link back, or raise max_bytes"),
         }
     }
 }

@@ -6,14 +6,12 @@ use std::time::Duration;
 
 use bsfg_core::Offset;
 use bsfg_core::fact::Fact;
-use bsfg_core::journal::{Item, Reader};
 use bsfg_core::peer::page::{PAGE_BYTES_MAX, PAGE_FACTS_MAX};
 use bsfg_core::position::{Gap, Position};
 use bsfg_core::route::LogName;
-use bsfg_core::storage::StorageError;
 use bsfg_core::zone::consumer::Consumer;
 pub use bsfg_core::zone::consumer::Receipt;
-use bsfg_core::zone::state::Cursor;
+use bsfg_core::zone::fetch::{self, Fetched};
 use bsfg_core::zone::{Host, Role};
 use serde_json::json;
 use tokio::sync::Semaphore;
@@ -47,6 +45,19 @@ pub struct Fetch {
     pub limit: usize,
     /// How long to wait if there is nothing yet.
     pub wait: Duration,
+}
+
+impl Fetch {
+    fn rule(&self) -> fetch::Fetch<'_> {
+        fetch::Fetch {
+            stream: &self.log.stream,
+            log: self.log.name(),
+            consumer: self.consumer.as_deref(),
+            after: self.after,
+            items_max: self.limit.min(PAGE_FACTS_MAX),
+            bytes_max: PAGE_BYTES_MAX,
+        }
+    }
 }
 
 pub struct Page {
@@ -93,45 +104,26 @@ impl Page {
             })
     }
 
-    fn read(
-        reader: &mut Reader<'_>,
-        after: Option<Offset>,
-        limit: usize,
-    ) -> Result<Self, StorageError> {
-        let view = reader.view();
-        let after = after.unwrap_or(view.base().offset);
-        let head = view.head().offset;
-        let count = (head.since(after) as usize).min(limit).min(PAGE_FACTS_MAX);
+    fn read(host: &mut StreamHost<'_>, fetch: &fetch::Fetch<'_>) -> Result<Self, Refusal> {
         let mut page = Self {
             buffer: PAGES.take(),
-            facts: Vec::with_capacity(count),
+            facts: Vec::new(),
             gaps: Vec::new(),
             position: Position::ORIGIN,
-            head,
+            head: Offset(0),
         };
-        reader.seek(after);
-        let mut end = None;
-        while page.len() < count
-            && let Some(item) = reader.next_item()?
-        {
-            match item {
-                Item::Record(record) if page.bytes() + record.payload.len() > PAGE_BYTES_MAX => {
-                    break;
-                }
-                Item::Record(record) => {
-                    let place = page.bytes()..page.bytes() + record.payload.len();
-                    page.buffer[place.clone()].copy_from_slice(record.payload);
-                    page.facts.push((
-                        place,
-                        record.position.offset,
-                        record.stamp.committed_at_unix_ms.unwrap_or(0),
-                    ));
-                }
-                Item::Gap(gap, _) => page.gaps.push(gap),
+        let position = fetch.read(host, |item| match item {
+            Fetched::Fact(record, _) => {
+                let place = page.bytes()..page.bytes() + record.payload.len();
+                page.buffer[place.clone()].copy_from_slice(record.payload);
+                let committed_at_unix_ms = record.stamp.committed_at_unix_ms.unwrap_or(0);
+                page.facts
+                    .push((place, record.position.offset, committed_at_unix_ms));
             }
-            end = Some(item.end());
-        }
-        page.position = end.map_or_else(|| reader.position_at(after), Ok)?;
+            Fetched::Gap(gap) => page.gaps.push(gap),
+        });
+        page.position = position.map_err(|refusal| host.explain_failure(refusal.into()))?;
+        page.head = host.view(fetch.log)?.head().offset;
         Ok(page)
     }
 }
@@ -144,23 +136,7 @@ impl Zone {
             .log(&fetch.log.stream, fetch.log.name())?
             .clone();
         self.counters.fetched(&log.stream);
-        let consumer = fetch
-            .consumer
-            .as_deref()
-            .map(|name| Consumer::new(&log.stream, log.name(), name));
-        let cursor = consumer
-            .transpose()?
-            .and_then(|consumer| consumer.key().get(self.table.rows()));
-        let after = fetch
-            .after
-            .or(cursor.map(|cursor: Cursor| cursor.position.offset));
-        let view = log.view();
-        if after > Some(view.head().offset) {
-            return Err(bsfg_core::Refusal::InvalidOffset {
-                head: view.head().offset,
-            }
-            .into());
-        }
+        let (after, view) = (fetch.rule().start(self.table.rows())?, log.view());
         let (mut views, seen) = (log.watch(), after.unwrap_or(view.base().offset));
         if seen == view.head().offset && !fetch.wait.is_zero() {
             let _ =
@@ -169,23 +145,21 @@ impl Zone {
         }
         let _turn = PAGE_READS.acquire().await;
         if let Some(news) = after.and_then(|after| log.news(after))
-            && let Ok(page) = news.read(|reader| Page::read(reader, after, fetch.limit))
-            && page.gaps.is_empty()
+            && let rule = (fetch::Fetch {
+                after,
+                ..fetch.rule()
+            })
+            && let Some(Ok(page)) = self.on_news(&log.stream, &news, |host| Page::read(host, &rule))
         {
             return Ok(page);
         }
         self.blocking(move |zone| {
-            let page = log.read(|reader| Page::read(reader, after, fetch.limit));
-            let page = page.map_err(|error| Refusal::from(error).and(log.medium.last_error()))?;
-            // Only a consumer that was owed those facts has missed them.
-            let owed = fetch
-                .consumer
-                .as_deref()
-                .filter(|_| cursor.is_some() && fetch.after.is_none());
-            page.gaps
-                .iter()
-                .for_each(|gap| zone.report_gap(&log, owed, *gap));
-            Ok(page)
+            // Reading needs no steady routes, so it goes on while facts are being moved.
+            let layout = zone.layout();
+            Page::read(
+                &mut StreamHost::new(zone, &layout, layout.stream(&log.stream)?),
+                &fetch.rule(),
+            )
         })
         .await
     }
@@ -198,7 +172,10 @@ impl Zone {
         receipt: Receipt,
     ) -> Result<Offset, Refusal> {
         self.counters.confirmed(&log.stream);
+        let confirms = self.layout().log(&log.stream, log.name())?.confirms.clone();
+        let permit = confirms.acquire_owned().await;
         self.blocking(move |zone| {
+            let _permit = permit;
             zone.on_cursors(&log, |host, _| {
                 Ok(Consumer::new(&log.stream, log.name(), &consumer)?.confirm(host, receipt)?)
             })
@@ -209,19 +186,15 @@ impl Zone {
     pub fn has_consumer(&self, log: &LogRef, name: &str) -> bool {
         let consumer = Consumer::new(&log.stream, log.name(), name);
         let is_known = self.layout().log(&log.stream, log.name()).is_ok();
-        is_known
-            && consumer
-                .is_ok_and(|consumer| consumer.key().get::<Cursor>(self.table.rows()).is_some())
+        is_known && consumer.is_ok_and(|consumer| consumer.cursor(self.table.rows()).is_some())
     }
 
     /// Adds a consumer at the oldest retained fact, so that nothing is trimmed before it has read.
     pub fn add_consumer(&self, log: &LogRef, name: &str, by: &str) -> Result<Offset, Refusal> {
-        let cursor = self.on_cursors(log, |host, _| {
-            Ok(Consumer::new(&log.stream, log.name(), name)?
-                .confirm(host, Receipt::Offset(Offset(0)))?)
-        })?;
-        self.audit_cursor("consumer_added", log, name, by, json!({ "cursor": cursor }));
-        Ok(cursor)
+        self.change_consumer(("consumer_added", by), log, name, "cursor", |host, _| {
+            let consumer = Consumer::new(&log.stream, log.name(), name)?;
+            Ok(consumer.confirm(host, Receipt::Offset(Offset(0)))?)
+        })
     }
 
     /// Moves a cursor back to `to`. The name of an outbox's peer means the peer's own cursor.
@@ -232,22 +205,20 @@ impl Zone {
         to: Offset,
         by: &str,
     ) -> Result<Offset, Refusal> {
-        let cursor = self.on_cursors(log, |host, shared| {
-            if log.outbox.as_deref() == Some(name) {
-                let cursor = Consumer::peer(&log.stream, name).rewind(host, to)?;
-                self.links.interrupt(&log.stream, name, Role::Source);
-                return Ok(cursor);
-            }
-            Ok(existing(host, shared, name)?.0.rewind(host, to)?)
-        })?;
-        self.audit_cursor(
-            "consumer_rewound",
+        self.change_consumer(
+            ("consumer_rewound", by),
             log,
             name,
-            by,
-            json!({ "cursor": cursor }),
-        );
-        Ok(cursor)
+            "cursor",
+            |host, shared| {
+                if log.outbox.as_deref() == Some(name) {
+                    let cursor = Consumer::peer(&log.stream, name).rewind(host, to)?;
+                    self.links.interrupt(&log.stream, name, Role::Source);
+                    return Ok(cursor);
+                }
+                Ok(existing(host, shared, name)?.0.rewind(host, to)?)
+            },
+        )
     }
 
     /// Removes a consumer, and returns how many facts it had not confirmed.
@@ -258,7 +229,7 @@ impl Zone {
         force: bool,
         by: &str,
     ) -> Result<u64, Refusal> {
-        let unconfirmed = self.on_cursors(log, |host, shared| {
+        self.change_consumer(("consumer_removed", by), log, name, "unconfirmed", |host, shared| {
             let ((consumer, cursor), view) = (existing(host, shared, name)?, shared.view());
             let unconfirmed = view.head().offset.since(cursor.max(view.base().offset));
             if unconfirmed > 0 && !force {
@@ -270,15 +241,7 @@ impl Zone {
             consumer.key().remove(host)?;
             host.commit()?;
             Ok(unconfirmed)
-        })?;
-        self.audit_cursor(
-            "consumer_removed",
-            log,
-            name,
-            by,
-            json!({ "unconfirmed": unconfirmed }),
-        );
-        Ok(unconfirmed)
+        })
     }
 
     fn on_cursors<R>(
@@ -293,17 +256,23 @@ impl Zone {
         })
     }
 
-    fn audit_cursor(
+    /// Makes and audits a change, with its outcome under the name `result`.
+    fn change_consumer<R: serde::Serialize>(
         &self,
-        predicate: &str,
+        what: (&str, &str),
         log: &LogRef,
         name: &str,
-        by: &str,
-        mut object: serde_json::Value,
-    ) {
-        (object["stream"], object["outbox"], object["consumer"]) =
-            (json!(log.stream), json!(log.outbox), json!(name));
-        self.audit_change(predicate, by, &object);
+        result: &str,
+        work: impl FnOnce(&mut StreamHost<'_>, &Arc<SharedLog>) -> Result<R, Refusal>,
+    ) -> Result<R, Refusal> {
+        // Only names that are within their limits go into the table.
+        self.layout().log(&log.stream, log.name())?;
+        Consumer::new(&log.stream, log.name(), name)?;
+        let object = json!({ "stream": log.stream, "outbox": log.outbox, "consumer": name });
+        self.audited(what, object, |object| {
+            self.on_cursors(log, work)
+                .inspect(|outcome| object[result] = json!(outcome))
+        })
     }
 }
 
@@ -314,5 +283,5 @@ fn existing<'a>(
 ) -> Result<(Consumer<'a>, Offset), Refusal> {
     let consumer = Consumer::new(&log.stream, log.name(), name)?;
     let absent = || Refusal::new("not_found", format!("{log} has no consumer {name:?}"));
-    Ok((consumer, consumer.cursor(host).ok_or_else(absent)?))
+    Ok((consumer, consumer.cursor(host.rows()).ok_or_else(absent)?))
 }

@@ -1,19 +1,25 @@
 //! The gateway as the core's [`Host`]: one thread's work on one stream.
 
+use std::sync::Arc;
+
 use bsfg_core::fact::Fact;
-use bsfg_core::journal::Reader;
-use bsfg_core::log::{Appended, Arrival, Context};
+use bsfg_core::journal::{Reader, View};
+use bsfg_core::log::{Appended, Arrival, Context, Room};
 use bsfg_core::route::{LogName, Routes};
 use bsfg_core::storage::StorageError;
 use bsfg_core::table::Rows;
-use bsfg_core::zone::state::LogHolds;
-use bsfg_core::zone::{Alert, Artifacts, Host, Limits};
+use bsfg_core::zone::holds::{LogHolds, Notes};
+use bsfg_core::zone::reconfigure::Outboxes;
+use bsfg_core::zone::{Alert, Artifacts, Finding, Host, Limits, start};
 
+use super::incident::Report;
 use super::layout::{Layout, Neighbour, Stream};
 use super::log::LogWriter;
-use super::{News, SharedLog, Zone, incident, unix_ms};
+use super::table::Staged;
+use super::{News, SharedLog, Zone, index_dir, unix_ms};
 use crate::artifact::Claims;
 use crate::store::group::{Round, Turn};
+use crate::store::log_medium;
 use crate::store::scratch::{RECORDS, Scratch};
 
 pub struct StreamHost<'a> {
@@ -23,12 +29,18 @@ pub struct StreamHost<'a> {
     /// The artifacts that the facts of this work list.
     pub claims: Claims,
     /// Stands in for the one log that this work reads.
-    pub(super) news: Option<&'a News>,
+    pub(super) news: Option<Arc<News>>,
+    /// Whether this work's facts may take the disk's reserve.
+    pub(super) uses_reserve: bool,
+    /// The log that the start-up rules are checking.
+    starting: Option<LogName<'a>>,
     /// The log last appended to. Its turn is kept while facts keep coming for it.
     writing: Option<Writing<'a>>,
     /// What this work has staged, and must see committed.
     log_rounds: Vec<(&'a SharedLog, Round)>,
-    table_rounds: Vec<Round>,
+    rows: Staged<'a>,
+    /// Whether the commit may give links something to pull again.
+    has_found_damage: bool,
 }
 
 struct Writing<'a> {
@@ -41,16 +53,18 @@ struct Writing<'a> {
 
 impl<'a> StreamHost<'a> {
     pub fn new(zone: &'a Zone, layout: &'a Layout, stream: &'a Stream) -> Self {
-        let (log_rounds, table_rounds) = (Vec::new(), Vec::new());
         Self {
             zone,
             layout,
             stream,
             claims: Claims::default(),
             news: None,
+            uses_reserve: false,
+            starting: None,
             writing: None,
-            log_rounds,
-            table_rounds,
+            log_rounds: Vec::new(),
+            rows: Staged::new(&zone.table),
+            has_found_damage: false,
         }
     }
 
@@ -58,14 +72,31 @@ impl<'a> StreamHost<'a> {
         self.layout.routes(self.stream)
     }
 
-    /// Trims what a log need keep no longer.
-    pub(super) fn expire(&mut self, name: LogName<'_>) -> Result<(), StorageError> {
-        self.write(name, |writer, context| writer.log.expire(context))?
+    /// Has the start-up rules check a log that has recovered since they last did.
+    pub(super) fn start(&mut self, log: &'a SharedLog) {
+        if let Some(torn) = log.take_recovery() {
+            self.starting = Some(log.name());
+            let started = start::log(self, &log.stream, log.name(), torn.as_ref());
+            self.starting = None;
+            log.set_started(started.is_ok() || log.is_started());
+        }
     }
 
-    fn write<R>(
+    /// Makes way for a fact of `bytes`, and says whether the disk can take it.
+    pub(super) fn room(&mut self, log: &SharedLog, bytes: usize) -> Room {
+        let zone = self.zone;
+        zone.room_for(self.stream, log, bytes, || self.stop_writing())
+    }
+
+    fn log(&self, name: LogName<'_>) -> Result<&'a SharedLog, StorageError> {
+        let log = self.stream.log(name).map(|log| &**log);
+        (log.filter(|log| log.is_started() || self.starting == Some(name)))
+            .ok_or(StorageError::Failed)
+    }
+
+    pub(super) fn write<R>(
         &mut self,
-        name: LogName<'_>,
+        (name, room): (LogName<'_>, Room),
         write: impl FnOnce(&mut LogWriter, &mut Context<'_>) -> R,
     ) -> Result<R, StorageError> {
         if self
@@ -74,7 +105,7 @@ impl<'a> StreamHost<'a> {
             .is_none_or(|writing| writing.log.name() != name)
         {
             self.stop_writing();
-            let log = self.stream.log(name).ok_or(StorageError::Failed)?;
+            let log = self.log(name)?;
             let (turn, uptime_s) = (log.group.enter(), self.zone.uptime().as_secs() as u32);
             self.writing = Some(Writing {
                 log,
@@ -91,8 +122,9 @@ impl<'a> StreamHost<'a> {
             uptime_s,
             ..
         } = self.writing.as_mut().expect("just set");
-        let holds = LogHolds {
-            rows: self.zone.table.rows(),
+        // The table is the one lock that is taken during a turn. Nobody waits for a log under it.
+        let holds = &mut LogHolds {
+            table: &mut Staged::new(&self.zone.table),
             stream: &self.stream.name,
             log: name,
         };
@@ -101,7 +133,8 @@ impl<'a> StreamHost<'a> {
             turn,
             &mut Context {
                 policy,
-                holds: &holds,
+                holds,
+                room,
                 unix_ms: Some(*unix_ms),
                 uptime_s: *uptime_s,
                 scratch,
@@ -109,8 +142,15 @@ impl<'a> StreamHost<'a> {
         ))
     }
 
-    /// No other lock may be waited for during a turn.
-    fn stop_writing(&mut self) {
+    fn stage_report(&mut self, report: &Report) -> Result<(), StorageError> {
+        self.stop_writing();
+        report
+            .stage(self.rows.table)
+            .map(|round| self.rows.add(round))
+    }
+
+    /// No other log may be waited for during a turn.
+    pub(super) fn stop_writing(&mut self) {
         if let Some(Writing { log, turn, .. }) = self.writing.take() {
             let round = turn.round();
             if self.log_rounds.iter().all(|(_, known)| *known != round) {
@@ -131,10 +171,14 @@ impl Host for StreamHost<'_> {
         read: impl FnMut(&mut Reader<'_>) -> Result<R, StorageError>,
     ) -> Result<R, StorageError> {
         self.stop_writing();
-        match self.news {
+        match &self.news {
             Some(news) => news.read(read),
-            None => self.stream.log(log).ok_or(StorageError::Failed)?.read(read),
+            None => self.log(log)?.read(read),
         }
+    }
+
+    fn view(&mut self, log: LogName<'_>) -> Result<View, StorageError> {
+        Ok(self.log(log)?.view())
     }
 
     fn append(
@@ -143,16 +187,19 @@ impl Host for StreamHost<'_> {
         fact: &Fact<'_>,
         arrival: Arrival,
     ) -> Result<Appended, bsfg_core::Refusal> {
-        self.write(log, |writer, context| {
+        let (bytes, is_moved) = (fact.as_bytes().len(), matches!(arrival, Arrival::Moved));
+        let mut room = match is_moved || self.uses_reserve {
+            true => self.zone.reserved_room(),
+            false => self.room(self.log(log)?, bytes),
+        };
+        room.artifact_bytes = self.claims.bytes_of(fact);
+        self.write((log, room), |writer, context| {
             let outcome = writer.log.append(fact, arrival, context);
-            match (&outcome, arrival) {
-                (Err(bsfg_core::Refusal::StreamFull(fullness)), _) => writer.full = Some(*fullness),
-                (
-                    Ok(Appended {
-                        duplicate: false, ..
-                    }),
-                    Arrival::Local | Arrival::Pulled(_),
-                ) => writer.full = None,
+            match &outcome {
+                Err(bsfg_core::Refusal::StreamFull(fullness)) => {
+                    writer.full = Some((*fullness, bytes))
+                }
+                Ok(appended) if !appended.duplicate && !is_moved => writer.full = None,
                 _ => {}
             }
             outcome
@@ -161,11 +208,7 @@ impl Host for StreamHost<'_> {
 
     fn put(&mut self, key: &[u8], value: &[u8]) -> Result<(), StorageError> {
         self.stop_writing();
-        let round = self.zone.table.put(key, value)?;
-        if self.table_rounds.last() != Some(&round) {
-            self.table_rounds.push(round);
-        }
-        Ok(())
+        self.rows.put(key, value, &mut [])
     }
 
     fn put_with(&mut self, key: &[u8], value: &[u8], fact: &[u8]) -> Result<(), StorageError> {
@@ -173,10 +216,13 @@ impl Host for StreamHost<'_> {
     }
 
     fn raise(&mut self, alert: Alert<'_>) -> Result<(), StorageError> {
-        match incident::of_link(self.rows(), &self.stream.name, alert) {
-            Some((key, value)) => self.put(&key, &value),
-            None => Ok(()),
-        }
+        Report::of_link(&self.stream.name, alert)
+            .map_or(Ok(()), |report| self.stage_report(&report))
+    }
+
+    fn report(&mut self, finding: Finding<'_>) -> Result<(), StorageError> {
+        self.has_found_damage |= matches!(finding, Finding::Damaged(..));
+        self.stage_report(&Report::of_finding(&self.stream.name, finding))
     }
 
     fn commit(&mut self) -> Result<(), StorageError> {
@@ -185,13 +231,13 @@ impl Host for StreamHost<'_> {
             .log_rounds
             .drain(..)
             .map(|(log, round)| log.group.commit(&round));
-        let table = self
-            .table_rounds
-            .drain(..)
-            .map(|round| self.zone.table.commit(&round));
         // Every round is seen through, so that none is left staged after another's failure.
-        let outcomes: Vec<_> = last.into_iter().chain(logs).chain(table).collect();
-        outcomes.into_iter().collect()
+        let logs = logs.chain(last).fold(Ok(()), Result::and);
+        let outcome = logs.and(self.rows.commit(&mut []));
+        if std::mem::take(&mut self.has_found_damage) {
+            self.zone.links.verdicts.send_replace(());
+        }
+        outcome
     }
 
     fn artifacts(&mut self, fact: &Fact<'_>) -> Artifacts {
@@ -204,5 +250,17 @@ impl Host for StreamHost<'_> {
 
     fn limits(&self) -> Limits {
         Limits::GATEWAY
+    }
+}
+
+impl Outboxes for StreamHost<'_> {
+    fn erase(&mut self, peer: &str) -> Result<(), StorageError> {
+        self.log(LogName::Outbox(peer))?.set_started(false);
+        let medium = log_medium(&self.stream.name, LogName::Outbox(peer));
+        let _ = std::fs::remove_dir_all(index_dir(&self.layout.config).join(&medium));
+        self.zone.backend.remove(&medium).map_err(|error| {
+            tracing::error!("{error:#}");
+            StorageError::Failed
+        })
     }
 }

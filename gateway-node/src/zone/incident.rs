@@ -1,16 +1,22 @@
 //! Things that happened once, and stay as alerts in the zone's table until they are acknowledged.
 
-use bsfg_core::position::{Gap, GapReason, Offset, Position};
-use bsfg_core::table::Rows;
-use bsfg_core::zone::{self, Event, Role};
+use bsfg_core::position::{Gap, Offset, Position};
+use bsfg_core::route::LogName;
+use bsfg_core::storage::StorageError;
+use bsfg_core::table::{Damage, Rows};
+use bsfg_core::zone::{self, Event, Finding, Role};
 use itertools::Itertools;
 use serde::{Deserialize, Serialize};
 
-use super::table::{RowKind, encode};
-use super::{SharedLog, Zone, unix_ms};
+use super::log::describe;
+use super::table::{RowKind, SharedTable, encode};
+use super::{Zone, unix_ms};
+use crate::store::group::Round;
 
 /// Past this many, the two oldest ranges of an incident are reported as one.
 const RANGES_MAX: usize = 32;
+const ROWS_LOST: &str = "data/state was damaged, so consumers, cursors or quarantined facts may be lost; \
+    check `bsfg consumer list`, and acknowledge this alert to let logs be trimmed again";
 
 /// The key of an incident's row. The same thing happening again adds to that row.
 #[derive(Clone, Debug, Serialize, Deserialize)]
@@ -40,6 +46,11 @@ impl Incident {
         }
     }
 
+    /// Whether nothing is trimmed until this is acknowledged.
+    pub fn freezes(&self) -> bool {
+        self.what == ROWS_LOST
+    }
+
     pub fn key(&self) -> Vec<u8> {
         encode(&(RowKind::Incident, self))
     }
@@ -54,24 +65,6 @@ impl Incident {
             );
         });
         all
-    }
-
-    /// The row to store, unless it says all this already.
-    fn update(
-        &self,
-        rows: &dyn Rows,
-        change: impl FnOnce(&mut Details),
-    ) -> Option<(Vec<u8>, Vec<u8>)> {
-        let (key, mut stored) = (self.key(), None::<Details>);
-        rows.scan(&key, &mut |_, value| {
-            stored = postcard::from_bytes(value).ok()
-        });
-        let mut details = stored.clone().unwrap_or(Details {
-            since_unix_ms: unix_ms(),
-            ..Details::default()
-        });
-        change(&mut details);
-        (stored.as_ref() != Some(&details)).then(|| (key, encode(&details)))
     }
 
     pub fn message(&self, details: &Details) -> String {
@@ -119,72 +112,146 @@ impl Details {
     }
 }
 
-/// The row to store for what the core reports of a link.
-pub(super) fn of_link(
-    rows: &dyn Rows,
-    stream: &str,
-    alert: zone::Alert<'_>,
-) -> Option<(Vec<u8>, Vec<u8>)> {
-    let zone::Alert { peer, role, event } = alert;
-    let incident = |code, what| Incident::new(code, stream, Some(peer), what);
-    let log = match role {
-        Role::Source => format!("the {stream} outbox to {peer:?}"),
-        Role::Receiver => format!("the {stream} outbox of {peer:?}"),
-    };
-    match event {
-        Event::Gap(Gap {
-            first,
-            last,
-            reason,
-        }) => {
-            let what = format!("facts in {log} were not delivered ({})", reason.name());
-            incident("gap", what).update(rows, |details| details.add(first, last))
+/// One occurrence of an incident.
+pub(super) struct Report {
+    incident: Incident,
+    range: Option<(Offset, Offset)>,
+    mismatch: Option<Position>,
+}
+
+impl Report {
+    fn new(code: &str, stream: &str, peer: Option<&str>, what: String) -> Self {
+        Self {
+            incident: Incident::new(code, stream, peer, what),
+            range: None,
+            mismatch: None,
         }
-        Event::HistoryMismatch(position) => {
-            let what =
-                format!("{log} was restored, wiped or cloned, so what it retains is sent again");
-            incident("history_mismatch", what).update(rows, |Details { mismatches, .. }| {
-                *mismatches = (mismatches.0 + u32::from(mismatches.1 != position), position);
+    }
+
+    fn over(self, Gap { first, last, .. }: Gap) -> Self {
+        Self {
+            range: Some((first, last)),
+            ..self
+        }
+    }
+
+    /// For what the core reports of a link.
+    pub fn of_link(
+        stream: &str,
+        zone::Alert { peer, role, event }: zone::Alert<'_>,
+    ) -> Option<Self> {
+        let report = |code, what| Self::new(code, stream, Some(peer), what);
+        let log = match role {
+            Role::Source => format!("the {stream} outbox to {peer:?}"),
+            Role::Receiver => format!("the {stream} outbox of {peer:?}"),
+        };
+        Some(match event {
+            Event::Gap(gap) => {
+                let what = format!("facts in {log} were not delivered ({})", gap.reason.name());
+                report("gap", what).over(gap)
+            }
+            Event::HistoryMismatch(position) => {
+                let what = format!(
+                    "{log} was restored, wiped or cloned, so what it retains is sent again"
+                );
+                Self {
+                    mismatch: Some(position),
+                    ..report("history_mismatch", what)
+                }
+            }
+            Event::Quarantined(Position { offset, .. }, reason) if role == Role::Source => {
+                let what = format!(
+                    "facts in {log} were quarantined there, not committed ({})",
+                    reason.name()
+                );
+                Self {
+                    range: Some((offset, offset)),
+                    ..report("quarantined_by_peer", what)
+                }
+            }
+            // Our own quarantine is an alert for as long as it holds anything.
+            Event::Quarantined(..) => return None,
+        })
+    }
+
+    /// For what the core finds in the zone's own storage.
+    pub fn of_finding(stream: &str, finding: Finding<'_>) -> Self {
+        let code = finding.code();
+        let in_log = |log, what: &dyn Fn(String) -> String| {
+            Self::new(
+                code,
+                stream,
+                LogName::peer(log),
+                what(describe(stream, log)),
+            )
+        };
+        match finding {
+            Finding::TableDamaged(Damage::Harmless) => {
+                let what = "data/state was damaged, and has been written again from memory; check the disk";
+                Self::new(code, "", None, what.into())
+            }
+            Finding::TableDamaged(Damage::Lossy) => Self::new(code, "", None, ROWS_LOST.into()),
+            Finding::Damaged(log, gap) => in_log(log, &|log| {
+                format!("facts in {log} cannot be read (damaged)")
             })
+            .over(gap),
+            Finding::Missed(log, name, gap) => in_log(log, &|log| {
+                format!(
+                    "consumer {name:?} missed facts in {log} ({})",
+                    gap.reason.name()
+                )
+            })
+            .over(gap),
+            Finding::CursorReset(log) => in_log(log, &|log| {
+                format!(
+                    "{log} has lost facts that were confirmed, so its consumers start again from the oldest"
+                )
+            }),
+            Finding::TornTail(log, torn) => {
+                let (segment, bytes) = (torn.segment, &torn.bytes);
+                tracing::warn!(
+                    segment,
+                    ?bytes,
+                    "{} keeps the bytes of an unfinished write",
+                    describe(stream, log)
+                );
+                in_log(log, &|log| {
+                    format!(
+                        "{log} ended in an unfinished write, which was never acknowledged, and was cut there"
+                    )
+                })
+            }
         }
-        Event::Quarantined(Position { offset, .. }, reason) if role == Role::Source => {
-            let what = format!(
-                "facts in {log} were quarantined there, not committed ({})",
-                reason.name()
-            );
-            incident("quarantined_by_peer", what)
-                .update(rows, |details| details.add(offset, offset))
-        }
-        // Our own quarantine is an alert for as long as it holds anything.
-        Event::Quarantined(..) => None,
+    }
+
+    /// Adds this to its incident's row.
+    pub fn stage(&self, table: &SharedTable) -> Result<Round, StorageError> {
+        table.update(&self.incident.key(), |stored| {
+            let stored = stored.and_then(|value| postcard::from_bytes(value).ok());
+            let mut details = stored.unwrap_or(Details {
+                since_unix_ms: unix_ms(),
+                ..Details::default()
+            });
+            if let Some((first, last)) = self.range {
+                details.add(first, last);
+            }
+            if let Some(position) = self.mismatch {
+                let (count, last) = details.mismatches;
+                details.mismatches = (count + u32::from(last != position), position);
+            }
+            encode(&details)
+        })
     }
 }
 
 impl Zone {
-    /// Raises an alert that stays until it is acknowledged. On failed storage it is only logged.
-    pub fn report(&self, code: &str, stream: &str, peer: Option<&str>, what: String) {
-        self.store_incident(&Incident::new(code, stream, peer, what), |_| {});
-    }
-
-    /// Raises a gap that an application has come across. Merely reading from a trimmed offset is none.
-    pub(super) fn report_gap(&self, log: &SharedLog, consumer: Option<&str>, gap: Gap) {
-        let what = match (gap.reason, consumer) {
-            (GapReason::Damaged, _) => format!("facts in {log} cannot be read (damaged)"),
-            (_, Some(name)) => format!(
-                "consumer {name:?} missed facts in {log} ({})",
-                gap.reason.name()
-            ),
-            (_, None) => return,
-        };
-        let incident = Incident::new("gap", &log.stream, log.peer.as_deref(), what);
-        self.store_incident(&incident, |details| details.add(gap.first, gap.last));
-    }
-
-    fn store_incident(&self, incident: &Incident, change: impl FnOnce(&mut Details)) {
-        if let Some((key, value)) = incident.update(self.table.rows(), change)
-            && self.table.store(&key, &value).is_err()
-        {
-            tracing::warn!(code = incident.code, "{}", incident.what);
-        }
+    /// Raises an alert that stays until it is acknowledged, and says whether it is stored. On failed
+    /// storage it is only logged.
+    pub fn report(&self, code: &str, stream: &str, peer: Option<&str>, what: String) -> bool {
+        let report = Report::new(code, stream, peer, what);
+        let stored = (report.stage(&self.table)).and_then(|round| self.table.commit(&round));
+        stored
+            .inspect_err(|_| tracing::warn!(code, "{}", report.incident.what))
+            .is_ok()
     }
 }

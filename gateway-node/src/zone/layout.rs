@@ -5,8 +5,10 @@ use std::sync::Arc;
 
 use bsfg_core::log::{Policy, WhenFull};
 use bsfg_core::route::{LogName, Peer, PeerKind, Routes};
+use parking_lot::{Mutex, RwLock};
 use serde::{Deserialize, Serialize};
 
+use super::table::SharedTable;
 use super::{Refusal, SharedLog};
 use crate::config::{self, Config};
 use crate::store::Backend;
@@ -47,12 +49,14 @@ impl Peer for Neighbour {
     }
 }
 
+#[derive(Clone)]
 pub struct Layout {
     pub config: Config,
     pub neighbours: Vec<Neighbour>,
     pub streams: Vec<Stream>,
 }
 
+#[derive(Clone)]
 pub struct Stream {
     pub name: String,
     pub inbox: Arc<SharedLog>,
@@ -60,13 +64,23 @@ pub struct Stream {
     pub outboxes: BTreeMap<String, Arc<SharedLog>>,
     inbox_policy: Policy,
     outbox_policy: Policy,
+    pub(super) gate: Arc<Gate>,
+}
+
+/// Keeps work on one stream apart from the moving of its facts. Every layout has the same one.
+#[derive(Default)]
+pub(super) struct Gate {
+    /// Read by all work on the stream, and written while its facts move.
+    pub moving: RwLock<()>,
+    /// The layout that the stream still follows, while its facts have yet to move.
+    pub earlier: Mutex<Option<Arc<Layout>>>,
 }
 
 impl Layout {
     /// Opens the logs that `config` needs, and the outboxes in `leftovers`, unless `old` has them.
     pub(super) fn open(
         config: Config,
-        backend: &dyn Backend,
+        (backend, table): (&dyn Backend, &SharedTable),
         old: Option<&Self>,
         leftovers: &[(String, String)],
     ) -> anyhow::Result<Self> {
@@ -76,7 +90,8 @@ impl Layout {
             .and_then(|old| old.log(stream, name).ok())
         {
             Some(log) => Ok(log.clone()),
-            None => SharedLog::open(backend, &indexes, stream, name).map(Arc::new),
+            None => SharedLog::open((backend, table.shared_rows()), &indexes, stream, name)
+                .map(Arc::new),
         };
         let mut streams = Vec::new();
         for config::Stream {
@@ -105,6 +120,8 @@ impl Layout {
                 outboxes,
                 inbox_policy: policy(inbox),
                 outbox_policy: policy(outbox),
+                gate: (old.and_then(|old| old.stream(name).ok()))
+                    .map_or_else(Arc::default, |old| old.gate.clone()),
             });
         }
         Ok(Self {

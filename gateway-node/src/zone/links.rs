@@ -41,7 +41,7 @@ type LaneLock = (Arc<tokio::sync::Mutex<()>>, CancellationToken);
 pub struct Links {
     links: Mutex<HashMap<String, Link>>,
     lanes: Mutex<HashMap<LaneName, LaneLock>>,
-    /// Ticks when an operator changes the quarantine, so that sources are told.
+    /// Ticks when sources must be told of a change to the quarantine, or asked for facts again.
     pub verdicts: watch::Sender<()>,
 }
 
@@ -85,6 +85,13 @@ impl Links {
             _held: lock.lock_owned().await,
             interrupted,
         }
+    }
+
+    /// Whether the peer has a channel open to pull this stream.
+    pub(super) fn is_serving(&self, stream: &str, peer: &str) -> bool {
+        let lanes = self.lanes.lock();
+        (lanes.get(&(stream.into(), peer.into(), true)))
+            .is_some_and(|(lock, _)| lock.try_lock().is_err())
     }
 
     /// Makes whoever has a lane start over.

@@ -2,21 +2,31 @@
 
 use std::path::Path;
 use std::sync::Arc;
+use std::sync::atomic::{AtomicBool, Ordering};
+use std::time::{Duration, Instant};
 
 use bsfg_core::journal::{Reader, TornTail, View};
 use bsfg_core::log::Log;
 use bsfg_core::route::LogName;
 use bsfg_core::storage::{Storage, StorageError};
+use bsfg_core::zone::witness;
 use bsfg_core::{Fullness, Offset};
 use parking_lot::Mutex;
-use tokio::sync::watch;
+use tokio::sync::{Semaphore, watch};
 
 use super::News;
-use crate::store::copy::explain;
+use super::health::{Failure, QUIET_TIME};
+use super::table::RowMap;
 use crate::store::group::{Group, Member};
 use crate::store::index::Fingerprints;
 use crate::store::scratch::RECORDS;
+use crate::store::watch::Stopwatch;
 use crate::store::{Backend, Medium, Writer, log_medium, random};
+
+/// Work that can wait passes over a log whose write has taken this long.
+const BUSY_TIME: Duration = Duration::from_millis(500);
+/// Confirmations take turns anyway, and each that waits for one holds a thread.
+const CONFIRMS_MAX: usize = 4;
 
 pub struct SharedLog {
     pub stream: String,
@@ -24,29 +34,40 @@ pub struct SharedLog {
     pub peer: Option<String>,
     pub medium: Arc<dyn Medium>,
     pub(super) group: Group<LogWriter>,
-    /// Keeps changes to the applications' cursors from overlapping.
-    pub(super) cursors: Mutex<()>,
+    /// Keeps changes to the log's cursors from overlapping.
+    pub cursors: Mutex<()>,
+    pub(super) confirms: Arc<Semaphore>,
+    /// How many bytes had been written up to an offset that was once the slowest cursor.
+    pub(super) measured: Mutex<(Offset, u64)>,
+    /// Whether the start-up rules have checked it. Until then it is neither served nor changed.
+    is_started: AtomicBool,
     view: watch::Receiver<View>,
     news: LatestNews,
     health: Arc<Mutex<Health>>,
+    stopwatch: Stopwatch,
 }
 
 type LatestNews = Arc<Mutex<Option<Arc<News>>>>;
 
-/// What has gone wrong lately.
 #[derive(Clone, Default)]
 pub struct Health {
     /// A write has failed, and none has been committed since.
     pub is_failed: bool,
-    /// The last append was refused for want of room, when the log began after this offset.
-    pub full: Option<(Fullness, Offset)>,
-    /// Found at recovery, and not yet made an alert.
-    pub torn: Option<TornTail>,
+    /// Why the last append was refused for want of room, and the size of its fact.
+    pub full: Option<(Fullness, usize)>,
+    is_readable: bool,
+    /// It has recovered since the start-up rules last saw it.
+    is_unchecked: bool,
+    /// Found at the first recovery, and not yet reported.
+    torn: Option<TornTail>,
+    committed_at: Option<Instant>,
 }
 
 pub(super) struct LogWriter {
     pub log: Log<Writer, Fingerprints>,
-    pub full: Option<Fullness>,
+    pub full: Option<(Fullness, usize)>,
+    /// The table's rows, and the names under which the log's witness is in them.
+    witness: (RowMap, String, Option<String>),
     view: watch::Sender<View>,
     /// The view after the last commit or recovery.
     settled: View,
@@ -56,37 +77,48 @@ pub(super) struct LogWriter {
 }
 
 impl SharedLog {
+    /// A log that cannot recover is opened all the same, as failed, unless its format is too new.
     pub(super) fn open(
-        backend: &dyn Backend,
+        (backend, rows): (&dyn Backend, RowMap),
         indexes: &Path,
         stream: &str,
         name: LogName<'_>,
     ) -> anyhow::Result<Self> {
-        let medium_name = log_medium(stream, name);
-        let medium = backend.medium(&medium_name);
+        let (medium_name, peer) = (log_medium(stream, name), name.peer().map(String::from));
+        let (medium, stopwatch) = (backend.medium(&medium_name), Stopwatch::default());
         let index = Fingerprints::new(indexes.join(medium_name));
-        let log = Log::new(medium.clone().writer(), index, random().into());
         let (sender, view) = watch::channel(View::default());
         let (news, health) = (LatestNews::default(), Arc::<Mutex<Health>>::default());
         let mut writer = LogWriter {
-            log,
+            log: Log::new(
+                stopwatch.watch(medium.clone().writer()),
+                index,
+                random().into(),
+            ),
             full: None,
+            witness: (rows, stream.into(), peer.clone()),
             view: sender,
             settled: View::default(),
             news: backend.is_local().then(|| news.clone()),
             health: health.clone(),
         };
-        writer.recover().map_err(explain(&medium))?;
+        if let Err(error @ StorageError::NewerFormat) = writer.recover() {
+            return Err(error.into());
+        }
         writer.publish();
         Ok(Self {
             stream: stream.into(),
-            peer: name.peer().map(String::from),
+            peer,
             medium,
             group: Group::new(writer),
             cursors: Mutex::new(()),
+            confirms: Arc::new(Semaphore::new(CONFIRMS_MAX)),
+            measured: Mutex::default(),
+            is_started: AtomicBool::new(false),
             view,
             news,
             health,
+            stopwatch,
         })
     }
 
@@ -94,7 +126,7 @@ impl SharedLog {
         self.peer.as_deref().into()
     }
 
-    /// The committed facts, as of now.
+    /// The committed facts, as of now. A log that has yet to recover looks empty.
     pub fn view(&self) -> View {
         *self.view.borrow()
     }
@@ -113,14 +145,34 @@ impl SharedLog {
         self.health.lock().clone()
     }
 
-    /// It is back at the end of this turn, if the log cannot recover.
-    pub(super) fn forget_failure(&self) {
-        let _turn = self.group.enter();
-        self.health.lock().is_failed = false;
+    /// Why the log cannot do its work, if it cannot. It does not block.
+    pub fn failure(&self) -> Option<Failure> {
+        let is_failed = self.health.lock().is_failed;
+        Failure::of(&*self.medium, &self.stopwatch, is_failed)
     }
 
-    pub(super) fn take_torn(&self) -> Option<TornTail> {
-        self.health.lock().torn.take()
+    /// Whether waiting for a turn could take long.
+    pub(super) fn is_busy(&self) -> bool {
+        self.stopwatch.elapsed() > BUSY_TIME
+    }
+
+    pub(super) fn is_quiet(&self) -> bool {
+        (self.health.lock().committed_at).is_none_or(|at| at.elapsed() >= QUIET_TIME)
+    }
+
+    pub(super) fn is_started(&self) -> bool {
+        self.is_started.load(Ordering::Acquire)
+    }
+
+    pub(super) fn set_started(&self, is_started: bool) {
+        self.is_started.store(is_started, Ordering::Release);
+    }
+
+    /// Whether the start-up rules are due, and with what torn tail.
+    pub(super) fn take_recovery(&self) -> Option<Option<TornTail>> {
+        let health = &mut *self.health.lock();
+        let is_due = std::mem::take(&mut health.is_unchecked) || !self.is_started();
+        (is_due && health.is_readable).then(|| health.torn.take())
     }
 
     /// Reads the committed facts, and again if the log was trimmed under the reader. It blocks.
@@ -128,11 +180,14 @@ impl SharedLog {
         &self,
         mut read: impl FnMut(&mut Reader<'_>) -> Result<R, StorageError>,
     ) -> Result<R, StorageError> {
+        if !self.health.lock().is_readable {
+            return Err(StorageError::Failed);
+        }
         let (mut source, mut window) = (self.medium.clone().reader(), RECORDS.take());
         loop {
             let view = self.view();
             let outcome = read(&mut Reader::new(&view, &mut *source, &mut window));
-            if outcome.is_err() {
+            if outcome.is_err() && !self.is_busy() {
                 // A writer shows its trimming when its turn ends.
                 drop(self.group.enter());
             }
@@ -156,14 +211,33 @@ impl SharedLog {
 
 impl std::fmt::Display for SharedLog {
     fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
-        match &self.peer {
-            None => write!(f, "the {} inbox", self.stream),
-            Some(peer) => write!(f, "the {} outbox to {peer:?}", self.stream),
-        }
+        f.write_str(&describe(&self.stream, self.name()))
+    }
+}
+
+/// A log, as messages name it.
+pub(super) fn describe(stream: &str, log: LogName<'_>) -> String {
+    match log {
+        LogName::Inbox => format!("the {stream} inbox"),
+        LogName::Outbox(peer) => format!("the {stream} outbox to {peer:?}"),
     }
 }
 
 impl LogWriter {
+    /// Clears the failure flag if the log can be written again.
+    pub fn probe(&mut self) {
+        if self.log.probe().is_ok() {
+            self.health.lock().is_failed = false;
+        }
+    }
+
+    /// Takes in what the medium holds now, after a segment has been set aside.
+    pub fn reload(&mut self) {
+        if self.log.commit().is_ok() {
+            let _ = self.recover();
+        }
+    }
+
     fn keep_news(&mut self) {
         let view = self.log.view();
         let before = std::mem::replace(&mut self.settled, view);
@@ -180,7 +254,10 @@ impl Member for LogWriter {
     fn commit(&mut self) -> Result<(), StorageError> {
         let before = self.log.view().head();
         self.log.commit()?;
-        self.health.lock().is_failed &= self.log.view().head() == before;
+        if self.log.view().head() != before {
+            let mut health = self.health.lock();
+            (health.is_failed, health.committed_at) = (false, Some(Instant::now()));
+        }
         self.keep_news();
         Ok(())
     }
@@ -190,10 +267,17 @@ impl Member for LogWriter {
     }
 
     fn recover(&mut self) -> Result<(), StorageError> {
-        if let Some(torn) = self.log.recover(&mut RECORDS.take())? {
-            self.health.lock().torn = Some(torn);
-        }
+        let (rows, stream, peer) = &self.witness;
+        let witness = witness::of(rows, stream, peer.as_deref().into());
+        let is_first = !self.log.is_readable();
+        let outcome = self.log.recover(witness, &mut RECORDS.take());
         self.settled = self.log.view();
+        let torn = outcome?;
+        let mut health = self.health.lock();
+        health.is_unchecked = true;
+        if is_first {
+            health.torn = torn;
+        }
         Ok(())
     }
 
@@ -206,11 +290,6 @@ impl Member for LogWriter {
         });
         let mut health = self.health.lock();
         health.is_failed |= self.log.is_failed();
-        self.full = self.full.filter(|_| {
-            health
-                .full
-                .is_none_or(|(_, base)| base == view.base().offset)
-        });
-        health.full = self.full.map(|fullness| (fullness, view.base().offset));
+        (health.is_readable, health.full) = (self.log.is_readable(), self.full);
     }
 }

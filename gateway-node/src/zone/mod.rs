@@ -3,8 +3,10 @@
 
 mod alerts;
 mod append;
-mod audit;
+pub mod audit;
+mod conditions;
 mod consume;
+mod health;
 mod host;
 mod incident;
 mod layout;
@@ -14,17 +16,20 @@ mod news;
 mod quarantine;
 mod reconfigure;
 mod refusal;
+mod room;
 pub mod status;
 mod stored;
 pub mod table;
 mod upkeep;
+pub mod verify;
 
+use std::collections::HashSet;
 use std::ops::Deref;
 use std::sync::Arc;
 use std::time::{Duration, Instant, SystemTime};
 
 use anyhow::Result;
-use parking_lot::{Mutex, RwLock};
+use parking_lot::Mutex;
 use tokio::sync::watch;
 
 pub use self::alerts::Alert;
@@ -56,8 +61,9 @@ pub struct Shared {
     pub lineage: trace::Lineage,
     pub reloads: reconfigure::Reloads,
     layout: watch::Sender<Arc<Layout>>,
-    /// Read by all work on a stream, and written while routes change and facts move.
-    routing: RwLock<()>,
+    disk: room::Disk,
+    /// The operators' changes that are being made just now.
+    auditing: Mutex<HashSet<audit::Id>>,
     appends: append::Queues,
     conditions: Mutex<alerts::Conditions>,
     started: Instant,
@@ -75,15 +81,16 @@ impl Zone {
     /// Recovers the zone in `backend`, which is open for writing.
     pub fn open(config: Config, backend: Arc<dyn Backend>) -> Result<Self> {
         store::ensure_whole(&*backend)?;
-        let table = SharedTable::open(backend.medium(store::STATE))?;
-        if table.was_damaged && table.mark_rollback().is_ok() {
-            table.mend();
-        }
+        // On a disk with no byte free this gives up the ballast, so that the zone can start.
+        backend.space();
+        let names = backend.names()?;
+        let has_logs = names.iter().any(|name| name.starts_with(store::LOGS));
+        let table = SharedTable::open(&*backend, store::STATE, has_logs)?;
         table.reserve();
         let stored = stored::Stored::load(table.rows());
-        let layout = Layout::open(config, &*backend, None, &stored.outboxes)?;
+        let layout = Layout::open(config, (&*backend, &table), None, &stored.outboxes)?;
         let zone = Self(Arc::new(Shared {
-            artifacts: artifact::Store::open(&layout.config, &backend)?,
+            artifacts: artifact::Store::open(&layout.config, &backend, &names)?,
             lineage: trace::Lineage::new(&layout.config),
             backend,
             table,
@@ -91,17 +98,19 @@ impl Zone {
             counters: metrics::Counters::default(),
             reloads: reconfigure::Reloads::default(),
             layout: watch::Sender::new(Arc::new(layout)),
-            routing: RwLock::new(()),
+            disk: room::Disk::default(),
+            auditing: Mutex::default(),
             appends: append::Queues::default(),
             conditions: Mutex::default(),
             started: Instant::now(),
         }));
-        zone.resume(&stored)?;
+        zone.resume(&stored, &names)?;
         Ok(zone)
     }
 
-    /// Syncs the last seals, so that any later damage is known for what it is.
+    /// Stores the witnesses and syncs the last seals, so that any later damage is known for what it is.
     pub fn close(&self) {
+        self.tend(true);
         self.layout().logs().for_each(|(_, log)| log.close());
         self.table.close();
     }
@@ -129,9 +138,26 @@ impl Zone {
         stream: &str,
         work: impl FnOnce(&mut StreamHost<'_>) -> Result<R, Refusal>,
     ) -> Result<R, Refusal> {
-        let _routing = self.routing.read();
-        let layout = self.layout();
+        let gate = self.layout().stream(stream)?.gate.clone();
+        let _steady = gate.moving.read();
+        let layout = self.layout_behind(&gate);
         work(&mut StreamHost::new(self, &layout, layout.stream(stream)?))
+    }
+
+    /// As [`on_stream`](Self::on_stream), but it does nothing while the stream's facts move.
+    fn try_on_stream<R>(
+        &self,
+        stream: &str,
+        work: impl FnOnce(&mut StreamHost<'_>) -> Option<R>,
+    ) -> Option<R> {
+        let gate = self.layout().stream(stream).ok()?.gate.clone();
+        let _steady = gate.moving.try_read()?;
+        let layout = self.layout_behind(&gate);
+        work(&mut StreamHost::new(
+            self,
+            &layout,
+            layout.stream(stream).ok()?,
+        ))
     }
 
     /// As [`on_stream`](Self::on_stream), for work that only reads `news`. It waits for no lock,
@@ -139,14 +165,20 @@ impl Zone {
     pub fn on_news<R>(
         &self,
         stream: &str,
-        news: &News,
+        news: &Arc<News>,
         work: impl FnOnce(&mut StreamHost<'_>) -> R,
     ) -> Option<R> {
-        let _routing = self.routing.try_read()?;
-        let layout = self.layout();
-        let mut host = StreamHost::new(self, &layout, layout.stream(stream).ok()?);
-        host.news = Some(news);
-        Some(work(&mut host))
+        self.try_on_stream(stream, |host| {
+            host.news = Some(news.clone());
+            Some(work(host))
+        })
+    }
+
+    /// The layout that a stream follows, for one who holds its gate.
+    fn layout_behind(&self, gate: &layout::Gate) -> Arc<Layout> {
+        // In this order, since a change marks the gate before it shows the new layout.
+        let latest = self.layout();
+        gate.earlier.lock().clone().unwrap_or(latest)
     }
 
     /// Runs `work` on a thread that may block. It runs to its end even if the caller gives up.

@@ -12,7 +12,7 @@ use serde_json::json;
 use sha2::{Digest, Sha256};
 
 use super::table::encode;
-use super::{Appended, Refusal, Zone};
+use super::{Appended, Refusal, StreamHost, Zone};
 
 #[derive(Clone, Debug)]
 pub struct Quarantined {
@@ -95,28 +95,28 @@ impl Zone {
 
     /// Tries to append a quarantined fact under today's routes. If it cannot be, it stays.
     pub fn retry_quarantined(&self, fact: &Quarantined, by: &str) -> Result<Appended, Refusal> {
-        let appended = self.on_stream(&fact.stream, |host| {
+        self.release(("quarantine_retried", by), fact, |host| {
             let routes = host.routes();
             Ok(fact
                 .quarantine()
                 .retry(host, &routes, (fact.position, fact.held), &fact.bytes)?)
-        })?;
-        self.note_release("quarantine_retried", fact, by);
-        Ok(appended)
+        })
     }
 
     pub fn drop_quarantined(&self, fact: &Quarantined, by: &str) -> Result<(), Refusal> {
-        self.on_stream(&fact.stream, |host| {
+        self.release(("quarantine_dropped", by), fact, |host| {
             fact.quarantine()
                 .discard(host, (fact.position, fact.held))?;
             Ok(host.commit()?)
-        })?;
-        self.note_release("quarantine_dropped", fact, by);
-        Ok(())
+        })
     }
 
-    fn note_release(&self, predicate: &str, fact: &Quarantined, by: &str) {
-        self.links.verdicts.send_replace(());
+    fn release<R>(
+        &self,
+        what: (&str, &str),
+        fact: &Quarantined,
+        work: impl FnOnce(&mut StreamHost<'_>) -> Result<R, Refusal>,
+    ) -> Result<R, Refusal> {
         let decoded = Fact::decode(&fact.bytes).ok();
         let object = json!({
             "stream": fact.stream,
@@ -126,7 +126,9 @@ impl Zone {
             "message_id": decoded.map(|fact| fact.message_id()),
             "from_zone": decoded.map(|fact| fact.from_zone()),
         });
-        self.audit_change(predicate, by, &object);
+        let outcome = self.audited(what, object, |_| self.on_stream(&fact.stream, work))?;
+        self.links.verdicts.send_replace(());
+        Ok(outcome)
     }
 }
 

@@ -3,19 +3,19 @@
 use std::sync::Arc;
 
 use anyhow::{Result, ensure};
-use bsfg_core::route::Peer;
-use bsfg_core::zone::consumer::{reconcile, release};
-use bsfg_core::zone::reroute::{reroute, survey};
-use bsfg_core::zone::state::{Key, Kind};
-use bsfg_core::zone::{Host, Role};
+use bsfg_core::backup;
+use bsfg_core::zone::{Role, reconfigure};
+use itertools::Itertools;
 use serde_json::json;
 use tokio::sync::{Mutex, mpsc, oneshot};
 
 use super::stored::Stored;
-use super::{Layout, Neighbour, Refusal, SharedLog, StreamHost, Zone, index_dir};
+use super::{Layout, Neighbour, Refusal, Stream, StreamHost, Zone};
 use crate::config::Config;
 use crate::store::scratch::PAGES;
-use crate::store::{self, Access, log_medium};
+use crate::store::{self, Access};
+
+type Plan<'a> = reconfigure::Change<'a, Neighbour>;
 
 /// Who asks for a new configuration, and how firmly.
 #[derive(Clone, Debug, Default)]
@@ -60,9 +60,18 @@ pub fn reconfigure_stopped(before: Config, after: Config, change: &Change) -> Re
     Ok(())
 }
 
+/// What came of moving one stream's facts.
+#[derive(Default)]
+struct Sorted {
+    /// The peers whose outboxes hold facts with no route.
+    with_stranded: Vec<String>,
+    discarded: u64,
+    failure: Option<Refusal>,
+}
+
 impl Zone {
-    /// Puts right what may have changed while the zone was stopped.
-    pub(super) fn resume(&self, stored: &Stored) -> Result<()> {
+    /// Puts right what may have changed while the zone was stopped. `media` are all that it has.
+    pub(super) fn resume(&self, stored: &Stored, media: &[String]) -> Result<()> {
         let layout = self.layout();
         let zone = &layout.config.zone;
         ensure!(
@@ -70,29 +79,44 @@ impl Zone {
             "this data belongs to the zone {:?}, not {zone:?}",
             stored.zone
         );
-        if self.table.was_damaged {
-            let what =
-                "stored cursors were damaged and may have gone back; check `bsfg consumer list`";
-            self.report("state_damaged", "", None, what.into());
-        }
-        for name in self.backend.names()? {
-            let stream = name
-                .strip_prefix(store::LOGS)
-                .and_then(|rest| rest.split('/').next());
-            if let Some(stream) = stream.filter(|stream| layout.stream(stream).is_err()) {
-                let what = format!(
-                    "stream {stream} has logs but is not in bsfg.toml; they are kept, and not served"
-                );
-                self.report("stranded", stream, None, what);
-            }
-        }
-        self.reconcile(&layout, None)?;
-        if !stored.is_sorted_for(&layout) {
+        // The routes in a backup's table may be older than the facts in its logs.
+        let is_restored = backup::is_restored(self.table.rows());
+        let is_sorted = stored.is_sorted_for(&layout) && !is_restored;
+        if !is_sorted {
             // A zone that cannot write must still start, in order to drain.
             let _ = Stored::unsorted(&layout).store(self);
-            self.sort_facts(&layout, stored, &[]);
+        }
+        self.start_table();
+        let streams = media
+            .iter()
+            .filter_map(|name| name.strip_prefix(store::LOGS)?.split('/').next());
+        for stream in streams
+            .dedup()
+            .filter(|stream| layout.stream(stream).is_err())
+        {
+            let what = format!(
+                "stream {stream} has logs but is not in bsfg.toml; they are kept, and not served"
+            );
+            self.report("stranded", stream, None, what);
+        }
+        self.start_logs(&layout);
+        self.artifacts.tend_catalog(self, false);
+        self.measure();
+        if !is_sorted {
+            let plan = Plan {
+                sorted_for: if is_restored { &[] } else { &stored.neighbours },
+                forced_from: &[],
+            };
+            self.sort_facts(&layout, layout.streams.iter().collect(), &plan);
         }
         Ok(())
+    }
+
+    /// A log that cannot be started fails alone, and upkeep tries it again.
+    fn start_logs(&self, layout: &Layout) {
+        for (stream, log) in layout.logs().filter(|(_, log)| !log.is_started()) {
+            StreamHost::new(self, layout, stream).start(log);
+        }
     }
 
     /// Refuses a configuration that this zone cannot take on, or that needs `force`.
@@ -103,8 +127,17 @@ impl Zone {
             config.postgres == old.config.postgres,
             "moving a zone's storage takes `bsfg backup` and `bsfg restore`"
         );
-        let before = Stored::of(&old);
-        let new = Layout::open(config.clone(), &*self.backend, Some(&old), &before.outboxes)?;
+        let leftovers = Stored::of(&old).outboxes;
+        let new = Layout::open(
+            config.clone(),
+            (&*self.backend, &self.table),
+            Some(&old),
+            &leftovers,
+        )?;
+        let plan = Plan {
+            sorted_for: &old.neighbours,
+            forced_from: &[],
+        };
         let mut losses = Vec::new();
         for (stream, log) in old.logs().filter(|_| !force) {
             let retained = log.view().head().offset.since(log.view().base().offset);
@@ -112,21 +145,12 @@ impl Zone {
                 (Err(_), _) if retained > 0 => losses.push(format!(
                     "{log} holds {retained} facts, and its stream would go"
                 )),
-                (Ok(now), Some(peer))
-                    if old.neighbour(&stream.name, peer).is_some()
-                        && before.may_reroute(&new, peer) =>
-                {
-                    let stranded = |layout: &Layout, stream| {
-                        survey(
-                            &mut StreamHost::new(self, layout, stream),
-                            &layout.routes(stream),
-                            peer,
-                        )
-                        .map(|found| found.stranded)
-                    };
-                    let count = stranded(&new, now)?;
-                    let is_removed = new.neighbour(&stream.name, peer).is_none();
-                    if count > 0 && (is_removed || count > stranded(&old, stream)?) {
+                (Ok(now), Some(peer)) => {
+                    let routes = [&old.routes(stream), &new.routes(now)];
+                    let count = plan.losses(&mut StreamHost::new(self, &old, stream), routes, peer);
+                    if let count @ 1.. =
+                        count.map_err(|error| Refusal::from(error).and(log.medium.last_error()))?
+                    {
                         losses.push(format!(
                             "{count} facts waiting in {log} would have no route"
                         ));
@@ -146,131 +170,112 @@ impl Zone {
         }
     }
 
-    /// Takes on a configuration, and moves waiting facts to their new outboxes.
+    /// Takes on a configuration, and moves waiting facts to their new outboxes. Calls must not overlap.
     pub fn reconfigure(&self, config: Config, change: &Change) -> Result<()> {
-        let discarded = {
-            let _routing = self.routing.write();
-            let (old, new) = (self.layout(), self.check(&config, change.force)?);
-            let stored = Stored::load(self.table.rows());
-            self.reconcile(&new, Some(&old))?;
-            let is_sorted = stored.is_sorted_for(&new);
-            if !is_sorted {
-                // Every outbox is on record before a fact goes into it. From here on there is no
-                // way back, since facts that have moved are where only the new routes find them.
+        let (old, new) = (self.layout(), self.check(&config, change.force)?);
+        let stored = Stored::load(self.table.rows());
+        let plan = Plan {
+            sorted_for: &stored.neighbours,
+            forced_from: if change.force { &old.neighbours } else { &[] },
+        };
+        let object = json!({ "note": change.note, "discarded": 0 });
+        Ok(
+            self.audited(("configuration_changed", &change.by), object, |object| {
+                self.start_logs(&new);
+                if stored.is_sorted_for(&new) {
+                    self.layout.send_replace(new.clone());
+                    return Ok(());
+                }
+                // Every outbox is on record before a fact goes into it. From here on there is no way
+                // back, since facts that have moved are where only the new routes find them.
                 Stored::unsorted(&new).store(self)?;
-            }
-            self.layout.send_replace(new.clone());
-            let discardable = if change.force {
-                &old.neighbours[..]
-            } else {
-                &[]
-            };
-            if is_sorted {
-                0
-            } else {
-                self.sort_facts(&new, &stored, discardable)
-            }
-        };
-        self.audit_change(
-            "configuration_changed",
-            &change.by,
-            &json!({ "note": change.note, "discarded": discarded }),
-        );
-        Ok(())
-    }
-
-    /// Checks the cursors of the logs that have just been opened.
-    fn reconcile(&self, layout: &Layout, old: Option<&Layout>) -> Result<()> {
-        for (stream, log) in layout.logs().filter(|(stream, log)| {
-            old.is_none_or(|old| old.log(&stream.name, log.name()).is_err())
-        }) {
-            if reconcile(
-                &mut StreamHost::new(self, layout, stream),
-                &stream.name,
-                log.name(),
-            )? > 0
-            {
-                let what = format!(
-                    "{log} has lost facts that were confirmed, so its consumers start again from the oldest"
-                );
-                self.report("history_mismatch", &stream.name, log.peer.as_deref(), what);
-            }
-        }
-        Ok(())
-    }
-
-    /// Moves what waits to where `layout` routes it, and returns how many facts were discarded:
-    /// those stranded by the removal of a `discardable` peer. Should it fail, every fact is still
-    /// in an outbox that is on record, and the next reload or start tries again.
-    fn sort_facts(&self, layout: &Layout, before: &Stored, discardable: &[Neighbour]) -> u64 {
-        let mut discarded = 0;
-        let mut sort = || -> Result<()> {
-            let (mut kept, mut with_stranded) = (Vec::new(), Vec::new());
-            for (stream, log) in layout.logs() {
-                let Some(peer) = &log.peer else { continue };
-                let mut host = StreamHost::new(self, layout, stream);
-                let mut stranded = 0;
-                if before.may_reroute(layout, peer) {
-                    stranded = reroute(&mut host, &layout.routes(stream), peer, &mut PAGES.take())?
-                        .stranded;
-                }
-                with_stranded.extend((stranded > 0).then_some(peer));
-                let is_discardable = discardable
+                let may_move = |stream: &&Stream| {
+                    let has_had = |peer: &&String| {
+                        old.log(&stream.name, Some(&***peer).into()).is_ok()
+                            || !stream.outboxes[*peer].view().segments().is_empty()
+                    };
+                    let mut peers = stream.outboxes.keys().filter(has_had);
+                    peers.any(|peer| plan.may_reroute(&new.neighbours, peer))
+                };
+                let streams: Vec<_> = new.streams.iter().filter(may_move).collect();
+                for stream in streams
                     .iter()
-                    .any(|old| old.name == *peer && old.carries(&stream.name));
-                if layout.neighbour(&stream.name, peer).is_none() {
-                    let discards = is_discardable && stranded > 0;
-                    self.retire(&mut host, log, peer, discards)?;
-                    discarded += if discards { stranded } else { 0 };
-                    if discards {
-                        continue;
-                    }
+                    .filter(|stream| old.stream(&stream.name).is_ok())
+                {
+                    *stream.gate.earlier.lock() = Some(old.clone());
                 }
-                kept.push((stream.name.clone(), peer.clone(), log));
-            }
-            // Facts may have been moved into any of these, so only now is it known which are unused.
-            let used = kept
-                .into_iter()
-                .filter(|(.., log)| !log.view().segments().is_empty());
-            let used: Vec<_> = used.map(|(stream, peer, _)| (stream, peer)).collect();
-            let sorted = Layout::open(layout.config.clone(), &*self.backend, Some(layout), &used)?;
-            let stored = Stored::of(&sorted).except(&with_stranded);
-            self.layout.send_replace(Arc::new(sorted));
-            Ok(stored.store(self)?)
-        };
-        if let Err(error) = sort() {
+                self.layout.send_replace(new.clone());
+                object["discarded"] = self.sort_facts(&new, streams, &plan).into();
+                Ok(())
+            })?,
+        )
+    }
+
+    /// Moves what waits in `streams` to where `layout` routes it, and returns how many facts were
+    /// discarded. Should it fail, every fact is still in an outbox that is on record, and the next
+    /// reload or start tries again.
+    fn sort_facts(&self, layout: &Layout, streams: Vec<&Stream>, plan: &Plan<'_>) -> u64 {
+        // Each on its own thread, so that one which is held up keeps no other from its new routes.
+        let sorted: Vec<_> = std::thread::scope(|scope| {
+            let sort = |stream| scope.spawn(move || self.sort_stream(layout, stream, plan));
+            let threads: Vec<_> = streams.into_iter().map(sort).collect();
+            let outcomes = threads.into_iter().map(|thread| thread.join());
+            outcomes
+                .map(|outcome| outcome.unwrap_or_else(|panic| std::panic::resume_unwind(panic)))
+                .collect()
+        });
+        let with_stranded: Vec<_> = sorted
+            .iter()
+            .flat_map(|stream| stream.with_stranded.clone())
+            .collect();
+        let failure = (sorted.iter().find_map(|stream| stream.failure.clone())).or_else(|| {
+            Stored::of(&self.layout())
+                .except(&with_stranded)
+                .store(self)
+                .err()
+        });
+        if let Some(error) = failure {
             let what = format!(
-                "waiting facts could not be moved to their new routes ({error:#}); once that is put right, send SIGHUP"
+                "waiting facts could not be moved to their new routes ({error}); once that is put right, send SIGHUP"
             );
             self.report("reroute_failed", "", None, what);
         }
-        discarded
+        sorted.iter().map(|stream| stream.discarded).sum()
     }
 
-    /// Ends the link with a peer that has gone. Unless it is discarded, its outbox stays for
-    /// retention to empty, and the two go on where they were if the peer comes back.
-    fn retire(
-        &self,
-        host: &mut StreamHost<'_>,
-        log: &SharedLog,
-        peer: &str,
-        discards: bool,
-    ) -> Result<()> {
-        self.links.interrupt(&log.stream, peer, Role::Source);
-        self.links.interrupt(&log.stream, peer, Role::Receiver);
-        // What it delivered must not wait, untrimmed, for a link that may never return.
-        release(host, &log.stream, peer)?;
-        if discards {
-            let medium = log_medium(&log.stream, log.name());
-            self.backend.remove(&medium)?;
-            let _ = std::fs::remove_dir_all(index_dir(&host.layout.config).join(medium));
-            for kind in [Kind::Cursor, Kind::Moved, Kind::Verdict] {
-                let (prefix, mut keys) = (Key::of_log(kind, &log.stream, log.name()), Vec::new());
-                host.rows()
-                    .scan(prefix.as_bytes(), &mut |key, _| keys.push(key.to_vec()));
-                keys.iter().try_for_each(|key| host.put(key, &[]))?;
+    fn sort_stream(&self, layout: &Layout, stream: &Stream, plan: &Plan<'_>) -> Sorted {
+        let _moving = stream.gate.moving.write();
+        *stream.gate.earlier.lock() = None;
+        let (mut sorted, mut discarded) = (Sorted::default(), Vec::new());
+        let is_former = |peer: &str| layout.neighbour(&stream.name, peer).is_none();
+        for peer in stream.outboxes.keys() {
+            if is_former(peer) {
+                self.links.interrupt(&stream.name, peer, Role::Source);
+                self.links.interrupt(&stream.name, peer, Role::Receiver);
+            }
+            let mut host = StreamHost::new(self, layout, stream);
+            match plan.apply(&mut host, &layout.routes(stream), peer, &mut PAGES.take()) {
+                Ok(outcome) if outcome.is_discarded => {
+                    sorted.discarded += outcome.stranded;
+                    discarded.push(peer);
+                }
+                Ok(outcome) => sorted
+                    .with_stranded
+                    .extend((outcome.stranded > 0).then(|| peer.clone())),
+                Err(refusal) => sorted.failure = Some(host.explain_failure(refusal.into())),
             }
         }
-        Ok(host.commit()?)
+        // Facts may have been moved into any outbox, so only now is it known which are unused.
+        self.layout.send_modify(|latest| {
+            let streams = Arc::make_mut(latest).streams.iter_mut();
+            for same in streams.filter(|same| same.name == stream.name) {
+                same.outboxes.retain(|peer, log| {
+                    let is_unused =
+                        is_former(peer) && log.is_started() && log.view().segments().is_empty();
+                    !is_unused && !discarded.contains(&peer)
+                });
+            }
+        });
+        sorted
     }
 }

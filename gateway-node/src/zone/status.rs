@@ -3,7 +3,7 @@
 use bsfg_core::Offset;
 use bsfg_core::journal::Item;
 use bsfg_core::peer::PullState;
-use bsfg_core::zone::state::{Cursor, waiting_after};
+use bsfg_core::zone::holds;
 use serde::{Deserialize, Serialize};
 
 use super::{Alert, Neighbour, SharedLog, Stream, Zone, unix_ms};
@@ -58,7 +58,7 @@ pub struct LogStatus {
     pub head_offset: u64,
     pub bytes: u64,
     pub max_bytes: u64,
-    /// The share of `max_bytes` that cannot make way for new facts.
+    /// The share of its room, under `max_bytes` and on the disk, that cannot make way for new facts.
     pub fill_percent: f64,
     /// Until it is full, if it goes on filling as it has lately.
     pub seconds_left: Option<u64>,
@@ -81,10 +81,11 @@ pub struct ConsumerStatus {
 impl Zone {
     /// It may block.
     pub fn status(&self) -> Status {
-        let layout = self.layout();
+        self.measure();
+        let (layout, spare_bytes) = (self.layout(), self.spare_bytes());
         let logs: Vec<_> = layout
             .logs()
-            .map(|(stream, log)| self.log_status(stream, log))
+            .map(|(stream, log)| self.log_status(stream, log, spare_bytes))
             .collect();
         let mut links: Vec<_> = layout
             .neighbours
@@ -153,17 +154,17 @@ impl Zone {
         }
     }
 
-    fn log_status(&self, stream: &Stream, log: &SharedLog) -> LogStatus {
-        let rows = self.table.rows();
-        let peer = log
-            .peer
-            .iter()
-            .map(|peer| (peer.clone(), true, waiting_after(rows, &log.stream, peer)));
-        let mut cursors: Vec<_> = peer.collect();
-        Cursor::each(rows, &log.stream, log.name(), |name, cursor| {
-            cursors
-                .extend((!name.is_empty()).then(|| (name.into(), false, cursor.position.offset)));
-        });
+    fn log_status(&self, stream: &Stream, log: &SharedLog, spare_bytes: u64) -> LogStatus {
+        let mut cursors = Vec::new();
+        holds::each_holder(
+            self.table.rows(),
+            &log.stream,
+            log.name(),
+            |name, offset| {
+                let peer = log.peer.as_deref().filter(|_| name.is_empty());
+                cursors.push((peer.unwrap_or(name).to_owned(), peer.is_some(), offset));
+            },
+        );
         let (view, policy) = (log.view(), stream.policy(log.name()));
         let (base, head) = (view.base().offset, view.head().offset);
         let age_after =
@@ -175,7 +176,13 @@ impl Zone {
             unconfirmed: head.since(cursor.max(base)),
             lag_seconds: age_after(cursor),
         };
-        let held_bytes = self.held_bytes(log, policy.when_full);
+        let held_bytes = self.held_bytes(stream, log);
+        let on_disk = self
+            .disk
+            .space()
+            .map(|space| space.room_bytes(held_bytes, spare_bytes));
+        let room_bytes =
+            (policy.max_bytes.saturating_sub(held_bytes)).min(on_disk.unwrap_or(u64::MAX));
         let growth = self.counters.trends.bytes_per_second(log, held_bytes);
         LogStatus {
             stream: log.stream.clone(),
@@ -184,9 +191,9 @@ impl Zone {
             head_offset: head.0,
             bytes: view.bytes(),
             max_bytes: policy.max_bytes,
-            fill_percent: 100.0 * held_bytes as f64 / policy.max_bytes as f64,
-            seconds_left: growth
-                .map(|growth| (policy.max_bytes.saturating_sub(held_bytes) as f64 / growth) as u64),
+            fill_percent: 100.0 * held_bytes as f64
+                / (held_bytes + room_bytes).min(policy.max_bytes).max(1) as f64,
+            seconds_left: growth.map(|growth| (room_bytes as f64 / growth) as u64),
             duplicate_horizon_seconds: age_after(base),
             consumers: cursors.into_iter().map(consumer).collect(),
         }

@@ -1,6 +1,5 @@
 //! The routes that a zone's logs were last sorted by, and the outboxes that exist.
 
-use bsfg_core::route::lies_in;
 use bsfg_core::table::Rows;
 use serde::{Deserialize, Serialize};
 
@@ -11,7 +10,7 @@ use super::{Layout, Neighbour, Refusal, Zone};
 pub(super) struct Stored {
     pub zone: String,
     /// Those whose outboxes are known to follow these routes; none while facts are being moved.
-    neighbours: Vec<Neighbour>,
+    pub neighbours: Vec<Neighbour>,
     /// By stream and peer.
     pub outboxes: Vec<(String, String)>,
 }
@@ -46,30 +45,14 @@ impl Stored {
     }
 
     /// The same, but for peers whose outboxes hold facts with no route: any change may give them one.
-    pub fn except(mut self, peers: &[&String]) -> Self {
+    pub fn except(mut self, peers: &[String]) -> Self {
         self.neighbours
-            .retain(|neighbour| !peers.contains(&&neighbour.name));
+            .retain(|neighbour| !peers.contains(&neighbour.name));
         self
     }
 
     pub fn is_sorted_for(&self, layout: &Layout) -> bool {
         *self == Self::of(layout)
-    }
-
-    /// Whether `layout` could send elsewhere a fact that these routes gave to `peer`. If not, its
-    /// backlog need not be read, which for most changes is true of every peer.
-    pub fn may_reroute(&self, layout: &Layout, peer: &str) -> bool {
-        let old = self.neighbours.iter().find(|old| old.name == peer);
-        let Some(old) = old.filter(|old| layout.neighbours.contains(old)) else {
-            return true;
-        };
-        let changed = layout
-            .neighbours
-            .iter()
-            .filter(|new| !self.neighbours.contains(new));
-        changed
-            .flat_map(claims)
-            .any(|zone| claims(old).any(|outer| lies_in(zone, outer)))
     }
 
     pub fn store(&self, zone: &Zone) -> Result<(), Refusal> {
@@ -79,8 +62,4 @@ impl Stored {
         }
         Ok(())
     }
-}
-
-fn claims(neighbour: &Neighbour) -> impl Iterator<Item = &String> {
-    [&neighbour.name].into_iter().chain(&neighbour.behind)
 }

@@ -1,20 +1,26 @@
 //! A core table that many threads share: its rows in a map, its changes under group commit.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, HashMap};
 use std::ops::Bound;
 use std::sync::Arc;
-use std::sync::atomic::{AtomicBool, Ordering};
+use std::time::{Duration, Instant};
 
 use bsfg_core::storage::{Storage, StorageError};
-use bsfg_core::table::{Rows, RowsMut, Table};
-use bsfg_core::zone::state::restored;
-use parking_lot::RwLock;
+use bsfg_core::table::{Mirror, Rows, RowsMut, Table};
+use bsfg_core::zone::holds::Notes;
+use bsfg_core::zone::{start, witness};
+use parking_lot::{Mutex, RwLock};
 use serde::Serialize;
 
+use super::health::{Failure, QUIET_TIME};
 use crate::store::copy::explain;
 use crate::store::group::{Group, Member, Round};
 use crate::store::scratch::RECORDS;
-use crate::store::{Medium, Writer, random};
+use crate::store::watch::Stopwatch;
+use crate::store::{Backend, MIRRORS, Medium, Writer, random};
+
+/// A table that is never quiet is mirrored this often all the same.
+const MIRROR_INTERVAL: Duration = Duration::from_secs(10);
 
 /// The first byte of the rows that only a gateway has. The core's own come before.
 #[derive(Clone, Copy, Serialize)]
@@ -22,6 +28,8 @@ use crate::store::{Medium, Writer, random};
 pub enum RowKind {
     Layout = 128,
     Incident,
+    /// A change that has yet to reach the audit stream.
+    Audit,
 }
 
 impl From<RowKind> for u8 {
@@ -65,50 +73,99 @@ pub struct SharedTable {
     pub medium: Arc<dyn Medium>,
     rows: RowMap,
     group: Group<TableWriter>,
-    is_failed: Arc<AtomicBool>,
-    /// Whether a change had been lost to damage when the table was opened.
-    pub was_damaged: bool,
+    health: Arc<Mutex<Health>>,
+    stopwatch: Stopwatch,
+}
+
+#[derive(Default)]
+struct Health {
+    /// A write has failed, and none has been committed since.
+    is_failed: bool,
+    /// When the first and the last change were committed that the mirror lacks.
+    unmirrored: Option<(Instant, Instant)>,
 }
 
 struct TableWriter {
     table: Table<Writer>,
+    mirror: Mirror<Writer>,
     rows: RowMap,
-    is_failed: Arc<AtomicBool>,
+    /// What [`SharedTable::update`] has staged, which the rows do not show yet.
+    updated: HashMap<Vec<u8>, Vec<u8>>,
+    health: Arc<Mutex<Health>>,
+}
+
+/// The media of a table and of its mirror.
+pub(super) fn media(backend: &dyn Backend, name: &str) -> [Arc<dyn Medium>; 2] {
+    [name, &format!("{MIRRORS}{name}")].map(|name| backend.medium(name))
 }
 
 impl SharedTable {
-    pub fn open(medium: Arc<dyn Medium>) -> anyhow::Result<Self> {
-        let mut table = Table::new(medium.clone().writer(), random().into());
-        let (mut rows, is_failed) = (RowMap::default(), Arc::<AtomicBool>::default());
-        let was_damaged = table
-            .recover(&mut rows, &mut RECORDS.take())
-            .map_err(explain(&medium))?;
-
+    /// `has_logs` says that the table must exist. Any damage is noted in the rows.
+    pub fn open(backend: &dyn Backend, name: &str, has_logs: bool) -> anyhow::Result<Self> {
+        let ([medium, copy], stopwatch) = (media(backend, name), Stopwatch::default());
+        let mut rows = RowMap::default();
+        let (mut table, mirror) = loop {
+            let writer = |medium: &Arc<dyn Medium>| stopwatch.watch(medium.clone().writer());
+            let mut table = Table::new(writer(&medium), random().into());
+            let mut mirror = Mirror::new(writer(&copy), random().into());
+            let Err(error) = mirror.load(&mut table, &mut rows, &mut RECORDS.take()) else {
+                break (table, mirror);
+            };
+            // Either of the two can stand in for a file of the other that cannot be read.
+            let mut pairs = [(&copy, &medium), (&medium, &copy)].into_iter();
+            let found = pairs.find_map(|(at_fault, other)| {
+                Some((at_fault, at_fault.unreadable().pop()?, other))
+            });
+            let Some((at_fault, file, _)) = found.filter(|(.., other)| is_readable(other)) else {
+                let at_fault = if medium.last_error().is_empty() {
+                    &copy
+                } else {
+                    &medium
+                };
+                return Err(explain(at_fault)(error));
+            };
+            let aside = at_fault.set_aside(file.segment)?;
+            tracing::warn!(
+                cause = file.cause,
+                aside,
+                "set aside a file that cannot be read"
+            );
+        };
+        start::expect_table(&mut table, &mut rows, has_logs);
+        let now = Instant::now();
+        let health = Arc::new(Mutex::new(Health {
+            is_failed: false,
+            unmirrored: (!mirror.is_current(&table)).then_some((now, now)),
+        }));
         let group = Group::new(TableWriter {
             table,
+            mirror,
             rows: rows.clone(),
-            is_failed: is_failed.clone(),
+            updated: HashMap::new(),
+            health: health.clone(),
         });
         Ok(Self {
             medium,
             rows,
             group,
-            is_failed,
-            was_damaged,
+            health,
+            stopwatch,
         })
     }
 
     /// Gives the table its two segments now. From then on it frees one before it makes another,
     /// and so needs no more of a disk that has filled up.
     pub(super) fn reserve(&self) {
-        let TableWriter { table, rows, .. } = &mut *self.group.enter();
-        while table.journal().view().segments().count() < 2
-            && table.compact(rows, &mut RECORDS.take()).is_ok()
-        {}
+        let writer = &mut *self.group.enter();
+        while writer.table.journal().view().segments().count() < 2 && writer.compact() {}
     }
 
     pub fn rows(&self) -> &dyn Rows {
         &self.rows
+    }
+
+    pub(super) fn shared_rows(&self) -> RowMap {
+        self.rows.clone()
     }
 
     /// Stages a row, or its removal if `value` is empty.
@@ -116,6 +173,28 @@ impl SharedTable {
         let mut turn = self.group.enter();
         let TableWriter { table, rows, .. } = &mut *turn;
         table.put(key, value, rows, &mut RECORDS.take())?;
+        Ok(turn.round())
+    }
+
+    /// Stages what `change` makes of a row's latest value, which may itself be only staged.
+    pub(super) fn update(
+        &self,
+        key: &[u8],
+        change: impl FnOnce(Option<&[u8]>) -> Vec<u8>,
+    ) -> Result<Round, StorageError> {
+        let mut turn = self.group.enter();
+        let TableWriter {
+            table,
+            rows,
+            updated,
+            ..
+        } = &mut *turn;
+        let latest = (updated.get(key).cloned()).or_else(|| rows.0.read().get(key).cloned());
+        let value = change(latest.as_deref());
+        if latest.as_ref() != Some(&value) {
+            table.put(key, &value, rows, &mut RECORDS.take())?;
+            updated.insert(key.into(), value);
+        }
         Ok(turn.round())
     }
 
@@ -128,48 +207,87 @@ impl SharedTable {
         self.commit(&self.put(key, value)?)
     }
 
-    /// Writes the rows afresh, after which damage is no longer found. Should that fail, it is
-    /// reported again at the next start.
-    pub fn mend(&self) {
-        let TableWriter { table, rows, .. } = &mut *self.group.enter();
-        let _ = table.compact(rows, &mut RECORDS.take());
+    /// Writes the rows afresh. That leaves damaged segments behind, and shows that the table can
+    /// be written again.
+    pub fn rewrite(&self) {
+        self.group.enter().compact();
     }
 
-    /// Durably notes that the zone's rows are older than its logs.
-    pub fn mark_rollback(&self) -> Result<(), StorageError> {
-        let mut changes = Vec::new();
-        restored(&self.rows, |key, value| {
-            changes.push((key.to_vec(), value.to_vec()))
-        });
-        changes
-            .iter()
-            .try_for_each(|(key, value)| self.store(key, value))
+    /// Why changes cannot be stored, if they cannot. It does not block.
+    pub fn failure(&self) -> Option<Failure> {
+        Failure::of(&*self.medium, &self.stopwatch, self.health.lock().is_failed)
     }
 
-    /// Why the last change could not be stored, until one can.
-    pub fn failure(&self) -> Option<String> {
-        self.is_failed
-            .load(Ordering::Relaxed)
-            .then(|| self.medium.last_error())
+    /// Whether nothing has been committed for a moment.
+    pub fn is_quiet(&self) -> bool {
+        (self.health.lock().unmirrored).is_none_or(|(_, last)| last.elapsed() >= QUIET_TIME)
     }
 
-    /// It is back at the end of this turn, if the table cannot recover.
-    pub(super) fn forget_failure(&self) {
-        let _turn = self.group.enter();
-        self.is_failed.store(false, Ordering::Relaxed);
+    /// Tries a table that has failed again, and brings the mirror up to date if that is due.
+    pub fn tend(&self, is_quiet: bool) {
+        self.medium.retry_reads();
+        if self.health.lock().is_failed {
+            self.rewrite();
+        }
+        let Some((first, _)) = self.health.lock().unmirrored else {
+            return;
+        };
+        let TableWriter {
+            table,
+            mirror,
+            rows,
+            ..
+        } = &mut *self.group.enter();
+        let is_due = is_quiet
+            || first.elapsed() > MIRROR_INTERVAL
+            || witness::is_due(mirror.copied(), table.journal().reach(), false);
+        if is_due
+            && mirror
+                .follow(table, rows, [&mut RECORDS.take(), &mut RECORDS.take()])
+                .is_ok()
+        {
+            self.health.lock().unmirrored = None;
+        }
     }
 
-    /// Makes the last seal durable too.
+    /// Makes the last seal durable too, and has the mirror witness it.
     pub fn close(&self) {
+        self.tend(true);
         let _ = self.group.enter().table.journal().storage().sync();
+    }
+}
+
+/// Whether a medium has segments, and the newest of them can be read.
+fn is_readable(medium: &Arc<dyn Medium>) -> bool {
+    let newest = medium.segments().ok().and_then(|mut all| all.next_back());
+    newest.is_some_and(|newest| medium.clone().reader().read(newest, 0, &mut [0]).is_ok())
+}
+
+impl TableWriter {
+    fn compact(&mut self) -> bool {
+        self.write(|table, rows, scratch| table.compact(rows, scratch))
+            .is_ok()
+    }
+
+    fn write(
+        &mut self,
+        write: impl FnOnce(&mut Table<Writer>, &mut RowMap, &mut [u8]) -> Result<(), StorageError>,
+    ) -> Result<(), StorageError> {
+        let before = self.table.journal().reach();
+        let outcome = write(&mut self.table, &mut self.rows, &mut RECORDS.take());
+        self.updated.clear();
+        let (mut health, now) = (self.health.lock(), Instant::now());
+        if self.table.journal().reach() != before {
+            health.is_failed = false;
+            health.unmirrored = Some((health.unmirrored.map_or(now, |(first, _)| first), now));
+        }
+        outcome
     }
 }
 
 impl Member for TableWriter {
     fn commit(&mut self) -> Result<(), StorageError> {
-        self.table.commit(&mut self.rows, &mut RECORDS.take())?;
-        self.is_failed.store(false, Ordering::Relaxed);
-        Ok(())
+        self.write(|table, rows, scratch| table.commit(rows, scratch))
     }
 
     fn is_failed(&self) -> bool {
@@ -177,15 +295,48 @@ impl Member for TableWriter {
     }
 
     fn recover(&mut self) -> Result<(), StorageError> {
-        // Readers must never see a part of the rows: a missing cursor would let its facts go.
-        let mut loaded = RowMap::default();
-        self.table.recover(&mut loaded, &mut RECORDS.take())?;
-        std::mem::swap(&mut *self.rows.0.write(), &mut *loaded.0.write());
-        Ok(())
+        self.updated.clear();
+        self.table.recover(&mut self.rows, &mut RECORDS.take())
     }
 
     fn publish(&mut self) {
-        self.is_failed
-            .fetch_or(self.table.is_failed(), Ordering::Relaxed);
+        self.health.lock().is_failed |= self.table.is_failed();
+    }
+}
+
+/// One thread's changes to a table, which it must see committed.
+pub(super) struct Staged<'a> {
+    pub table: &'a SharedTable,
+    rounds: Vec<Round>,
+}
+
+impl<'a> Staged<'a> {
+    pub fn new(table: &'a SharedTable) -> Self {
+        Self {
+            table,
+            rounds: Vec::new(),
+        }
+    }
+
+    pub fn add(&mut self, round: Round) {
+        if self.rounds.last() != Some(&round) {
+            self.rounds.push(round);
+        }
+    }
+}
+
+impl Notes for Staged<'_> {
+    fn rows(&self) -> &dyn Rows {
+        self.table.rows()
+    }
+
+    fn put(&mut self, key: &[u8], value: &[u8], _: &mut [u8]) -> Result<(), StorageError> {
+        self.table.put(key, value).map(|round| self.add(round))
+    }
+
+    /// Every round is seen through, so that none is left staged after another's failure.
+    fn commit(&mut self, _: &mut [u8]) -> Result<(), StorageError> {
+        let outcomes = self.rounds.drain(..).map(|round| self.table.commit(&round));
+        outcomes.fold(Ok(()), Result::and)
     }
 }

@@ -1,75 +1,128 @@
-//! What a zone does by itself: retention, recovery after a failure, and announcing alerts.
+//! What a zone does by itself: retention, witnesses, recovery after a failure, and announcing alerts.
 
 use std::time::Duration;
 
-use bsfg_core::storage::Storage;
-use bsfg_core::zone::Host;
+use bsfg_core::log::Room;
+use bsfg_core::storage::StorageError;
+use bsfg_core::table::Damage;
+use bsfg_core::zone::{Host, damage, start, witness};
 use tokio::time::MissedTickBehavior;
 
-use super::{SharedLog, Zone};
+use super::{SharedLog, StreamHost, Zone};
+use crate::config::DEFAULT_STREAM;
 
 const INTERVAL: Duration = Duration::from_secs(1);
-const PROBE_MEDIUM: &str = "probe";
-const PROBE_BYTES: usize = 1 << 20;
+/// A file must have been unreadable for this long before it is given up.
+const UNREADABLE_TIME_MIN: Duration = Duration::from_secs(2);
 
 impl Zone {
     /// Runs until it is dropped. An idle zone writes nothing.
     pub async fn keep_up(self) {
+        // Apart, so that a write that hangs is still announced.
+        tokio::join!(
+            self.repeat(|zone| zone.tend(false)),
+            self.repeat(Self::announce_alerts)
+        );
+    }
+
+    async fn repeat(&self, chore: fn(&Self)) {
         let mut ticks = tokio::time::interval(INTERVAL);
         ticks.set_missed_tick_behavior(MissedTickBehavior::Delay);
         loop {
             ticks.tick().await;
-            self.blocking(|zone| {
-                zone.layout().logs().for_each(|(_, log)| zone.tend(log));
-                zone.announce_alerts();
-                zone.probe_storage();
-            })
-            .await;
+            self.blocking(chore).await;
         }
     }
 
-    /// Clears failures once storage takes a write again. Waiting for the next append would not do:
-    /// nobody sends any to a zone that says it is unhealthy.
-    fn probe_storage(&self) {
+    /// At a stop everything counts as quiet.
+    pub(super) fn tend(&self, is_stopping: bool) {
+        let is_table_quiet = is_stopping || self.table.is_quiet();
+        self.start_table();
+        for (_, log) in self.layout().logs() {
+            let is_unused = log.is_started()
+                && log.view().segments().is_empty()
+                && !log.health().is_failed
+                && log.health().full.is_none();
+            if !is_unused && !log.is_busy() {
+                // A failure shows in the log's health.
+                self.try_on_stream(&log.stream, |host| {
+                    let log = host.stream.log(log.name())?;
+                    host.tend(log, is_stopping || log.is_quiet()).ok()
+                });
+            }
+        }
+        self.record_audits();
+        self.table.tend(is_table_quiet);
+        self.artifacts.tend_catalog(self, is_stopping);
+    }
+
+    /// Deals with a restore, and with damage that the table has found.
+    pub(super) fn start_table(&self) {
+        let is_damaged = Damage::of(self.table.rows()).is_some();
         let layout = self.layout();
-        let failed: Vec<_> = layout
-            .logs()
-            .filter(|(_, log)| log.health().is_failed)
-            .collect();
-        if failed.is_empty() && self.table.failure().is_none() {
-            return;
-        }
-        let mut probe = self.backend.medium(PROBE_MEDIUM).writer();
-        let written = probe
-            .mount()
-            .and_then(|_| probe.create(0))
-            .and_then(|()| probe.write(0, 0, &vec![1; PROBE_BYTES]))
-            .and_then(|()| probe.sync());
-        if self.backend.remove(PROBE_MEDIUM).is_ok() && written.is_ok() {
-            failed.iter().for_each(|(_, log)| log.forget_failure());
-            self.table.forget_failure();
+        if let Ok(stream) = layout.stream(DEFAULT_STREAM)
+            && start::table(&mut StreamHost::new(self, &layout, stream)).is_ok()
+            && is_damaged
+        {
+            self.table.rewrite();
         }
     }
+}
 
-    fn tend(&self, log: &SharedLog) {
-        if let Some(torn) = log.take_torn() {
-            let (segment, bytes) = (torn.segment, torn.bytes);
-            tracing::warn!(
-                segment,
-                ?bytes,
-                "{log} ended in an unfinished write, which was never acknowledged; its bytes stay in that segment"
-            );
-            let what = format!(
-                "{log} ended in an unfinished write, which was never acknowledged, and was cut there"
-            );
-            self.report("torn_tail", &log.stream, log.peer.as_deref(), what);
+impl<'a> StreamHost<'a> {
+    fn tend(&mut self, log: &'a SharedLog, is_quiet: bool) -> Result<(), StorageError> {
+        let (name, health) = (log.name(), log.health());
+        self.give_up_unreadable(log);
+        if health.is_failed {
+            // Taking a turn is what lets it recover.
+            drop(log.group.enter());
         }
-        if !log.view().segments().is_empty() || log.health().is_failed {
-            // A failure shows in the log's health.
-            let _ = self.on_stream(&log.stream, |host| {
-                host.expire(log.name())?;
-                Ok(host.commit()?)
-            });
+        self.start(log);
+        // Each step is tried whatever came of the others, since the room that it frees may mend them.
+        let _ = self.write((name, Room::AMPLE), |writer, context| {
+            writer.log.expire(context)
+        })?;
+        let _ = witness::keep(self, (&log.stream, name), is_quiet);
+        while self.write((name, Room::AMPLE), |writer, context| {
+            writer.log.note_confirmed(context)
+        })? == Ok(true)
+        {
+            self.stop_writing();
+        }
+        // Nobody sends facts to a zone that says it is unhealthy, so it must find out by itself.
+        if health.is_failed && self.room(log, 0).is_granted {
+            self.write((name, Room::AMPLE), |writer, _| writer.probe())?;
+        } else if let Some((_, bytes)) = health.full {
+            let room = self.room(log, bytes);
+            self.write((name, room), |writer, context| {
+                writer.full = writer
+                    .full
+                    .filter(|_| writer.log.reserve(bytes, context).is_err());
+            })?;
+        }
+        self.stop_writing();
+        damage::forget_trimmed(self, &log.stream, name)
+    }
+
+    /// Sets aside the files that stay unreadable, where the facts in them can be pulled again.
+    fn give_up_unreadable(&mut self, log: &SharedLog) {
+        log.medium.retry_reads();
+        for file in log.medium.unreadable() {
+            let last = log.read(|reader| reader.last_in(file.segment)).ok();
+            let is_newest = file.segment + 1 >= log.view().segments().end;
+            let last = last.filter(|_| !is_newest);
+            if file.since.elapsed() >= UNREADABLE_TIME_MIN
+                && damage::may_give_up(self.rows(), (&log.stream, log.name()), last)
+                && let Ok(aside) = log.medium.set_aside(file.segment)
+            {
+                let what = format!(
+                    "{log} has given up a file that could not be read ({}), which is kept as {aside}",
+                    file.cause
+                );
+                self.zone
+                    .report("gap", &log.stream, log.peer.as_deref(), what);
+                log.group.enter().reload();
+            }
         }
     }
 }

@@ -2,7 +2,7 @@
 
 use std::fs::{self, DirBuilder, File, OpenOptions};
 use std::io::{self, ErrorKind};
-use std::os::unix::fs::{DirBuilderExt, FileExt, OpenOptionsExt};
+use std::os::unix::fs::{DirBuilderExt, FileExt, MetadataExt, OpenOptionsExt};
 use std::path::Path;
 
 pub trait Disk: Clone + Send + Sync + 'static {
@@ -24,6 +24,10 @@ pub trait DiskFile: Send + Sync + 'static {
     fn write(&self, at: u64, bytes: &[u8]) -> io::Result<()>;
     fn size(&self) -> io::Result<u64>;
     fn sync(&self) -> io::Result<()>;
+    /// Whether the file still has a name, and at least this size.
+    fn is_whole(&self, _size: u64) -> io::Result<bool> {
+        Ok(true)
+    }
     /// Drops cached pages. After a failed sync Linux keeps pages that the disk never got.
     fn forget_cache(&self) -> io::Result<()>;
 }
@@ -93,6 +97,11 @@ impl DiskFile for File {
 
     fn sync(&self) -> io::Result<()> {
         self.sync_data()
+    }
+
+    fn is_whole(&self, size: u64) -> io::Result<bool> {
+        let file = self.metadata()?;
+        Ok(file.nlink() > 0 && file.len() >= size)
     }
 
     fn forget_cache(&self) -> io::Result<()> {

@@ -1,17 +1,21 @@
 //! One medium's folder, and reading from it.
 
+use std::collections::BTreeMap;
 use std::io::{self, ErrorKind};
 use std::ops::Range;
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
+use std::time::Instant;
 
 use anyhow::Context;
 use bsfg_core::storage::{Geometry, Segments, StorageError};
 use parking_lot::Mutex;
+use rustix::io::Errno;
 
 use super::disk::{Disk, DiskFile};
 use super::writer::FileWriter;
-use crate::store::{Medium, Writer};
+use crate::store::scratch::RECORDS;
+use crate::store::{Medium, Unreadable, Writer};
 
 const OPEN_FILES_MAX: usize = 4;
 
@@ -22,6 +26,7 @@ pub(super) struct Files<D: Disk> {
     pub reserve_bytes: u32,
     open: Mutex<Open<D::File>>,
     last_error: Mutex<String>,
+    unreadable: Mutex<BTreeMap<u64, Unreadable>>,
 }
 
 struct Open<F> {
@@ -47,6 +52,7 @@ impl<D: Disk> Files<D> {
                 floor: 0,
             }),
             last_error: Mutex::default(),
+            unreadable: Mutex::default(),
         }
     }
 
@@ -85,24 +91,53 @@ impl<D: Disk> Files<D> {
         };
     }
 
-    /// Keeps the cause of a failure, which the core has no room for.
-    pub fn check<T>(&self, outcome: io::Result<T>) -> Result<T, StorageError> {
+    /// Keeps the cause of a failure, which the core has no room for. It names the segment's file.
+    pub fn check<T>(
+        &self,
+        segment: Option<u64>,
+        outcome: io::Result<T>,
+    ) -> Result<T, StorageError> {
         outcome.map_err(|error| {
-            *self.last_error.lock() = format!("{}: {error}", self.folder.display());
+            let path = segment.map_or(self.folder.clone(), |segment| self.path(segment));
+            *self.last_error.lock() = format!("{}: {error}", path.display());
             StorageError::Failed
         })
     }
 
+    /// As [`check`](Self::check), and remembers a segment whose own file is at fault.
+    pub fn check_read<T>(
+        &self,
+        segment: u64,
+        at: u32,
+        outcome: io::Result<T>,
+    ) -> Result<T, StorageError> {
+        if let Err(error) = &outcome
+            && let Some(errno) = Errno::from_io_error(error)
+            && ![Errno::MFILE, Errno::NFILE, Errno::NOMEM].contains(&errno)
+        {
+            let cause = format!("{}: {error}", self.path(segment).display());
+            let since = Instant::now();
+            (self.unreadable.lock().entry(segment)).or_insert(Unreadable {
+                segment,
+                at,
+                cause,
+                since,
+            });
+        }
+        self.check(Some(segment), outcome)
+    }
+
     pub fn read(&self, segment: u64, at: u32, buffer: &mut [u8]) -> Result<(), StorageError> {
-        let file = self.check(self.file(segment))?;
-        let read = self.check(file.map_or(Ok(0), |file| file.read(at.into(), buffer)))?;
+        let read = (self.file(segment))
+            .and_then(|file| file.map_or(Ok(0), |file| file.read(at.into(), buffer)));
+        let read = self.check_read(segment, at, read)?;
         buffer[read..].fill(Geometry::DISK.blank);
         Ok(())
     }
 
     pub fn extent(&self, segment: u64) -> Result<u32, StorageError> {
-        let file = self.check(self.file(segment))?;
-        let size = self.check(file.map_or(Ok(0), |file| file.size()))?;
+        let size = (self.file(segment)).and_then(|file| file.map_or(Ok(0), |file| file.size()));
+        let size = self.check_read(segment, 0, size)?;
         Ok(size.min(Geometry::DISK.segment_bytes.into()) as u32)
     }
 }
@@ -130,6 +165,31 @@ impl<D: Disk> Medium for Files<D> {
 
     fn last_error(&self) -> String {
         self.last_error.lock().clone()
+    }
+
+    fn unreadable(&self) -> Vec<Unreadable> {
+        self.unreadable.lock().values().cloned().collect()
+    }
+
+    fn retry_reads(&self) {
+        for Unreadable { segment, at, .. } in self.unreadable() {
+            // The file may have been replaced, or moved away.
+            self.open.lock().files.retain(|(open, _)| *open != segment);
+            let is_trimmed = segment < self.open.lock().floor;
+            if is_trimmed || self.read(segment, at, &mut RECORDS.take()).is_ok() {
+                self.unreadable.lock().remove(&segment);
+            }
+        }
+    }
+
+    fn set_aside(&self, segment: u64) -> anyhow::Result<String> {
+        let path = self.path(segment);
+        let aside = path.with_extension("unreadable");
+        std::fs::rename(&path, &aside)
+            .with_context(|| format!("cannot rename {}", path.display()))?;
+        self.retry_reads();
+        self.disk.sync_folder(&self.folder)?;
+        Ok(aside.display().to_string())
     }
 }
 

@@ -2,6 +2,7 @@
 
 mod disk;
 mod medium;
+mod space;
 #[cfg(test)]
 mod tests;
 mod writer;
@@ -12,16 +13,21 @@ use std::path::{Path, PathBuf};
 use std::sync::Arc;
 
 use anyhow::{Context, Result};
+use bsfg_core::room::Space;
 
 use self::disk::{Disk, Os};
-use self::medium::{Files, segment_number};
-use super::{Access, Backend, CATALOG, InUse, Medium, STATE};
+use self::medium::{Files, absent_is_none, segment_number};
+use self::space::Ballast;
+use super::{
+    ARTIFACTS, Access, Backend, CATALOG, COPYING, InUse, LOGS, MIRRORS, Medium, RESTORING, STATE,
+};
 
 /// Written ahead in each segment of a table, so that a full disk can still be drained.
 const TABLE_RESERVE_BYTES: u32 = 512 << 10;
 
 pub struct Folder {
     root: PathBuf,
+    ballast: Ballast,
     _lock: Option<File>,
 }
 
@@ -30,6 +36,7 @@ impl Folder {
         let lock = (access == Access::Write).then(|| lock(root)).transpose()?;
         Ok(Self {
             root: root.into(),
+            ballast: Ballast::new(root),
             _lock: lock,
         })
     }
@@ -39,6 +46,11 @@ impl Folder {
             Err(error)
                 if matches!(error.kind(), ErrorKind::NotFound | ErrorKind::NotADirectory) =>
             {
+                return Ok(());
+            }
+            // Whoever opens it finds out why, and the other media are not held up.
+            Err(error) if error.kind() == ErrorKind::PermissionDenied => {
+                names.push(name.trim_end_matches('/').into());
                 return Ok(());
             }
             entries => entries?,
@@ -57,7 +69,11 @@ impl Folder {
 fn lock(root: &Path) -> Result<File> {
     let about = || format!("cannot open {}", root.display());
     Os.make_folder(root).with_context(about)?;
-    Os.sync_folder(&root.join("..")).with_context(about)?;
+    match Os.sync_folder(&root.join("..")) {
+        // A folder that may not be read is not one that this user has just made an entry in.
+        Err(error) if error.kind() == ErrorKind::PermissionDenied => {}
+        synced => synced.with_context(about)?,
+    }
     let folder = File::open(root).with_context(about)?;
     match folder.try_lock() {
         Ok(()) => Ok(folder),
@@ -69,8 +85,13 @@ fn lock(root: &Path) -> Result<File> {
 impl Backend for Folder {
     fn names(&self) -> Result<Vec<String>> {
         let mut names = Vec::new();
-        self.find("", &mut names)
-            .with_context(|| format!("cannot list {}", self.root.display()))?;
+        let about = || format!("cannot list {}", self.root.display());
+        absent_is_none(Os.list(&self.root)).with_context(about)?;
+        // The folder may be a whole file system, with `lost+found` and whatever else.
+        for top in [STATE, CATALOG, LOGS, ARTIFACTS, MIRRORS, RESTORING, COPYING] {
+            let folder = format!("{}/", top.trim_end_matches('/'));
+            self.find(&folder, &mut names).with_context(about)?;
+        }
         names.sort();
         Ok(names)
     }
@@ -86,6 +107,10 @@ impl Backend for Folder {
 
     fn is_local(&self) -> bool {
         true
+    }
+
+    fn space(&self) -> Option<Space> {
+        self.ballast.measure()
     }
 
     fn remove(&self, name: &str) -> Result<()> {

@@ -3,7 +3,7 @@
 use std::collections::BTreeMap;
 use std::io;
 
-use bsfg_core::journal::{Identity, Item, Journal, Stamp};
+use bsfg_core::journal::{Identity, Item, Journal, Stamp, Witness};
 use bsfg_core::storage::{StorageError, check_conformance};
 use parking_lot::Mutex;
 
@@ -222,7 +222,7 @@ fn work(
     trimmed: &mut u64,
 ) -> Result<(), StorageError> {
     let (mut journal, mut scratch) = (journal(disk, seed), [0; 2048]);
-    journal.recover(&mut scratch)?;
+    journal.recover(Witness::NONE, &mut scratch)?;
     for round in 0..6 {
         if round % 2 == 1 || !journal.fits(1000) {
             journal.begin_segment()?;
@@ -230,7 +230,7 @@ fn work(
         }
         if journal.view().segments().count() > 2 {
             *trimmed = journal.oldest_ends(&mut scratch)?.0.0.max(*trimmed);
-            journal.erase_oldest(&mut scratch)?;
+            journal.erase_oldest(&mut scratch, &mut |_, _| Ok(()))?;
         }
         for _ in 0..3 {
             let offset = journal.staged().head().offset.next();
@@ -264,7 +264,7 @@ fn a_power_cut_at_any_file_operation_loses_nothing_acknowledged() {
             }
         }
         let (mut journal, mut scratch) = (journal(&disk, 9), [0; 2048]);
-        journal.recover(&mut scratch).unwrap();
+        journal.recover(Witness::NONE, &mut scratch).unwrap();
         let view = journal.view();
         assert!(
             view.base().offset.0 <= trimmed && view.head().offset.0 >= acknowledged,

@@ -3,6 +3,7 @@
 use std::io;
 use std::ops::Range;
 use std::sync::Arc;
+use std::time::{Duration, Instant};
 
 use bsfg_core::storage::{Geometry, Segments, Storage, StorageError};
 
@@ -14,6 +15,10 @@ const BUFFER_BYTES_MAX: usize = 256 << 10;
 /// zeros are written ahead of small commits; for large ones that would cost more than it saves.
 const SMALL_COMMIT_BYTES_MAX: u64 = 32 << 10;
 const ZEROS_AHEAD_BYTES_MAX: u64 = 1 << 20;
+/// Zeros ahead are at most this fraction of a file, since a closed segment keeps them.
+const ZEROS_AHEAD_SHARE: u64 = 4;
+/// A file that is deleted or cut still takes writes, so a sync looks for that this often.
+const CHECK_INTERVAL: Duration = Duration::from_millis(100);
 static ZEROS: [u8; 4096] = [0; 4096];
 
 pub(super) struct FileWriter<D: Disk> {
@@ -31,6 +36,7 @@ struct Active<F> {
     size: u64,
     end: u64,
     unsynced_bytes: u64,
+    checked_at: Instant,
 }
 
 impl<D: Disk> FileWriter<D> {
@@ -45,10 +51,15 @@ impl<D: Disk> FileWriter<D> {
 
     fn attempt<T>(
         &mut self,
+        segment: Option<u64>,
         act: impl FnOnce(&mut Self) -> io::Result<T>,
     ) -> Result<T, StorageError> {
         let outcome = act(self);
-        self.files.check(outcome)
+        self.files.check(segment, outcome)
+    }
+
+    fn active_segment(&self) -> Option<u64> {
+        self.active.as_ref().map(|active| active.segment)
     }
 
     fn activate(&mut self, segment: u64, is_new: bool) -> io::Result<&mut Active<D::File>> {
@@ -64,6 +75,7 @@ impl<D: Disk> FileWriter<D> {
             size,
             end: 0,
             unsynced_bytes: 0,
+            checked_at: Instant::now(),
         }))
     }
 
@@ -122,23 +134,21 @@ impl<D: Disk> Segments for FileWriter<D> {
 
 impl<D: Disk> Storage for FileWriter<D> {
     fn mount(&mut self) -> Result<Range<u64>, StorageError> {
-        self.attempt(|this| {
-            (this.active, this.buffer, this.is_folder_dirty) = (None, Vec::new(), false);
-            let segments = this.files.list()?;
-            this.files.close_from(segments.start);
-            if let Some(newest) = segments.clone().next_back()
-                && let Some(file) = this.files.file(newest)?
-            {
-                file.sync()?;
-                file.forget_cache()?;
-                this.files.disk.sync_folder(&this.files.folder)?;
-            }
-            Ok(segments)
-        })
+        (self.active, self.buffer, self.is_folder_dirty) = (None, Vec::new(), false);
+        let files = &self.files;
+        let segments = files.check(None, files.list())?;
+        files.close_from(segments.start);
+        if let Some(newest) = segments.clone().next_back()
+            && let Some(file) = files.check_read(newest, 0, files.file(newest))?
+        {
+            files.check(Some(newest), file.sync().and_then(|()| file.forget_cache()))?;
+            files.check(None, files.disk.sync_folder(&files.folder))?;
+        }
+        Ok(segments)
     }
 
     fn create(&mut self, segment: u64) -> Result<(), StorageError> {
-        self.attempt(|this| {
+        self.attempt(Some(segment), |this| {
             if this.active.is_none() {
                 this.make_folder()?;
             }
@@ -153,7 +163,7 @@ impl<D: Disk> Storage for FileWriter<D> {
     }
 
     fn write(&mut self, segment: u64, at: u32, bytes: &[u8]) -> Result<(), StorageError> {
-        self.attempt(|this| {
+        self.attempt(Some(segment), |this| {
             match &this.active {
                 Some(active) if active.segment != segment => _ = this.activate(segment, false)?,
                 None => _ = this.activate(segment, false)?,
@@ -176,13 +186,21 @@ impl<D: Disk> Storage for FileWriter<D> {
     }
 
     fn sync(&mut self) -> Result<(), StorageError> {
-        self.attempt(|this| {
+        self.attempt(self.active_segment(), |this| {
+            if let Some(active) = &mut this.active
+                && active.checked_at.elapsed() > CHECK_INTERVAL
+            {
+                active.checked_at = Instant::now();
+                if !active.file.is_whole(active.size)? {
+                    return Err(io::Error::other("the file was deleted or cut short"));
+                }
+            }
             this.write_out()?;
             if let Some(active) = &mut this.active {
                 if active.unsynced_bytes < SMALL_COMMIT_BYTES_MAX && active.end >= active.size {
                     // The commit is written, so a full disk is no reason to fail it.
-                    let _ = active
-                        .write_zeros_until(active.end + active.end.min(ZEROS_AHEAD_BYTES_MAX));
+                    let ahead = (active.end / ZEROS_AHEAD_SHARE).min(ZEROS_AHEAD_BYTES_MAX);
+                    let _ = active.write_zeros_until(active.end + ahead);
                 }
                 active.unsynced_bytes = 0;
                 active.file.sync()?;
@@ -195,11 +213,11 @@ impl<D: Disk> Storage for FileWriter<D> {
     }
 
     fn flush(&mut self) -> Result<(), StorageError> {
-        self.attempt(Self::write_out)
+        self.attempt(self.active_segment(), Self::write_out)
     }
 
     fn erase(&mut self, segment: u64) -> Result<(), StorageError> {
-        self.attempt(|this| {
+        self.attempt(Some(segment), |this| {
             this.files.close_from(segment + 1);
             absent_is_none(this.files.disk.remove(&this.files.path(segment)))?;
             this.files.disk.sync_folder(&this.files.folder)
