@@ -14,6 +14,7 @@ pub mod import;
 pub mod link;
 pub mod metrics;
 pub mod mqtt;
+pub mod names;
 pub mod net;
 pub mod proto;
 pub mod store;

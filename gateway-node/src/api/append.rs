@@ -5,8 +5,9 @@ use std::cell::RefCell;
 use bsfg_core::fact::line::Defaults;
 
 use super::order::Turn;
-use super::{Caller, forbidden, limits, rights};
+use super::{Caller, forbidden, limits, names, rights};
 use crate::config::Config;
+use crate::names::StreamName;
 use crate::proto::facts::{Encoder, with_draft};
 use crate::proto::{EnvelopeView, FactView, Refusal};
 use crate::threads;
@@ -27,6 +28,7 @@ pub fn too_large() -> Refusal {
 
 pub struct Request<'a> {
     pub caller: &'a Caller,
+    /// As it was sent.
     pub stream: &'a str,
     /// Its size as protobuf.
     pub bytes: usize,
@@ -41,13 +43,12 @@ impl Request<'_> {
         facts: impl ExactSizeIterator<Item = (&'f EnvelopeView<'f>, &'f FactView<'f>)>,
     ) -> Result<impl Iterator<Item = Result<Appended, Refusal>>, Refusal> {
         let count = facts.len();
-        if count > limits::PAGE_FACTS_MAX || self.bytes > limits::PAGE_BYTES_MAX {
+        let stream = self.admit(count).inspect_err(|refusal| {
             zone.counters.turned_away();
-            zone.counters.refused("too_large");
-            return Err(too_large());
-        }
+            zone.counters.refused(&refusal.code);
+        })?;
         let layout = zone.layout();
-        let check = || self.check(&layout.config, facts);
+        let check = || self.check(&layout.config, &stream, facts);
         let (batch, refused) = match self.bytes {
             ..=INLINE_BYTES_MAX => check(),
             _ => threads::compute(check),
@@ -62,7 +63,7 @@ impl Request<'_> {
         } else {
             // A thread that waits for the disk cannot see a deadline pass.
             let may_block = !self.has_deadline && threads::may_block();
-            let stored = zone.append(self.stream, batch, may_block);
+            let stored = zone.append(&stream, batch, may_block);
             self.turn.inspect(|turn| turn.pass());
             stored.await?
         };
@@ -78,10 +79,19 @@ impl Request<'_> {
         )
     }
 
+    /// The stream, unless the call is refused as a whole.
+    fn admit(&self, count: usize) -> Result<StreamName, Refusal> {
+        if count > limits::PAGE_FACTS_MAX || self.bytes > limits::PAGE_BYTES_MAX {
+            return Err(too_large());
+        }
+        Ok(names::stream(self.stream)?)
+    }
+
     /// The facts that are valid and allowed, and the index and refusal of each other one.
     fn check<'f>(
         &self,
         config: &Config,
+        stream: &StreamName,
         facts: impl ExactSizeIterator<Item = (&'f EnvelopeView<'f>, &'f FactView<'f>)>,
     ) -> (Batch, Vec<(usize, Refusal)>) {
         let mut defaults = Defaults::new(&config.zone);
@@ -92,7 +102,7 @@ impl Request<'_> {
         let mut refused = Vec::new();
         ENCODER.with_borrow_mut(|encoder| {
             for (index, (envelope, fact)) in facts.enumerate() {
-                let allowed = rights::append(config, self.caller, self.stream, envelope.to_zone)
+                let allowed = rights::append(config, self.caller, stream, envelope.to_zone)
                     .map_err(forbidden);
                 let pushed = allowed.and_then(|()| {
                     Ok(with_draft(envelope, fact, |draft| {

@@ -8,9 +8,8 @@ use connectrpc::{
     ServiceResult, ServiceStream,
 };
 
-use super::{PAGE_FACTS_MAX, Session, append, caller, forbidden, rights};
+use super::{PAGE_FACTS_MAX, Session, append, caller, forbidden, names, rights};
 use crate::artifact;
-use crate::config::DEFAULT_STREAM;
 use crate::proto::*;
 use crate::zone::{Fetch, LogRef, Receipt, Zone};
 
@@ -34,26 +33,10 @@ impl Boundary {
         outbox: &str,
         consumer: &str,
     ) -> Result<LogRef, Refusal> {
-        let stream = or_default(stream);
-        rights::consume(
-            &self.zone.layout().config,
-            caller(context),
-            stream,
-            consumer,
-        )
-        .map_err(forbidden)?;
-        Ok(LogRef {
-            stream: stream.to_owned(),
-            outbox: given(outbox),
-        })
-    }
-}
-
-fn or_default(stream: &str) -> &str {
-    if stream.is_empty() {
-        DEFAULT_STREAM
-    } else {
-        stream
+        let (log, consumer) = (names::log(stream, outbox)?, names::consumer(consumer)?);
+        let config = &self.zone.layout().config;
+        rights::consume(config, caller(context), &log.stream, consumer).map_err(forbidden)?;
+        Ok(log)
     }
 }
 
@@ -70,7 +53,7 @@ impl BoundaryService for Boundary {
     ) -> ServiceResult<AppendFactResponse> {
         let append = append::Request {
             caller: caller(&context),
-            stream: or_default(request.stream),
+            stream: request.stream,
             bytes: request.bytes().len(),
             turn: context.extensions().get(),
             has_deadline: context.deadline().is_some(),
@@ -97,7 +80,7 @@ impl BoundaryService for Boundary {
         }
         let append = append::Request {
             caller: caller(&context),
-            stream: or_default(request.stream),
+            stream: request.stream,
             bytes: request.bytes().len(),
             turn: context.extensions().get(),
             has_deadline: context.deadline().is_some(),

@@ -4,14 +4,16 @@ mod append;
 mod boundary;
 mod budget;
 mod guard;
+mod names;
 pub mod operator;
 mod order;
 mod page;
 pub mod rights;
 mod server;
 pub mod socket;
-mod weight;
+pub mod weight;
 
+use std::borrow::Cow;
 use std::sync::Arc;
 
 use bsfg_core::peer::page as limits;
@@ -28,6 +30,8 @@ pub const PAGE_FACTS_MAX: u32 = limits::PAGE_FACTS_MAX as u32;
 pub const MESSAGE_BYTES_MAX: usize = 16 << 20;
 /// HTTP/2's flow-control window: a whole batch or page fits.
 pub const WINDOW_BYTES: u32 = 4 << 20;
+/// About the longest message that a refusal has.
+const REFUSAL_BYTES_MAX: usize = 4 << 10;
 
 /// What the calls on one connection share. Every request's extensions hold it.
 struct Session {
@@ -70,12 +74,23 @@ pub fn caller(context: &RequestContext) -> &Caller {
 
 /// The refusal for a check in [`rights`] that failed.
 pub fn forbidden(why: String) -> proto::Refusal {
-    proto::Refusal::new("forbidden", why)
+    proto::Refusal::new("forbidden", abridge(&why))
+}
+
+/// Cuts the middle out of a long message. Some quote the request, and a reply that nobody reads
+/// is not counted against its caller. The end is kept, since it says what to do.
+fn abridge(message: &str) -> Cow<'_, str> {
+    if message.len() <= REFUSAL_BYTES_MAX {
+        return message.into();
+    }
+    let start = &message[..message.floor_char_boundary(REFUSAL_BYTES_MAX / 2)];
+    let end = &message[message.ceil_char_boundary(message.len() - REFUSAL_BYTES_MAX / 2)..];
+    format!("{start} ... {end}").into()
 }
 
 impl From<zone::Refusal> for proto::Refusal {
     fn from(refusal: zone::Refusal) -> Self {
-        Self::new(refusal.code(), refusal.message())
+        Self::new(refusal.code(), abridge(refusal.message()))
     }
 }
 

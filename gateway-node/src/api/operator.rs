@@ -5,18 +5,13 @@ use bsfg_core::fact::{Fact, line};
 use bsfg_core::storage::StorageError;
 use connectrpc::{ConnectError, RequestContext, Response, ServiceRequest, ServiceResult};
 
-use super::{caller, rights};
-use crate::config::DEFAULT_STREAM;
-use crate::proto::{self, *};
+use super::{caller, forbidden, names, rights};
+use crate::proto::*;
 use crate::zone::{Change, LogRef, Quarantined, Refusal, Zone};
 use crate::{artifact, trace};
 
 pub struct Operator {
     zone: Zone,
-}
-
-fn refuse(refusal: Refusal) -> ConnectError {
-    proto::Refusal::new(refusal.code(), refusal.message()).into()
 }
 
 impl Operator {
@@ -28,7 +23,7 @@ impl Operator {
     fn operator(&self, context: &RequestContext) -> Result<String, ConnectError> {
         let caller = caller(context);
         let allowed = rights::operate(&self.zone.layout().config, caller);
-        allowed.map_err(|why| refuse(Refusal::new("forbidden", why)))?;
+        allowed.map_err(forbidden)?;
         Ok(caller.name().into())
     }
 
@@ -39,12 +34,7 @@ impl Operator {
         work: impl FnOnce(&Zone, &str) -> Result<R, Refusal> + Send + 'static,
     ) -> ServiceResult<R> {
         let by = self.operator(&context)?;
-        Response::ok(
-            self.zone
-                .blocking(move |zone| work(zone, &by))
-                .await
-                .map_err(refuse)?,
-        )
+        Response::ok(self.zone.blocking(move |zone| work(zone, &by)).await?)
     }
 }
 
@@ -106,9 +96,9 @@ impl OperatorService for Operator {
             let error = error
                 .downcast::<StorageError>()
                 .map_or_else(|error| error, |error| Refusal::from(error).into());
-            refuse(
+            ConnectError::from(
                 error
-                    .downcast()
+                    .downcast::<Refusal>()
                     .unwrap_or_else(|error| Refusal::new("invalid_config", format!("{error:#}"))),
             )
         })?;
@@ -120,7 +110,7 @@ impl OperatorService for Operator {
         context: RequestContext,
         request: ServiceRequest<'_, AddConsumerRequest>,
     ) -> ServiceResult<CursorResponse> {
-        let (log, name) = consumer(&request.to_owned_message().consumer);
+        let (log, name) = consumer(&request.to_owned_message().consumer)?;
         self.operate(context, move |zone, by| {
             Ok(CursorResponse {
                 cursor: zone.add_consumer(&log, &name, by)?.0,
@@ -135,7 +125,7 @@ impl OperatorService for Operator {
         request: ServiceRequest<'_, RewindConsumerRequest>,
     ) -> ServiceResult<CursorResponse> {
         let request = request.to_owned_message();
-        let ((log, name), to) = (consumer(&request.consumer), Offset(request.cursor));
+        let ((log, name), to) = (consumer(&request.consumer)?, Offset(request.cursor));
         self.operate(context, move |zone, by| {
             Ok(CursorResponse {
                 cursor: zone.rewind_consumer(&log, &name, to, by)?.0,
@@ -150,7 +140,7 @@ impl OperatorService for Operator {
         request: ServiceRequest<'_, RemoveConsumerRequest>,
     ) -> ServiceResult<RemoveConsumerResponse> {
         let request = request.to_owned_message();
-        let ((log, name), force) = (consumer(&request.consumer), request.force);
+        let ((log, name), force) = (consumer(&request.consumer)?, request.force);
         self.operate(context, move |zone, by| {
             Ok(RemoveConsumerResponse {
                 unconfirmed: zone.remove_consumer(&log, &name, force, by)?,
@@ -250,16 +240,9 @@ impl OperatorService for Operator {
     }
 }
 
-fn consumer(named: &ConsumerName) -> (LogRef, String) {
-    let given = |text: &String| Some(text.clone()).filter(|text| !text.is_empty());
-    let stream = given(&named.stream).unwrap_or(DEFAULT_STREAM.into());
-    (
-        LogRef {
-            stream,
-            outbox: given(&named.outbox),
-        },
-        named.name.clone(),
-    )
+fn consumer(named: &ConsumerName) -> Result<(LogRef, String), Refusal> {
+    let log = names::log(&named.stream, &named.outbox)?;
+    Ok((log, names::consumer(&named.name)?.into()))
 }
 
 fn describe(fact: &Quarantined) -> QuarantinedFact {

@@ -13,8 +13,8 @@ const JSON_CONTAINERS_MAX: usize = 2 + 5 * PAGE_FACTS_MAX;
 /// A fact has at most 16 fields, 32 labels and 32 artifacts.
 const VALUES_MAX: usize = 80 * PAGE_FACTS_MAX;
 /// A fact's view, with its result.
-const FACT_BYTES: usize = 512;
-const VALUE_BYTES: usize = 32;
+pub const FACT_BYTES: usize = 512;
+pub const VALUE_BYTES: usize = 32;
 /// The numbers of `AppendFactsRequest.facts` and `NewFact.envelope`.
 const FACTS: u32 = 2;
 const ENVELOPE: u32 = 1;

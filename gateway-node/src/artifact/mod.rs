@@ -17,7 +17,7 @@ mod sweep;
 #[cfg(test)]
 mod tests;
 mod verify;
-mod wire;
+pub mod wire;
 
 use std::collections::{HashMap, HashSet};
 use std::sync::Arc;

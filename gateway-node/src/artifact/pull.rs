@@ -164,7 +164,7 @@ impl Transfer<'_> {
             None => credit(&draft),
         };
         let request = Request {
-            stream: self.route.stream.clone(),
+            stream: self.route.stream.parse().map_err(anyhow::Error::msg)?,
             offset: self.offset,
             digest: digest.0,
             from: draft.size(),

@@ -262,7 +262,7 @@ fn a_peer_reads_only_what_a_fact_in_its_own_outbox_lists() {
     }
     let may_read = |peer, stream: &str, offset, digest: Digest| {
         let request = Request {
-            stream: stream.into(),
+            stream: stream.parse().unwrap(),
             offset: Offset(offset),
             digest: digest.0,
             from: 0,
@@ -284,7 +284,7 @@ fn a_peer_reads_only_what_a_fact_in_its_own_outbox_lists() {
         ("B", "documents", 2),
         ("B", "documents", u64::MAX),
         ("B", "audit", 1),
-        ("B", "../x", 1),
+        ("B", "nonesuch", 1),
         ("Stranger", "documents", 1),
     ] {
         assert!(!may_read(peer, stream, offset, for_b));

@@ -8,10 +8,12 @@ use bsfg_core::Offset;
 use serde::de::DeserializeOwned;
 use serde::{Deserialize, Serialize};
 
+use crate::names::StreamName;
+
 #[derive(Serialize, Deserialize)]
-pub(super) struct Request {
+pub struct Request {
     /// With `offset`, the fact in the receiver's outbox that gives it the right to ask.
-    pub stream: String,
+    pub stream: StreamName,
     pub offset: Offset,
     pub digest: [u8; 32],
     /// The first byte wanted.
@@ -23,10 +25,10 @@ pub(super) struct Request {
 
 /// The source sends no byte at or past this.
 #[derive(Clone, Copy, Serialize, Deserialize)]
-pub(super) struct Credit(pub u64);
+pub struct Credit(pub u64);
 
 #[derive(Clone, Copy, Debug, Serialize, Deserialize)]
-pub(super) enum Reply {
+pub enum Reply {
     Found {
         size: u64,
     },
@@ -40,11 +42,11 @@ pub(super) enum Reply {
     NotListed,
 }
 
-pub(super) fn encode(message: &impl Serialize) -> Vec<u8> {
+pub fn encode(message: &impl Serialize) -> Vec<u8> {
     postcard::to_stdvec(message).expect("messages are plain data")
 }
 
 /// A message, and the bytes after it.
-pub(super) fn decode<T: DeserializeOwned>(bytes: &[u8]) -> anyhow::Result<(T, &[u8])> {
+pub fn decode<T: DeserializeOwned>(bytes: &[u8]) -> anyhow::Result<(T, &[u8])> {
     postcard::take_from_bytes(bytes).context("the peer sent a malformed message")
 }

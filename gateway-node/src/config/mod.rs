@@ -14,7 +14,9 @@ use std::{fmt, fs, io};
 
 pub use schema::*;
 pub use streams::{DEFAULT_STREAM, Retention, Stream, WhenFull};
-pub use values::{check_address, check_stream_name, check_zone_name};
+pub use values::check_address;
+
+pub use crate::names::{check_stream_name, check_zone_name};
 
 /// The names of what a zone's folder holds.
 pub const CONFIG_FILE: &str = "bsfg.toml";

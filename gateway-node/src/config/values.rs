@@ -1,41 +1,12 @@
-//! How single values are spelt: names, addresses, sizes, durations and lists.
+//! How single values are spelt: addresses, sizes, durations and lists.
 
 use std::net::SocketAddr;
 use std::time::Duration;
 
-use bsfg_core::fact::ZONE_BYTES_MAX;
 use bytesize::ByteSize;
 use serde::de::{DeserializeOwned, Error};
 use serde::{Deserialize, Deserializer};
 use toml::Value;
-
-const STREAM_NAME_BYTES_MAX: usize = 64;
-
-pub fn check_zone_name(name: &str) -> Result<(), String> {
-    if name.len() > ZONE_BYTES_MAX {
-        Err(format!("a zone's name is at most {ZONE_BYTES_MAX} bytes"))
-    } else if name.split('/').any(str::is_empty) {
-        Err(format!(
-            "the zone name {name:?} is empty, or has an empty part beside a `/`"
-        ))
-    } else if name.trim() != name || name.contains(char::is_control) {
-        Err(format!(
-            "the zone name {name:?} has a control character, or a space at one end"
-        ))
-    } else {
-        Ok(())
-    }
-}
-
-pub fn check_stream_name(name: &str) -> Result<(), String> {
-    let allowed = |byte| matches!(byte, b'a'..=b'z' | b'0'..=b'9' | b'_' | b'-');
-    if (1..=STREAM_NAME_BYTES_MAX).contains(&name.len()) && name.bytes().all(allowed) {
-        return Ok(());
-    }
-    Err(format!(
-        "{name:?} is not a stream name: use 1 to {STREAM_NAME_BYTES_MAX} of a-z, 0-9, _ and -"
-    ))
-}
 
 /// Checks the form of an address to dial. The host is resolved only when it is dialled.
 pub fn check_address(address: &str) -> Result<(), String> {

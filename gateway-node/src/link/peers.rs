@@ -11,6 +11,7 @@ use tokio_util::task::AbortOnDropHandle;
 
 use super::{Route, pull, serve};
 use crate::artifact;
+use crate::names::StreamName;
 use crate::net::{Channel, Connection, Event, Network, Purpose};
 use crate::zone::Zone;
 
@@ -70,7 +71,7 @@ async fn work(zone: Zone, connection: Connection) {
             }
             accepted = connection.accept() => match accepted {
                 Ok((Purpose::Facts { stream }, Channel { tx, rx })) => {
-                    served.spawn(serve(route(stream), usize::MAX, tx, rx));
+                    served.spawn(serve(route(stream.into()), usize::MAX, tx, rx));
                 }
                 Ok((Purpose::Artifact, channel)) => {
                     served.spawn(artifact::serve(zone.clone(), connection.peer().into(), channel));
@@ -86,9 +87,10 @@ async fn work(zone: Zone, connection: Connection) {
 
 async fn keep_pulling(route: Route, connection: Connection) {
     let mut pause = REOPEN_PAUSE.start;
+    let stream: StreamName = route.stream.parse().expect("the configuration was checked");
     while let Ok(Channel { tx, rx }) = connection
         .open(Purpose::Facts {
-            stream: route.stream.clone(),
+            stream: stream.clone(),
         })
         .await
     {

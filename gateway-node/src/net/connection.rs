@@ -15,11 +15,12 @@ use super::ending::Ending;
 use super::limits::{CHANNELS_MAX, HANDSHAKE_TIME_MAX, KEEP_ALIVE};
 use super::trust::{Presented, Role};
 use super::wire::{Transport, Wire, tick};
+use crate::names::StreamName;
 
 /// What a channel is for: its first message. New kinds go at the end.
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub enum Purpose {
-    Facts { stream: String },
+    Facts { stream: StreamName },
     Artifact,
 }
 

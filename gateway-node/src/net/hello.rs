@@ -6,25 +6,26 @@ use bsfg_core::peer::VERSIONS;
 use serde::{Deserialize, Serialize};
 
 use super::ending::Ending;
+use crate::names::ZoneName;
 
 /// Its layout is fixed for good. A later version may add fields at the end.
 #[derive(Serialize, Deserialize)]
 pub struct Hello {
     versions: RangeInclusive<u16>,
-    pub from: String,
-    to: String,
+    pub from: ZoneName,
+    to: ZoneName,
     /// Random for each run of a gateway: what tells a restart or a clone from a second connection.
     pub instance: u64,
 }
 
 impl Hello {
-    pub fn new(from: &str, to: &str, instance: u64) -> Self {
-        Self {
+    pub fn new(from: &str, to: &str, instance: u64) -> Result<Self, Ending> {
+        Ok(Self {
             versions: VERSIONS,
-            from: from.into(),
-            to: to.into(),
+            from: from.parse().map_err(Ending::refused)?,
+            to: to.parse().map_err(Ending::refused)?,
             instance,
-        }
+        })
     }
 
     /// The newest version that both ends speak, if each is the zone that the other expects.
@@ -61,15 +62,15 @@ impl Hello {
 mod tests {
     use super::*;
 
+    fn hello(from: &str, to: &str, versions: RangeInclusive<u16>) -> Hello {
+        Hello {
+            versions,
+            ..Hello::new(from, to, 7).unwrap()
+        }
+    }
+
     fn agree(a: RangeInclusive<u16>, b: RangeInclusive<u16>) -> Result<u16, Ending> {
-        let a = Hello {
-            versions: a,
-            ..Hello::new("A", "B", 1)
-        };
-        a.agree(&Hello {
-            versions: b,
-            ..Hello::new("B", "A", 2)
-        })
+        hello("A", "B", a).agree(&hello("B", "A", b))
     }
 
     #[test]
@@ -90,11 +91,8 @@ mod tests {
     #[test]
     fn layout_is_fixed_and_may_grow_at_the_end() {
         let bytes = b"\x01\x01\x01A\x01B\x07";
-        assert_eq!(
-            postcard::to_stdvec(&Hello::new("A", "B", 7)).unwrap(),
-            bytes
-        );
+        assert_eq!(postcard::to_stdvec(&hello("A", "B", 1..=1)).unwrap(), bytes);
         let newer: Hello = postcard::from_bytes(&[&bytes[..], b"more"].concat()).unwrap();
-        assert_eq!(Hello::new("B", "A", 1).agree(&newer).unwrap(), 1);
+        assert_eq!(hello("B", "A", 1..=2).agree(&newer).unwrap(), 1);
     }
 }

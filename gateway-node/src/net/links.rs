@@ -208,25 +208,25 @@ impl Links {
         let (mut control, ours, theirs);
         if let Some(peer) = dialled {
             control = wire.open().await?;
-            ours = Hello::new(&settings.zone, peer, self.instance);
+            ours = Hello::new(&settings.zone, peer, self.instance)?;
             control.tx.send_note(&ours).await?;
             theirs = control.rx.recv_note::<Hello>().await?;
         } else {
             control = wire.accept().await?;
             theirs = control.rx.recv_note::<Hello>().await?;
             settings.check(&theirs.from, &presented)?;
-            ours = Hello::new(&settings.zone, &theirs.from, self.instance);
+            ours = Hello::new(&settings.zone, &theirs.from, self.instance)?;
             control.tx.send_note(&ours).await?;
         }
         let version = ours.agree(&theirs)?;
         let patience = PROBE_TIME_MIN + 2 * began.elapsed();
-        let chosen = if settings.zone < theirs.from {
+        let chosen = if *settings.zone < *theirs.from {
             None
         } else {
             Some(control.rx.recv_note().await?)
         };
         let remote = Remote {
-            zone: theirs.from,
+            zone: theirs.from.into(),
             instance: theirs.instance,
             version,
             presented,

@@ -7,7 +7,7 @@ mod connection;
 mod dial;
 mod ending;
 mod gate;
-mod hello;
+pub mod hello;
 pub mod identity;
 mod limits;
 mod links;

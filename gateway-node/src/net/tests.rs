@@ -127,7 +127,7 @@ async fn pair(transport: Transport) -> Pair {
 
 async fn channel(from: &Connection, to: &Connection) -> (Channel, Channel) {
     let purpose = Purpose::Facts {
-        stream: "audit".into(),
+        stream: "audit".parse().unwrap(),
     };
     let near = soon(from.open(purpose.clone())).await.unwrap();
     let (accepted, far) = soon(to.accept()).await.unwrap();

@@ -4,7 +4,7 @@
 //! and `story` adds where each has got to and what was made of it.
 
 mod gather;
-mod index;
+pub mod index;
 mod order;
 pub mod report;
 mod search;

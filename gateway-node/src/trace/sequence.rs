@@ -7,6 +7,9 @@ use serde_json::value::RawValue;
 
 use super::report::Finding;
 
+/// Each finding quotes the pointer, and a trace can have one for each of its facts.
+const POINTER_BYTES_MAX: usize = 256;
+
 /// An RFC 6901 pointer.
 pub struct Pointer {
     text: String,
@@ -18,6 +21,9 @@ impl Pointer {
     pub fn parse(text: &str) -> Result<Option<Self>, &'static str> {
         if text.is_empty() {
             return Ok(None);
+        }
+        if text.len() > POINTER_BYTES_MAX {
+            return Err("order_by is at most 256 bytes");
         }
         let path = text
             .strip_prefix('/')

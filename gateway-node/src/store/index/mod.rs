@@ -4,7 +4,7 @@
 //! Nearly every look-up is for a new id, and ends at the runs' filters. Runs are merged in the
 //! background, so that there are few filters to ask: at most three for each fourfold growth.
 
-mod run;
+pub mod run;
 #[cfg(test)]
 mod tests;
 

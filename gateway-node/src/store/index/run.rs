@@ -42,6 +42,17 @@ struct Summary {
     blocks: Vec<(u64, u32)>,
 }
 
+impl Summary {
+    /// Whether it agrees with itself and with a file that has `block_bytes` before its filter.
+    /// Look-ups index and allocate by these numbers, and a checksum does not make them true.
+    fn describes(&self, block_bytes: u64) -> bool {
+        self.version == VERSION
+            && (self.entries as u64).checked_mul(ENTRY_BYTES as u64) == Some(block_bytes)
+            && self.blocks.len() == self.entries.div_ceil(BLOCK_ENTRIES)
+            && self.filter_bytes >= size_of::<u128>()
+    }
+}
+
 pub struct Run {
     pub path: PathBuf,
     file: File,
@@ -128,10 +139,10 @@ impl Run {
         let [bytes, crc] = [0, 1].map(|field| u32::from_le_bytes(footer.as_chunks().0[field]));
         let encoded = checked(read_back(bytes as usize)?, crc)?;
         let summary: Summary = postcard::from_bytes(&encoded).map_err(|_| corrupt())?;
-        if summary.version != VERSION {
+        let filter = checked(read_back(summary.filter_bytes)?, summary.filter_crc)?;
+        if !summary.describes(end) {
             return Err(corrupt());
         }
-        let filter = checked(read_back(summary.filter_bytes)?, summary.filter_crc)?;
         Ok(Self {
             path: path.into(),
             file,

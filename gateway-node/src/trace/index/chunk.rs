@@ -38,6 +38,18 @@ struct Header {
     buckets: Vec<(u32, u32)>,
 }
 
+impl Header {
+    /// Whether it is for `span`, and agrees with a file that has `entry_bytes` after it. Look-ups
+    /// index and allocate by these numbers, and a checksum does not make them true.
+    fn describes(&self, span: Span, entry_bytes: u64) -> bool {
+        let ends = || self.buckets.iter().map(|&(end, _)| u64::from(end));
+        (self.version, self.span) == (VERSION, span)
+            && self.buckets.len() == 1 << bucket_bits(span)
+            && ends().is_sorted()
+            && ends().next_back() == Some(entry_bytes)
+    }
+}
+
 enum Entries {
     Built(Vec<u8>),
     /// A file, and where in it they start.
@@ -98,7 +110,13 @@ impl Chunk {
 
     /// The stored chunk for `span`, if there is one and it was made from this history of the log.
     pub fn open(folder: &Path, log: &SharedLog, span: Span) -> Option<Self> {
-        let file = File::open(span.path(folder)).ok()?;
+        let chunk = Self::load(File::open(span.path(folder)).ok()?, span)?;
+        let through = log.read(|reader| reader.position_at(span.last())).ok()?;
+        (chunk.header.through == through).then_some(chunk)
+    }
+
+    /// The chunk in `file`, if that is a sound one for `span` in any history.
+    pub fn load(file: File, span: Span) -> Option<Self> {
         let prefix = read(&file, 0, PREFIX_BYTES).ok()?;
         let [bytes, crc] = [0, 1].map(|field| u32::from_le_bytes(prefix.as_chunks().0[field]));
         let encoded = read(
@@ -110,10 +128,11 @@ impl Chunk {
         let header: Header = (crc32fast::hash(&encoded) == crc)
             .then(|| postcard::from_bytes(&encoded))?
             .ok()?;
-        let through = log.read(|reader| reader.position_at(span.last())).ok()?;
-        ((header.version, header.span, header.through) == (VERSION, span, through)).then(|| Self {
+        let at = (PREFIX_BYTES + encoded.len()) as u64;
+        let entry_bytes = file.metadata().ok()?.len().checked_sub(at)?;
+        header.describes(span, entry_bytes).then(|| Self {
             header,
-            entries: Entries::Stored(file, (PREFIX_BYTES + encoded.len()) as u64),
+            entries: Entries::Stored(file, at),
         })
     }
 
