@@ -1,12 +1,11 @@
 //! A fact has one encoding: what decodes encodes to the same bytes.
-#![no_main]
 
 use bsfg_core::fact::{Draft, Fact};
 
-libfuzzer_sys::fuzz_target!(|bytes: &[u8]| {
+pub fn run(bytes: &[u8]) -> bool {
     let stored = Fact::decode_stored(bytes).map(|fact| format!("{fact:?}"));
     let Ok(fact) = Fact::decode(bytes) else {
-        return;
+        return false;
     };
     assert!(stored.is_ok() && fact.same_content(&fact));
 
@@ -29,4 +28,5 @@ libfuzzer_sys::fuzz_target!(|bytes: &[u8]| {
     let unknown = bytes.strip_prefix(again.as_bytes());
     let is_same = unknown.expect("the same bytes").is_empty();
     assert_eq!(again.same_content(&fact), is_same);
-});
+    true
+}

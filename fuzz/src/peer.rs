@@ -1,22 +1,21 @@
 //! A server and a puller talk, and their messages are garbled, repeated or replaced on the way.
-#![no_main]
 
 use std::collections::VecDeque;
 
+use crate::{garble, steps};
 use bsfg_core::{
     log::WhenFull,
     peer::{Message, PullOptions, Puller, Server, message_bytes},
     route::PeerKind,
 };
-use bsfg_fuzz::{garble, steps};
 use bsfg_sim::{
     STREAM, World,
     plan::{FACT_BYTES_MAX, Plan},
 };
 
-libfuzzer_sys::fuzz_target!(|script: &[u8]| {
+pub fn run(script: &[u8]) -> bool {
     let Some((&first, script)) = script.split_first() else {
-        return;
+        return false;
     };
     let kind = [PeerKind::Gateway, PeerKind::Device, PeerKind::Upstream][usize::from(first % 3)];
     let mut source = Plan::gateway("A").with("B", kind, &["C"]);
@@ -60,4 +59,5 @@ libfuzzer_sys::fuzz_target!(|script: &[u8]| {
     // The model checks that both zones still recover all that they committed.
     world.restart("A");
     world.restart("B");
-});
+    puller.offset().0 > 0
+}

@@ -1,15 +1,14 @@
 //! A journal is written, mangled and recovered. It must give out only true records, in order,
 //! and go on working. With forged checksums it must at least neither panic nor hang.
-#![no_main]
 
 use std::ops::Range;
 
+use crate::{garble, steps};
 use bsfg_core::{
     Offset,
     journal::{Item, Journal, Stamp, scratch_bytes, verify},
     storage::{Geometry, Segments, Storage, StorageError},
 };
-use bsfg_fuzz::{garble, steps};
 
 const SEGMENT_BYTES: usize = 1024;
 const SALT: u32 = 0x0101_0101;
@@ -118,9 +117,9 @@ fn read(journal: &mut Journal<Memory>, scratch: &mut [u8], is_forged: bool) -> V
     intact
 }
 
-libfuzzer_sys::fuzz_target!(|script: &[u8]| {
+pub fn run(script: &[u8]) -> bool {
     let Some((&[shape, records], script)) = script.split_first_chunk() else {
-        return;
+        return false;
     };
     let mut geometry = Geometry::flash(0, 64, 1 << (shape % 6));
     if shape >= 128 {
@@ -142,7 +141,8 @@ libfuzzer_sys::fuzz_target!(|script: &[u8]| {
     let is_forged = forged.fold(false, |any, is_forged| any | is_forged);
     let mut journal = Journal::new(memory, [2; 20].into());
     if journal.recover(scratch).is_err() {
-        return assert!(is_forged, "mere damage stopped recovery");
+        assert!(is_forged, "mere damage stopped recovery");
+        return false;
     }
     let mut intact = read(&mut journal, scratch, is_forged);
     intact.extend(append(&mut journal, scratch));
@@ -150,4 +150,5 @@ libfuzzer_sys::fuzz_target!(|script: &[u8]| {
     assert!(is_forged || recovered.is_ok());
     let after = read(&mut journal, scratch, is_forged);
     assert!(is_forged || after == intact, "{intact:?} became {after:?}");
-});
+    !intact.is_empty()
+}

@@ -1,17 +1,18 @@
 //! A provisioning block that parses can be written again.
-#![no_main]
 
 use bsfg_core::link::Provisioning;
 
-fn check(block: &[u8]) {
-    if let Ok(parsed) = Provisioning::parse(block) {
-        let mut out = [0; Provisioning::BYTES_MAX];
-        let again = parsed.encode(&mut out).expect("the block encodes");
-        assert_eq!(Provisioning::parse(again), Ok(parsed));
-    }
+fn check(block: &[u8]) -> bool {
+    let Ok(parsed) = Provisioning::parse(block) else {
+        return false;
+    };
+    let mut out = [0; Provisioning::BYTES_MAX];
+    let again = parsed.encode(&mut out).expect("the block encodes");
+    assert_eq!(Provisioning::parse(again), Ok(parsed));
+    true
 }
 
-libfuzzer_sys::fuzz_target!(|bytes: &[u8]| {
+pub fn run(bytes: &[u8]) -> bool {
     check(bytes);
     // The same bytes as the fields of a block whose checksum holds.
     let mut block = b"BSFGPROV\x01".to_vec();
@@ -20,5 +21,5 @@ libfuzzer_sys::fuzz_target!(|bytes: &[u8]| {
     block.extend(crc32fast::hash(&block).to_le_bytes());
     let is_sound = Provisioning::parse(&block) != Err(bsfg_core::link::ProvisioningError::Foreign);
     assert!(is_sound, "the block's opening has changed");
-    check(&block);
-});
+    check(&block)
+}

@@ -1,8 +1,7 @@
 //! Whatever a line adds, garbles or replays, a link gives out only what was sent, once, in order.
-#![no_main]
 
+use crate::{garble, steps};
 use bsfg_core::link::{self, Event, Link, Role};
-use bsfg_fuzz::{garble, steps};
 
 struct End {
     link: Link<Vec<u8>>,
@@ -54,7 +53,7 @@ fn random(count: &mut u8) -> Option<[u8; 32]> {
     Some([*count; 32])
 }
 
-libfuzzer_sys::fuzz_target!(|script: &[u8]| {
+pub fn run(script: &[u8]) -> bool {
     let mut ends = [End::new(Role::Device), End::new(Role::Gateway)];
     let mut now_ms = 0;
     for (verb, bytes) in steps(script) {
@@ -82,4 +81,5 @@ libfuzzer_sys::fuzz_target!(|script: &[u8]| {
         };
         to.hear(now_ms, &on_the_line, &from.sent);
     }
-});
+    ends.iter().any(|end| end.passed > 0)
+}
