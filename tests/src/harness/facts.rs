@@ -38,3 +38,15 @@ pub fn ids(facts: &[Value]) -> Vec<String> {
         .map(|fact| fact["message_id"].as_str().unwrap().to_owned())
         .collect()
 }
+
+/// The items of a JSON array.
+#[track_caller]
+pub fn list(value: &Value) -> &[Value] {
+    value.as_array().expect("a JSON array")
+}
+
+/// The text of a JSON string.
+#[track_caller]
+pub fn text(value: &Value) -> &str {
+    value.as_str().expect("a JSON string")
+}

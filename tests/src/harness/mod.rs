@@ -4,6 +4,7 @@
 
 mod facts;
 mod process;
+mod readings;
 mod zone;
 
 use std::net::{Ipv4Addr, SocketAddr};
@@ -13,8 +14,9 @@ use std::sync::atomic::{AtomicU16, Ordering};
 use std::time::{Duration, Instant};
 use std::{env, thread};
 
-pub use facts::{fact, facts, ids, lines, numbered};
+pub use facts::{fact, facts, ids, lines, list, numbered, text};
 pub use process::{Outcome, Process, Signal, run};
+pub use readings::readings_file;
 pub use zone::{Zone, link, link_via, three_zones};
 
 /// How long anything may take before a test gives up. Only a hang should reach it.

@@ -56,7 +56,8 @@ pub fn run(command: &mut Command, input: impl AsRef<[u8]>) -> Outcome {
     Process::with_input(command, input).finish()
 }
 
-/// A running program. Its output goes to files, so it never blocks on a pipe.
+/// A running program. Its output goes to files, so it never blocks on a pipe. Dropping it fails the
+/// test if it has logged a panic, and so does dropping the zone whose gateway it is.
 pub struct Process {
     child: Child,
     description: String,
@@ -169,8 +170,13 @@ impl Drop for Process {
     fn drop(&mut self) {
         let _ = self.child.kill();
         let _ = self.child.wait();
+        let log = self.stderr();
         if std::thread::panicking() {
-            show_log(&self.description, &self.stderr());
+            show_log(&self.description, &log);
+        } else if let Some(at) = log.find("panicked at") {
+            // A test build unwinds and may run on, where a release build would have aborted.
+            let report: Vec<_> = log[at..].lines().take(10).collect();
+            panic!("{} logged a panic: {}", self.description, report.join("\n"));
         }
     }
 }

@@ -161,13 +161,28 @@ fn each_limit_on_a_fact_is_refused_by_name() {
 
 #[test]
 #[ignore = "needs ../shared/data"]
-fn canonical_json_is_stored_unchanged() {
-    let zone = running();
+fn the_vectors_of_rfc_8785_are_stored_unchanged() {
     let files = fs::read_dir(outside_data("rfc8785/output")).unwrap();
     let vectors: Vec<_> = files
         .map(|file| fs::read_to_string(file.unwrap().path()).unwrap())
         .collect();
     assert_eq!(vectors.len(), 6);
+    assert_stored_unchanged(&vectors);
+}
+
+#[test]
+fn canonical_json_is_stored_unchanged() {
+    let vectors = [
+        r#"[7,{"":[],"10":null,"9":{"A":true,"a":false}}]"#,
+        r#"{"numbers":[1e+21,0.000001,1e-7,-12.5],"text":"\u0001\b\n\"\\/é"}"#,
+        // Keys sort by UTF-16, in which the face comes before the ligature.
+        "{\"z\":1,\"\u{e9}\":2,\"\u{1f600}\":3,\"\u{fb01}\":4}",
+    ];
+    assert_stored_unchanged(&vectors.map(String::from));
+}
+
+fn assert_stored_unchanged(vectors: &[String]) {
+    let zone = running();
     let line = |(id, json): (usize, _)| json!({"message_id": id.to_string(), "subject": "s", "predicate": "p", "object_json": json});
     zone.try_append(
         lines(vectors.iter().enumerate().map(line)),

@@ -17,11 +17,8 @@ const FLAGS: [&str; 7] = [
 ];
 
 #[test]
-#[ignore = "needs ../shared/data"]
 fn the_real_export_goes_in_with_one_command() {
-    let path = outside_data("machine-temperature.csv")
-        .display()
-        .to_string();
+    let path = readings_file().display().to_string();
     let mut zone = Zone::new("PlantA");
     zone.start();
     let import = |id| {
@@ -36,9 +33,11 @@ fn the_real_export_goes_in_with_one_command() {
 
     assert!(import("{row}").success().stderr.contains("22695 appended"));
     let stored = zone.ok(&["tail"]);
+    let text = std::fs::read_to_string(&path).unwrap();
+    let (_, value) = text.lines().nth(1).unwrap().split_once(',').unwrap();
     assert_eq!(
         raw_objects(&stored.stdout)[0],
-        r#"{"timestamp":"2013-12-02 21:15:00","value":73.96732207}"#
+        format!(r#"{{"timestamp":"2013-12-02 21:15:00","value":{value}}}"#)
     );
     assert_eq!(
         stored.json_lines()[0]["produced_at_unix_ms"],
@@ -48,7 +47,6 @@ fn the_real_export_goes_in_with_one_command() {
     let said = import("{timestamp}")
         .refused("22683 appended, 0 duplicate, 12 refused")
         .stderr;
-    let text = std::fs::read_to_string(&path).unwrap();
     let mut seen = std::collections::HashSet::new();
     let repeats: Vec<_> = (1..)
         .zip(text.lines())

@@ -9,9 +9,9 @@ use bsfg_tests::proxy::{Direction, Proxy, Shape};
 use serde_json::json;
 use serde_json::value::RawValue;
 
-/// The real readings as (timestamp, value), exactly as written.
+/// The readings as (timestamp, value), exactly as written.
 fn readings() -> Vec<(String, String)> {
-    let text = fs::read_to_string(outside_data("machine-temperature.csv")).unwrap();
+    let text = fs::read_to_string(readings_file()).unwrap();
     let rows = text.lines().skip(1).map(|row| row.split_once(',').unwrap());
     rows.map(|(time, value)| (time.to_owned(), value.to_owned()))
         .collect()
@@ -40,7 +40,6 @@ pub fn raw_objects(lines: &str) -> Vec<String> {
 }
 
 #[test]
-#[ignore = "needs ../shared/data"]
 fn real_readings_cross_three_zones_once_in_order_with_their_digits() {
     let readings = readings();
     assert_eq!(readings.len(), 22_695);

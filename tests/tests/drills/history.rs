@@ -138,13 +138,19 @@ fn a_backup_under_load_restores_to_a_new_folder_and_verifies() {
         "[streams.operational.inbox]\nmax_bytes = \"256 KiB\"\nwhen_full = \"drop_oldest\"",
     );
     zone.start();
-    let load = Process::with_input(&mut zone.command(&["append"]), facts("f", 1..=30_000, "A"));
-    wait_until("the load to begin", || {
-        !zone.ok(&["tail"]).stdout.is_empty()
-    });
-    let backup = back_up(&zone);
-    zone.ok(&["verify"]);
-    load.finish().success();
+    // The log is full from the start, so that each further batch trims it.
+    let mut appended = 3000;
+    zone.append(facts("f", 1..=appended, "A"));
+    let backup = zone.scratch("backup");
+    for command in [&["backup", &backup][..], &["verify"]] {
+        let mut process = Process::spawn(&mut zone.command(command));
+        wait_until("the command to end under load", || {
+            zone.append(facts("f", appended + 1..=appended + 300, "A"));
+            appended += 300;
+            !process.is_running()
+        });
+        process.finish().success();
+    }
 
     let mut copy = Zone::without_folder("A", None);
     copy.run(&["restore", &zone.scratch("absent")])
@@ -154,9 +160,11 @@ fn a_backup_under_load_restores_to_a_new_folder_and_verifies() {
     copy.start();
     let restored = copy.ok(&["tail"]).json_lines();
     let first = restored[0]["offset"].as_u64().unwrap();
-    assert_eq!(
-        ids(&restored),
-        numbered("f", first..=first + restored.len() as u64 - 1)
+    let last = first + restored.len() as u64 - 1;
+    assert_eq!(ids(&restored), numbered("f", first..=last));
+    assert!(
+        first > 1 && (3000..appended).contains(&last),
+        "{first} to {last} of {appended}"
     );
 }
 
@@ -281,7 +289,7 @@ fn a_peer_deleted_from_the_file_strands_its_facts_loudly_and_loses_none() {
 
 #[test]
 fn a_rewound_consumer_reads_again_and_every_change_is_audited() {
-    let (plant, dmz) = linked();
+    let (plant, mut dmz) = linked();
     plant.append(facts("f", 1..=10, "IDMZ"));
     dmz.wait_for_facts(10);
     dmz.ok(&["fetch", "--consumer", "c", "--confirm"]);
@@ -300,11 +308,36 @@ fn a_rewound_consumer_reads_again_and_every_change_is_audited() {
     );
 
     wait_until("the confirmation", || plant.confirmed_by("IDMZ") == 10);
+    dmz.stop();
     plant.ok(&["consumer", "rewind", "IDMZ", "--outbox", "IDMZ"]);
+    assert_eq!(plant.confirmed_by("IDMZ"), 0);
+    assert_eq!(
+        audited(&plant, "consumer_rewound")[0]["object"]["cursor"],
+        0
+    );
+    dmz.start();
     wait_until("the peer to confirm again", || {
         plant.confirmed_by("IDMZ") == 10
     });
     assert_eq!(dmz.tail(&[]).len(), 10);
+}
+
+#[test]
+fn a_rewound_peer_is_sent_again_what_it_has_trimmed() {
+    let (plant, mut dmz) = linked();
+    dmz.configure("[streams.operational.inbox]\nkeep = \"1s\"");
+    dmz.kill_and_restart();
+    plant.append(facts("f", 1..=10, "IDMZ"));
+    wait_until("the confirmation", || plant.confirmed_by("IDMZ") == 10);
+    dmz.ok(&["fetch", "--consumer", "c", "--confirm"]);
+    wait_until("the inbox to empty", || dmz.ok(&["tail"]).stdout.is_empty());
+
+    plant.ok(&[
+        "consumer", "rewind", "IDMZ", "--outbox", "IDMZ", "--to", "8",
+    ]);
+    let again = dmz.wait_for_facts(3);
+    assert_eq!(ids(&again), numbered("f", 8..=10));
+    assert_eq!(again[0]["offset"], 11);
 }
 
 #[test]

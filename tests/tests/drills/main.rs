@@ -13,6 +13,7 @@ mod manual;
 mod mqtt;
 mod network;
 mod network_trust;
+mod panics;
 mod postgres;
 mod sight;
 mod storage;

@@ -82,7 +82,6 @@ fn the_store_conforms_and_has_one_writer() {
 }
 
 #[test]
-#[ignore = "needs ../shared/data"]
 fn real_readings_cross_three_zones_in_postgres() {
     let postgres = Postgres::start();
     let mut zones = three_zones();
@@ -96,7 +95,7 @@ fn real_readings_cross_three_zones_in_postgres() {
         zone.start();
     }
     let [plant, _, enterprise] = &zones;
-    let path = outside_data("machine-temperature.csv");
+    let path = readings_file();
     let import = |id| {
         let mut append = plant.command(&["append", "--csv", "--to=Enterprise", "--id", id]);
         run(

@@ -8,7 +8,7 @@ use std::process::Command;
 use std::time::Duration;
 
 use bsfg_tests::harness::{
-    PATIENCE, Process, Zone, fact, facts, free_address, ids, numbered, outside_data, repository,
+    PATIENCE, Process, Zone, fact, facts, free_address, ids, numbered, readings_file, repository,
     three_zones, wait_for, wait_until,
 };
 use serde_json::{Value, json};
@@ -179,11 +179,10 @@ fn add_device(zone: &Zone, flags: &[&str]) {
 }
 
 #[test]
-#[ignore = "needs ../shared/data"]
 fn real_readings_reach_the_enterprise_once_while_the_board_is_killed_at_random() {
     // More than a sector holds. QEMU's serial ports are too slow for the whole file.
     const READINGS: usize = 1_000;
-    let text = fs::read_to_string(outside_data("machine-temperature.csv")).unwrap();
+    let text = fs::read_to_string(readings_file()).unwrap();
     let rows = text
         .lines()
         .skip(1)
