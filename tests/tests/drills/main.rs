@@ -15,5 +15,6 @@ mod network;
 mod network_trust;
 mod panics;
 mod postgres;
+mod release;
 mod sight;
 mod storage;
