@@ -10,7 +10,7 @@ use toml_edit::{InlineTable, Item, Table, value};
 
 use super::output::{printable, table};
 use super::{Context, change};
-use crate::config::edit::{Edit, write_durably};
+use crate::config::edit::{Edit, make_folder, write_durably};
 use crate::config::{Allowed, Config};
 use crate::net::identity;
 
@@ -96,7 +96,7 @@ async fn add(dir: &Path, name: &str, out: &Path, rights: &Rights) -> Result<()> 
     identity::write_new(out, &credentials, 0o600)?;
     let kept = dir.join(kept);
     let added = async {
-        fs::create_dir_all(dir.join(FOLDER))
+        make_folder(&dir.join(FOLDER))
             .and_then(|()| write_durably(&kept, certificate.as_bytes(), 0o644))
             .with_context(|| format!("cannot write {}", kept.display()))?;
         change::commit(edit, false, &format!("added the client {name}")).await

@@ -1,6 +1,6 @@
 //! `bsfg init`: a new zone's folder.
 
-use std::fs::{self, DirBuilder};
+use std::fs::DirBuilder;
 use std::net::SocketAddr;
 use std::os::unix::fs::DirBuilderExt;
 use std::path::PathBuf;
@@ -10,7 +10,7 @@ use anyhow::{Context as _, Result, anyhow, ensure};
 
 use super::Context;
 use super::output::printable;
-use crate::config::edit::write_durably;
+use crate::config::edit::{make_folder, sync_name, write_durably};
 use crate::config::{CONFIG_FILE, Config, template};
 
 #[derive(clap::Args)]
@@ -51,7 +51,7 @@ pub async fn run(args: Args, _: &Context) -> Result<ExitCode> {
         dir.display()
     );
 
-    fs::create_dir_all(dir)
+    make_folder(dir)
         .and_then(|()| {
             DirBuilder::new()
                 .recursive(true)
@@ -62,7 +62,7 @@ pub async fn run(args: Args, _: &Context) -> Result<ExitCode> {
     crate::net::identity::generate(dir, &args.zone)?;
     // Last, since it is what makes the folder a zone.
     write_durably(&path, text.as_bytes(), 0o644)
-        .and_then(|()| fs::File::open(dir.join(".."))?.sync_all())
+        .and_then(|()| sync_name(dir))
         .with_context(|| format!("cannot write {}", path.display()))?;
 
     eprintln!(

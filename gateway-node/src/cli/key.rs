@@ -8,7 +8,7 @@ use anyhow::{Context as _, Result, ensure};
 
 use super::output::table;
 use super::{Context, change};
-use crate::config::edit::{Edit, write_durably};
+use crate::config::edit::{Edit, remove_durably, write_durably};
 use crate::net::identity::{self, CURRENT, Files, Fingerprint, Identity, NEXT};
 
 #[derive(clap::Args)]
@@ -82,7 +82,7 @@ async fn switch(dir: &Path) -> Result<()> {
         return Err(error);
     }
     for name in [NEXT.key, NEXT.certificate] {
-        fs::remove_file(dir.join(name)).with_context(|| format!("cannot remove {name}"))?;
+        remove_durably(&dir.join(name)).with_context(|| format!("cannot remove {name}"))?;
     }
     eprintln!("This zone has {note}. Have each peer and client drop the old certificate.");
     Ok(())

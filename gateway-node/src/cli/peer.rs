@@ -13,7 +13,7 @@ use toml_edit::{Table, value};
 
 use super::output::{printable, table};
 use super::{Context, change};
-use crate::config::edit::{Edit, strings, write_durably};
+use crate::config::edit::{Edit, make_folder, strings, write_durably};
 use crate::config::{Config, Transport};
 
 #[derive(clap::Args)]
@@ -211,7 +211,7 @@ fn keep_certificate(source: &Path, dir: &Path) -> Result<String> {
         "peers/{}.crt",
         hex::encode(&Sha256::digest(&certificate)[..8])
     );
-    fs::create_dir_all(dir.join("peers"))
+    make_folder(&dir.join("peers"))
         .and_then(|()| write_durably(&dir.join(&name), pem.as_bytes(), 0o644))
         .with_context(|| format!("cannot write {name}"))?;
     Ok(name)

@@ -1,8 +1,8 @@
 //! Changing `bsfg.toml` for the user: comments stay, and a crash leaves the old file or the new.
 
-use std::fs::{self, File, Permissions};
+use std::fs::{self, DirBuilder, File, Permissions};
 use std::io::{self, Write};
-use std::os::unix::fs::{MetadataExt, PermissionsExt, fchown};
+use std::os::unix::fs::{DirBuilderExt, MetadataExt, OpenOptionsExt, PermissionsExt, fchown};
 use std::path::{Path, PathBuf};
 
 use anyhow::{Context, Result, anyhow};
@@ -25,7 +25,13 @@ impl Edit {
         read_text(dir)?;
         let lock = dir.join(".bsfg.toml.lock");
         let lock = File::open(&lock)
-            .or_else(|_| File::create(&lock))
+            .or_else(|_| {
+                File::options()
+                    .append(true)
+                    .create(true)
+                    .mode(0o644)
+                    .open(&lock)
+            })
             .and_then(|file| file.lock().map(|()| file))
             .with_context(|| format!("cannot lock {}", lock.display()))?;
         let original = read_text(dir)?;
@@ -127,4 +133,35 @@ pub fn write_durably(path: &Path, bytes: &[u8], mode: u32) -> io::Result<()> {
     file.as_file().sync_all()?;
     file.persist(&path)?;
     File::open(folder)?.sync_all()
+}
+
+/// Durably makes a folder and any that are missing above it. Whatever the umask, only their owner
+/// can write them.
+pub fn make_folder(path: &Path) -> io::Result<()> {
+    let path = std::path::absolute(path)?;
+    let missing = path.ancestors().take_while(|folder| !folder.exists());
+    let missing: Vec<_> = missing.collect();
+    DirBuilder::new()
+        .recursive(true)
+        .mode(0o755)
+        .create(&path)?;
+    missing.into_iter().try_for_each(sync_name)
+}
+
+/// Durably removes a file, if it is there.
+pub fn remove_durably(path: &Path) -> io::Result<()> {
+    if path.exists() {
+        fs::remove_file(path)?;
+        sync_name(path)?;
+    }
+    Ok(())
+}
+
+/// Syncs the folder that `path` is in. One that this user may not read cannot be synced.
+pub fn sync_name(path: &Path) -> io::Result<()> {
+    let path = std::path::absolute(path)?;
+    match File::open(path.parent().unwrap_or(&path)) {
+        Err(error) if error.kind() == io::ErrorKind::PermissionDenied => Ok(()),
+        folder => folder?.sync_all(),
+    }
 }

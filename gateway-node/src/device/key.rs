@@ -8,7 +8,7 @@ use anyhow::{Context, Result};
 use bsfg_core::link::Key;
 use hex::FromHex;
 
-use crate::config::edit::write_durably;
+use crate::config::edit::{make_folder, write_durably};
 
 /// Where in a zone's folder the keys that we make are kept.
 pub const FOLDER: &str = "devices";
@@ -33,8 +33,7 @@ pub fn create(dir: &Path) -> Result<(Key, String)> {
         .context("no randomness")?;
     let name = format!("{FOLDER}/{}.key", hex::encode(name));
     let write = || {
-        fs::create_dir_all(dir.join(FOLDER))?;
-        fs::File::open(dir)?.sync_all()?;
+        make_folder(&dir.join(FOLDER))?;
         write_durably(
             &dir.join(&name),
             format!("{}\n", hex::encode(key)).as_bytes(),

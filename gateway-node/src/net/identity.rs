@@ -15,6 +15,8 @@ use rustls::pki_types::{CertificateDer, PrivateKeyDer};
 use rustls::sign::CertifiedKey;
 use sha2::{Digest, Sha256};
 
+use crate::config::edit::sync_name;
+
 /// The host name in every certificate made here, for stock TLS clients that insist on one.
 pub const HOST_NAME: &str = "bsfg.internal";
 
@@ -89,7 +91,8 @@ pub fn write_new(path: &Path, text: &str, mode: u32) -> anyhow::Result<()> {
         .open(path)
         .and_then(|mut file| {
             file.write_all(text.as_bytes())?;
-            file.sync_all()
+            file.sync_all()?;
+            sync_name(path)
         })
         .with_context(|| format!("cannot create {}", path.display()))
 }
