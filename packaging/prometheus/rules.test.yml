@@ -39,3 +39,54 @@ tests:
         exp_alerts:
           - exp_labels: {severity: warning, instance: dmz, code: quarantined}
             exp_annotations: {summary: "dmz has the alert quarantined; see `bsfg status`."}
+
+  - name: a zone with no active gateway is critical, and a standby or a takeover is not
+    interval: 1m
+    input_series:
+      - {series: 'bsfg_active{job="bsfg", instance="gw1"}', values: 1 1 0 0 0 0 0 0 0}
+      - {series: 'bsfg_active{job="bsfg", instance="gw2"}', values: 0 0 0 1 1 0 0 0 1}
+      - {series: 'bsfg_active{job="bsfg", instance="dmz"}', values: 1+0x8}
+      - {series: 'bsfg_zone_info{job="bsfg", instance="gw1", zone="Enterprise"}', values: 1+0x8}
+      - {series: 'bsfg_zone_info{job="bsfg", instance="gw2", zone="Enterprise"}', values: 1+0x8}
+      - {series: 'bsfg_zone_info{job="bsfg", instance="dmz", zone="IDMZ"}', values: 1+0x8}
+    alert_rule_test:
+      - {eval_time: 1m, alertname: BsfgNoActiveGateway}
+      - {eval_time: 2m, alertname: BsfgNoActiveGateway}
+      - {eval_time: 3m, alertname: BsfgNoActiveGateway}
+      - eval_time: 6m
+        alertname: BsfgNoActiveGateway
+        exp_alerts:
+          - exp_labels: {severity: critical, job: bsfg, zone: Enterprise}
+            exp_annotations: {summary: "No gateway serves the zone Enterprise; `bsfg status` on each says why."}
+      - {eval_time: 8m, alertname: BsfgNoActiveGateway}
+
+  - name: a database that is down is critical at once, and the zone is reported once
+    interval: 1m
+    input_series:
+      - {series: 'bsfg_active{job="bsfg", instance="gw1"}', values: 0+0x3}
+      - {series: 'bsfg_zone_info{job="bsfg", instance="gw1", zone="Enterprise"}', values: 1+0x3}
+      - {series: 'bsfg_alerts{job="bsfg", instance="gw1", code="storage_failed"}', values: 1+0x3}
+    alert_rule_test:
+      - eval_time: 0m
+        alertname: BsfgRefusingFacts
+        exp_alerts:
+          - exp_labels: {severity: critical, job: bsfg, instance: gw1, code: storage_failed}
+            exp_annotations: {summary: "gw1 cannot store facts (storage_failed); see `bsfg status`."}
+      - eval_time: 2m
+        alertname: BsfgNoActiveGateway
+        exp_alerts:
+          - exp_labels: {severity: critical, job: bsfg, zone: Enterprise}
+            exp_annotations: {summary: "No gateway serves the zone Enterprise; `bsfg status` on each says why."}
+
+  - name: gateways that name no zone are reported when none of them is active
+    interval: 1m
+    input_series:
+      - {series: 'bsfg_active{job="bsfg", instance="gw1"}', values: 1 1 1 0 0}
+      - {series: 'bsfg_active{job="bsfg", instance="gw2"}', values: 0+0x4}
+    alert_rule_test:
+      - {eval_time: 2m, alertname: BsfgNoActiveGateway}
+      - eval_time: 4m
+        alertname: BsfgNoActiveGateway
+        exp_alerts:
+          - exp_labels: {severity: critical, job: bsfg}
+            exp_annotations: {summary: "No gateway serves the zone; `bsfg status` on each says why."}

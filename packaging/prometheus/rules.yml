@@ -9,6 +9,16 @@ groups:
         annotations:
           summary: "{{ $labels.instance }} does not answer."
 
+      # The second half is for gateways that name no zone while they are not active, as 0.1.0.
+      - alert: BsfgNoActiveGateway
+        expr: >-
+          max by (job, zone) (bsfg_active * on (job, instance) group_left (zone) bsfg_zone_info) == 0
+          or on (job) max by (job) (bsfg_active) == 0
+        for: 1m
+        labels: {severity: critical}
+        annotations:
+          summary: "No gateway serves the zone{{ with $labels.zone }} {{ . }}{{ end }}; `bsfg status` on each says why."
+
       - alert: BsfgRefusingFacts
         expr: bsfg_alerts{code=~"storage_failed|stream_full"} > 0
         labels: {severity: critical}
