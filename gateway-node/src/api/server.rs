@@ -10,9 +10,8 @@ use connectrpc::{ConnectRpcService, ConnectionConfig, ConnectionInfo, Limits, Ro
 use futures::FutureExt;
 use hyper::body::Incoming;
 use parking_lot::Mutex;
-use rustix::process::{Resource, getrlimit};
 use tokio::io::{AsyncRead, AsyncWrite};
-use tokio::net::{UnixListener, UnixStream};
+use tokio::net::UnixStream;
 use tokio::time::sleep;
 use tokio_util::sync::CancellationToken;
 use tokio_util::task::TaskTracker;
@@ -24,7 +23,9 @@ use super::guard::Guard;
 use super::operator::Operator;
 use super::order::Sequence;
 use super::page::Unread;
+use super::socket::{Accepted, Listener};
 use super::{Caller, MESSAGE_BYTES_MAX, Session, WINDOW_BYTES};
+use crate::net::descriptors;
 use crate::proto::{BoundaryServiceExt, OperatorServiceExt};
 use crate::threads;
 use crate::zone::Zone;
@@ -53,31 +54,12 @@ impl Api {
     }
 
     /// Serves the zone's socket until `shutdown`, and then until its connections have ended.
-    pub async fn serve(&self, listener: UnixListener, shutdown: CancellationToken) {
-        // An application that leaks connections must not take the descriptors that the logs need.
-        let files = getrlimit(Resource::Nofile).current;
-        let connections_max = files.map_or(usize::MAX, |files| files as usize / 4);
-        let (connections, mut is_full) = (TaskTracker::new(), false);
+    pub async fn serve(&self, mut listener: Listener, shutdown: CancellationToken) {
+        let connections = TaskTracker::new();
         while let Some(accepted) = shutdown.run_until_cancelled(listener.accept()).await {
-            let stream = match accepted {
-                Ok((stream, _)) => stream,
-                Err(error) => {
-                    // Most likely out of file descriptors, which trying at once would not mend.
-                    tracing::warn!(%error, "cannot accept a connection on the socket");
-                    sleep(Duration::from_millis(200)).await;
-                    continue;
-                }
-            };
-            let was_full = std::mem::replace(&mut is_full, connections.len() >= connections_max);
-            if is_full {
-                if !was_full {
-                    tracing::warn!(connections_max, "the socket has too many connections");
-                }
-                continue;
-            }
             let (api, shutdown) = (self.clone(), shutdown.clone());
             connections.spawn(async move {
-                if let Err(error) = api.serve_local(stream, shutdown).await {
+                if let Err(error) = api.serve_local(accepted, shutdown).await {
                     tracing::warn!(%error, "cannot serve a connection on the socket");
                 }
             });
@@ -87,15 +69,25 @@ impl Api {
         connections.wait().await;
     }
 
-    async fn serve_local(self, stream: UnixStream, shutdown: CancellationToken) -> io::Result<()> {
+    async fn serve_local(self, accepted: Accepted, shutdown: CancellationToken) -> io::Result<()> {
+        if shutdown.run_until_cancelled(accepted.speaks()).await != Some(true) {
+            return Ok(());
+        }
+        let Accepted { stream, place } = accepted;
         let user = user_name(stream.peer_cred()?.uid()).await;
         let stream = stream.into_std()?;
-        threads::apart(async move {
+        let served = async move {
             let (stream, caller) = (UnixStream::from_std(stream)?, Caller::Local { user });
-            self.serve_connection(stream, caller, shutdown).await;
+            place
+                .hold(self.serve_connection(stream, caller, shutdown))
+                .await;
             Ok(())
-        })
-        .await?
+        };
+        if descriptors::allow_threads() {
+            threads::apart(served).await?
+        } else {
+            served.await
+        }
     }
 
     /// Serves one connection, whose other end is already known to be `caller`.

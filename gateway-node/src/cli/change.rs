@@ -5,6 +5,7 @@ use tokio::task::block_in_place;
 
 use crate::client::{NotRunning, connect_local};
 use crate::config::edit::Edit;
+use crate::gateway::wipe;
 use crate::proto::ReloadRequest;
 use crate::zone::{Change, reconfigure_stopped};
 
@@ -31,6 +32,7 @@ async fn apply(edit: &Edit, force: bool, note: &str) -> Result<()> {
         Err(error) if error.is::<NotRunning>() => {
             let by = crate::api::user_name(rustix::process::getuid().as_raw()).await;
             block_in_place(|| {
+                wipe::prepare_change(&edit.before)?;
                 reconfigure_stopped(
                     edit.before.clone(),
                     edit.after()?,

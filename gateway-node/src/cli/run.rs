@@ -3,7 +3,8 @@
 use std::io::{self, IsTerminal};
 use std::process::ExitCode;
 
-use rustix::process::{Resource, Rlimit, getrlimit, setrlimit};
+use rustix::fs::Mode;
+use rustix::process::{Resource, Rlimit, getrlimit, setrlimit, umask};
 use tokio::signal::unix::{SignalKind, signal};
 use tokio_util::sync::CancellationToken;
 use tracing_subscriber::EnvFilter;
@@ -18,11 +19,23 @@ const DEFAULT_FILTER: &str = "warn,bsfg_gateway=info,quinn_udp=error";
 /// SIGTERM or Ctrl-C stops it cleanly, and SIGHUP reads bsfg.toml again. It logs to standard
 /// error; BSFG_LOG=debug says more.
 #[derive(clap::Args)]
-pub struct Args {}
+pub struct Args {
+    /// Start an empty zone if the data of one that has run before is gone, since that was meant
+    #[arg(long)]
+    wiped: bool,
+}
 
-pub async fn run(_: Args, context: &Context) -> anyhow::Result<ExitCode> {
+pub async fn run(args: Args, context: &Context) -> anyhow::Result<ExitCode> {
     let config = context.config()?;
     start_logging(config.log_format);
+    // Nobody else may write what the gateway makes, whatever umask it was started under.
+    let others_write = Mode::WGRP | Mode::WOTH;
+    umask(umask(others_write) | others_write);
+    if args.wiped {
+        tracing::warn!(
+            "with --wiped, missing data passes for a wipe; leave it out of the next start"
+        );
+    }
     // Each log keeps a few files open, and a zone may have hundreds of logs.
     let files = getrlimit(Resource::Nofile);
     let _ = setrlimit(
@@ -41,7 +54,7 @@ pub async fn run(_: Args, context: &Context) -> anyhow::Result<ExitCode> {
             stop.cancel();
         });
     }
-    gateway::run(config, stop).await?;
+    gateway::run(config, args.wiped, stop).await?;
     Ok(ExitCode::SUCCESS)
 }
 

@@ -2,6 +2,7 @@
 
 mod check;
 pub mod edit;
+pub mod last_run;
 mod schema;
 mod streams;
 pub mod template;

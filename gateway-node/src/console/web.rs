@@ -1,6 +1,7 @@
 //! A small, bounded HTTP/1 server, for the console and for the metrics listener.
 
 use std::convert::Infallible;
+use std::sync::Arc;
 use std::time::Duration;
 
 use bytes::Bytes;
@@ -14,7 +15,8 @@ use tokio::net::TcpListener;
 use tokio::task::JoinSet;
 use tokio::time::{sleep, timeout};
 
-const CONNECTIONS_MAX: usize = 64;
+use crate::net::{Places, descriptors};
+
 const REQUEST_TIME_MAX: Duration = Duration::from_secs(5);
 /// A connection carries one request, and is given this long for all of it.
 const CONNECTION_TIME_MAX: Duration = Duration::from_secs(120);
@@ -32,18 +34,19 @@ pub async fn serve<A>(listener: TcpListener, answer: impl Fn(Request) -> A + Clo
 where
     A: Future<Output = Reply> + Send + 'static,
 {
-    let mut connections = JoinSet::new();
+    let (places, mut connections) = (Places::new(descriptors::for_web()), JoinSet::new());
     loop {
-        let Ok((stream, _)) = listener.accept().await else {
+        let Ok((stream, address)) = listener.accept().await else {
             sleep(ACCEPT_PAUSE).await;
             continue;
         };
         while connections.try_join_next().is_some() {}
-        if connections.len() == CONNECTIONS_MAX {
+        let Some(place) = places.take(address.ip()).await.map(Arc::new) else {
             continue;
-        }
-        let answer = answer.clone();
+        };
+        let (answer, asking) = (answer.clone(), place.clone());
         let service = service_fn(move |request| {
+            asking.mark_used();
             let reply = answer(request);
             async { Ok::<_, Infallible>(reply.await) }
         });
@@ -52,7 +55,8 @@ where
             .header_read_timeout(REQUEST_TIME_MAX)
             .keep_alive(false)
             .serve_connection(TokioIo::new(stream), service);
-        connections.spawn(async { _ = timeout(CONNECTION_TIME_MAX, connection).await });
+        connections
+            .spawn(async move { _ = place.hold(timeout(CONNECTION_TIME_MAX, connection)).await });
     }
 }
 

@@ -1,16 +1,17 @@
 //! A zone in service: its API, its links and its upkeep, from start to clean stop.
 
 mod notice;
+mod ports;
 mod standby;
 mod warm;
+pub mod wipe;
 
 use std::sync::Arc;
 
 use anyhow::{Context, Result};
-use tokio::net::UnixListener;
 use tokio::signal::unix::{Signal, SignalKind, signal};
 use tokio::sync::watch;
-use tokio::task::{JoinError, JoinSet, spawn_blocking};
+use tokio::task::{JoinError, JoinSet, block_in_place, spawn_blocking};
 use tokio_util::sync::CancellationToken;
 use tokio_util::task::AbortOnDropHandle;
 
@@ -22,22 +23,31 @@ use crate::store::{self, Access};
 use crate::zone::{Change, Zone};
 use crate::{artifact, device, link, metrics, trace};
 
-/// Serves the zone until `stop`.
-pub async fn run(config: Config, stop: CancellationToken) -> Result<()> {
+/// Serves the zone until `stop`. Unless it `was_wiped`, one that has run before must have its data.
+pub async fn run(config: Config, was_wiped: bool, stop: CancellationToken) -> Result<()> {
     let hangups = signal(SignalKind::hangup())?;
     match config.postgres {
-        Some(_) => standby::run(config, hangups, stop).await?,
-        None => run_on_files(config, hangups, stop).await?,
+        Some(_) => standby::run(config, was_wiped, hangups, stop).await?,
+        None => run_on_files(config, was_wiped, hangups, stop).await?,
     }
     tracing::info!("stopped");
     Ok(())
 }
 
-async fn run_on_files(config: Config, hangups: Signal, stop: CancellationToken) -> Result<()> {
+async fn run_on_files(
+    config: Config,
+    was_wiped: bool,
+    hangups: Signal,
+    stop: CancellationToken,
+) -> Result<()> {
     let opening = config.clone();
+    if !was_wiped {
+        block_in_place(|| wipe::ensure_data(&config))?;
+    }
     let backend = spawn_blocking(move || store::open(&opening, Access::Write)).await??;
-    let mut gateway = Gateway::start(&config, hangups).await?;
+    let mut gateway = Gateway::start(&config, hangups).await;
     let zone = spawn_blocking(move || Zone::open(config, backend)).await??;
+    zone.blocking(wipe::note_run).await?;
     gateway.serve(Service::start(zone, stop).await?).await
 }
 
@@ -53,7 +63,7 @@ struct Service {
     zone: Zone,
     network: Arc<Network>,
     api: Api,
-    listener: UnixListener,
+    listener: socket::Listener,
     tasks: JoinSet<()>,
     stop: CancellationToken,
 }
@@ -71,7 +81,9 @@ impl Service {
                     .await
             }
         });
+        ports::open(&zone, &network).await;
         let mut tasks = JoinSet::new();
+        tasks.spawn(ports::keep_open(zone.clone(), network.clone()));
         tasks.spawn(zone.clone().keep_up());
         tasks.spawn(link::peers::run(zone.clone(), network.clone(), events));
         tasks.spawn(device::run(zone.clone()));
@@ -90,14 +102,14 @@ impl Service {
 }
 
 impl Gateway {
-    async fn start(config: &Config, hangups: Signal) -> Result<Self> {
+    async fn start(config: &Config, hangups: Signal) -> Self {
         let (duty, watched) = watch::channel(Duty::Waiting);
-        let metrics = tokio::spawn(metrics::listen(config, watched).await?);
-        Ok(Self {
+        let metrics = tokio::spawn(metrics::listen(config, watched).await);
+        Self {
             hangups,
             duty,
             _metrics: AbortOnDropHandle::new(metrics),
-        })
+        }
     }
 
     /// Runs the service until it is told to stop, and closes its zone.

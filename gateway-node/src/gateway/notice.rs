@@ -2,7 +2,6 @@
 
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
-use std::time::Duration;
 
 use anyhow::{Context, Result};
 use connectrpc::{
@@ -10,13 +9,10 @@ use connectrpc::{
     Server, async_trait, handler_fn,
 };
 use parking_lot::Mutex;
-use tokio::net::UnixListener;
 use tokio::sync::watch;
 use tokio::task::{JoinSet, spawn_blocking};
-use tokio::time::sleep;
 use tokio_util::task::AbortOnDropHandle;
 
-use super::standby::is_port_in_use;
 use crate::api::socket;
 use crate::config::Config;
 use crate::metrics::Duty;
@@ -48,8 +44,6 @@ impl Notice {
         let mut duty = Duty::Waiting;
         let reason = if why.is::<InUse>() {
             format!("standing by, since {why}")
-        } else if is_port_in_use(why) {
-            format!("waiting for its port: {why:#}")
         } else {
             duty = Duty::WithoutDatabase;
             format!("waiting for the database: {why:#}")
@@ -109,21 +103,17 @@ fn server(dir: PathBuf, reason: Reason) -> Server {
     Server::new(router).with_interceptor(reason)
 }
 
-async fn answer(listener: UnixListener, server: Server) {
+async fn answer(mut listener: socket::Listener, server: Server) {
     let (server, mut connections) = (Arc::new(server), JoinSet::new());
     loop {
-        let Ok((stream, _)) = listener.accept().await else {
-            // Most likely out of file descriptors, which trying at once would not mend.
-            sleep(Duration::from_millis(200)).await;
-            continue;
-        };
+        let (caller, server) = (listener.accept().await, server.clone());
         while connections.try_join_next().is_some() {}
-        let server = server.clone();
         connections.spawn(async move {
-            let never = std::future::pending();
-            server
-                .serve_connection(stream, ConnectionInfo::new(), never)
-                .await;
+            if caller.speaks().await {
+                let never = std::future::pending();
+                let served = server.serve_connection(caller.stream, ConnectionInfo::new(), never);
+                caller.place.hold(served).await;
+            }
         });
     }
 }

@@ -1,10 +1,9 @@
 //! A gateway of a zone in PostgreSQL: it stands by, serves while it has the lease, and stands by again.
 
-use std::io;
 use std::sync::Arc;
 use std::time::Duration;
 
-use anyhow::{Result, ensure};
+use anyhow::{Result, bail};
 use tokio::signal::unix::Signal;
 use tokio::task::{block_in_place, spawn_blocking};
 use tokio::time::sleep;
@@ -13,23 +12,32 @@ use tokio_util::sync::CancellationToken;
 use super::notice::Notice;
 use super::{Gateway, Service, warm};
 use crate::config::Config;
-use crate::store::postgres::{Candidate, Database, is_passing};
+use crate::store::postgres::{Candidate, Database, Elsewhere, is_passing};
 use crate::store::{Backend, InUse};
 use crate::zone::{Zone, index_dir};
 
 const RETRY_DELAY: Duration = Duration::from_millis(200);
 
-pub async fn run(mut config: Config, hangups: Signal, stop: CancellationToken) -> Result<()> {
-    let mut candidate = block_in_place(|| Candidate::new(&config))?;
-    let mut gateway = Gateway::start(&config, hangups).await?;
+pub async fn run(
+    mut config: Config,
+    was_wiped: bool,
+    hangups: Signal,
+    stop: CancellationToken,
+) -> Result<()> {
+    let mut candidate = block_in_place(|| Candidate::for_gateway(&config, was_wiped))?;
+    let mut gateway = Gateway::start(&config, hangups).await;
     let mut notice = Notice::new(&config.dir, gateway.duty.clone());
     // What is wrong from the start is the operator's to hear of. Later it is waited out.
     let mut claimed = match stop.run_until_cancelled(candidate.claim()).await {
         None => return Ok(()),
+        Some(Err(error))
+            if error.is::<Elsewhere>() && block_in_place(|| candidate.has_files())? =>
+        {
+            return Err(error.context(still_in_files(&config)));
+        }
         Some(Err(error)) if !error.is::<InUse>() && !is_passing(&error) => return Err(error),
         Some(claimed) => claimed,
     };
-    let mut has_served = false;
     loop {
         let database = match claimed {
             Ok(database) => Arc::new(database),
@@ -50,18 +58,9 @@ pub async fn run(mut config: Config, hangups: Signal, stop: CancellationToken) -
         claimed = Err(match served {
             _ if stop.is_cancelled() => return served,
             _ if has_failed => anyhow::Error::msg(database.failure().await),
-            // QUIC keeps its port while closed connections drain, which takes a few round trips.
-            Err(error) if has_served && is_port_in_use(&error) => error,
             _ => return served,
         });
-        has_served = true;
     }
-}
-
-pub(super) fn is_port_in_use(error: &anyhow::Error) -> bool {
-    error
-        .downcast_ref()
-        .is_some_and(|error: &io::Error| error.kind() == io::ErrorKind::AddrInUse)
 }
 
 /// Waits for the lease, or for `stop`.
@@ -108,12 +107,22 @@ fn latest(config: Config) -> Config {
 }
 
 fn open(config: &Config, candidate: &Candidate, database: &Arc<Database>) -> Result<Zone> {
-    ensure!(
-        !candidate.has_files()? || !database.names()?.is_empty(),
-        "the database is empty, but {} holds a zone in files; move it with `bsfg backup` and `bsfg restore`",
+    if candidate.has_files()? && database.names()?.is_empty() {
+        bail!("the database is empty, but {}", still_in_files(config));
+    }
+    let zone = Zone::open(config.clone(), database.clone())?;
+    // On a full disk there may be nothing yet that could go missing.
+    if !database.names()?.is_empty() {
+        candidate.note_run();
+    }
+    Ok(zone)
+}
+
+fn still_in_files(config: &Config) -> String {
+    format!(
+        "{} holds a zone in files; move it with `bsfg backup` and `bsfg restore`",
         config.data_dir().display()
-    );
-    Zone::open(config.clone(), database.clone())
+    )
 }
 
 /// Serves until the service is stopped or the database fails. Then the ports close, since another

@@ -18,14 +18,26 @@ use crate::zone::status::{ArtifactStatus, ConsumerStatus, LinkStatus, LogStatus,
 pub const CONTENT_TYPE: &str = "text/plain; version=0.0.4; charset=utf-8";
 
 /// It may block.
-pub fn render(zone: Option<&Zone>) -> String {
+pub fn render(zone: &Zone) -> String {
+    text_of(Scrape::Active(zone.clone()))
+}
+
+/// For a gateway that recovers, stands by or waits for its database.
+pub fn render_inactive(zone: String, has_database: bool) -> String {
+    text_of(Scrape::Inactive { zone, has_database })
+}
+
+fn text_of(scrape: Scrape) -> String {
     let (mut registry, mut text) = (Registry::default(), String::new());
-    registry.register_collector(Box::new(Scrape(zone.cloned())));
+    registry.register_collector(Box::new(scrape));
     text::encode_registry(&mut text, &registry).expect("a string has room");
     text
 }
 
-struct Scrape(Option<Zone>);
+enum Scrape {
+    Active(Zone),
+    Inactive { zone: String, has_database: bool },
+}
 
 impl fmt::Debug for Scrape {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
@@ -36,48 +48,64 @@ impl fmt::Debug for Scrape {
 impl Collector for Scrape {
     fn encode(&self, encoder: DescriptorEncoder<'_>) -> fmt::Result {
         let out = &mut Metrics(encoder);
-        out.single(
-            "bsfg_active",
-            "1 while the gateway serves its zone, 0 while it recovers or stands by.",
-            self.0.is_some().into(),
-        )?;
-        let Some(zone) = &self.0 else { return Ok(()) };
+        let zone = match self {
+            Self::Active(zone) => zone,
+            Self::Inactive { zone, has_database } => {
+                gateway(out, zone, false, *has_database)?;
+                let failed = [("code", "storage_failed"), ("stream", ""), ("peer", "")];
+                return alerts(out, (!has_database).then_some(failed).into_iter());
+            }
+        };
         let status = zone.status();
-        out.single(
-            "bsfg_healthy",
-            "1 while /healthz answers 200.",
-            hindrances(zone, Instant::now()).is_empty().into(),
-        )?;
-        out.family(
-            "bsfg_zone_info",
-            "The zone's name and the gateway's version.",
-            [(
-                [("zone", &*status.zone), ("version", &*status.version)],
-                1.0,
-            )],
-        )?;
-        let alerts = status.alerts.iter().map(|alert| {
+        let is_healthy = hindrances(zone, Instant::now()).is_empty();
+        gateway(out, &status.zone, true, is_healthy)?;
+        let labels = status.alerts.iter().map(|alert| {
             [
                 ("code", &*alert.code),
                 ("stream", or_empty(&alert.stream)),
                 ("peer", or_empty(&alert.peer)),
             ]
         });
-        let alerts = alerts
-            .sorted()
-            .dedup_with_count()
-            .map(|(count, labels)| (labels, count as f64));
-        out.family(
-            "bsfg_alerts",
-            "Alerts that have neither cleared nor been acknowledged.",
-            alerts,
-        )?;
+        alerts(out, labels)?;
         requests(out, &zone.counters)?;
         artifacts(out, &status.artifacts)?;
         links(out, &status)?;
         logs(out, &status)?;
         consumers(out, &status)
     }
+}
+
+fn gateway(out: &mut Metrics<'_>, zone: &str, is_active: bool, is_healthy: bool) -> fmt::Result {
+    out.single(
+        "bsfg_active",
+        "1 while the gateway serves its zone, 0 while it recovers or stands by.",
+        is_active.into(),
+    )?;
+    out.single(
+        "bsfg_healthy",
+        "1 while /healthz answers 200.",
+        is_healthy.into(),
+    )?;
+    out.family(
+        "bsfg_zone_info",
+        "The zone's name and the gateway's version.",
+        [(
+            [("zone", zone), ("version", env!("CARGO_PKG_VERSION"))],
+            1.0,
+        )],
+    )
+}
+
+fn alerts<'l>(
+    out: &mut Metrics<'_>,
+    labels: impl Iterator<Item = [(&'static str, &'l str); 3]>,
+) -> fmt::Result {
+    let counts = labels.sorted().dedup_with_count();
+    out.family(
+        "bsfg_alerts",
+        "Alerts that have neither cleared nor been acknowledged.",
+        counts.map(|(count, labels)| (labels, count as f64)),
+    )
 }
 
 fn requests(out: &mut Metrics<'_>, counters: &Counters) -> fmt::Result {

@@ -35,66 +35,93 @@ impl Duty {
 
 type Current = watch::Receiver<Duty>;
 
-/// Binds the listener, if there is one, and returns what serves it until it is dropped.
-pub async fn listen(
-    config: &Config,
-    mut zone: Current,
-) -> Result<impl Future<Output = ()> + Send + use<>> {
-    let (mut address, mut _server) = (config.metrics, start(config.metrics, &zone).await?);
-    Ok(async move {
+/// The listener, once its address could be bound.
+struct Port {
+    address: Option<SocketAddr>,
+    server: Option<AbortOnDropHandle<()>>,
+    failure: Option<anyhow::Error>,
+    zone_name: String,
+}
+
+/// Binds the listener, if there is one, and returns what serves it until it is dropped. That goes
+/// on trying an address that could not be bound.
+pub async fn listen(config: &Config, mut duty: Current) -> impl Future<Output = ()> + Send + use<> {
+    let mut port = Port {
+        address: config.metrics,
+        server: None,
+        failure: None,
+        zone_name: config.zone.clone(),
+    };
+    port.open(&duty).await;
+    async move {
         loop {
-            let current = zone.borrow_and_update().clone().zone();
-            if let Some(current) = current {
-                current.counters.trends.sample(&current, Instant::now());
-                let wanted = current.layout().config.metrics;
-                if wanted != address {
-                    // The old one goes first, since the two may share a port.
-                    if let Some(old) = _server.take() {
-                        old.abort();
-                        let _ = old.await;
-                    }
-                    address = wanted;
-                    _server = start(wanted, &zone).await.unwrap_or_else(|error| {
-                        tracing::error!("{error:#}");
-                        None
-                    });
-                }
+            let zone = duty.borrow_and_update().clone().zone();
+            if let Some(zone) = &zone {
+                zone.counters.trends.sample(zone, Instant::now());
+                port.move_to(zone.layout().config.metrics).await;
             }
-            if let Ok(Err(_)) = tokio::time::timeout(trends::INTERVAL, zone.changed()).await {
+            port.open(&duty).await;
+            if let Some(zone) = zone {
+                zone.outside.set_listening("metrics", port.failure.as_ref());
+            }
+            if let Ok(Err(_)) = tokio::time::timeout(trends::INTERVAL, duty.changed()).await {
                 return;
             }
         }
-    })
+    }
 }
 
-async fn start(
-    address: Option<SocketAddr>,
-    zone: &Current,
-) -> Result<Option<AbortOnDropHandle<()>>> {
-    let Some(address) = address else {
-        return Ok(None);
-    };
+impl Port {
+    async fn move_to(&mut self, wanted: Option<SocketAddr>) {
+        if wanted != self.address {
+            // The old one goes first, since the two may share a port.
+            if let Some(old) = self.server.take() {
+                old.abort();
+                let _ = old.await;
+            }
+            (self.address, self.failure) = (wanted, None);
+        }
+    }
+
+    async fn open(&mut self, duty: &Current) {
+        let Some(address) = self.address.filter(|_| self.server.is_none()) else {
+            return;
+        };
+        match start(address, self.zone_name.clone(), duty.clone()).await {
+            Ok(server) => (self.server, self.failure) = (Some(server), None),
+            Err(error) => {
+                // A standby has no zone to raise the alert in.
+                if self.failure.is_none() {
+                    tracing::warn!("{error:#}");
+                }
+                self.failure = Some(error);
+            }
+        }
+    }
+}
+
+async fn start(address: SocketAddr, name: String, duty: Current) -> Result<AbortOnDropHandle<()>> {
     let listener = TcpListener::bind(address)
         .await
         .with_context(|| format!("cannot serve metrics on {address}"))?;
-    let zone = zone.clone();
     let server = web::serve(listener, move |request| {
-        answer(request, zone.borrow().clone())
+        answer(request, name.clone(), duty.borrow().clone())
     });
-    Ok(Some(AbortOnDropHandle::new(tokio::spawn(server))))
+    Ok(AbortOnDropHandle::new(tokio::spawn(server)))
 }
 
-async fn answer(request: Request, duty: Duty) -> Reply {
-    if matches!(duty, Duty::WithoutDatabase) && request.uri().path() == "/healthz" {
-        return verdict(vec!["storage_failed: the database is out of reach".into()]);
-    }
+async fn answer(request: Request, name: String, duty: Duty) -> Reply {
+    let has_database = !matches!(duty, Duty::WithoutDatabase);
     match (request.uri().path(), duty.zone()) {
         ("/metrics", zone) => {
             let text = match zone {
-                Some(zone) => zone.blocking(|zone| exposition::render(Some(zone))).await,
-                None => exposition::render(None),
+                Some(zone) => zone.blocking(exposition::render).await,
+                None => exposition::render_inactive(name, has_database),
             };
             web::reply(StatusCode::OK, exposition::CONTENT_TYPE, text)
+        }
+        ("/healthz", None) if !has_database => {
+            verdict(vec!["storage_failed: the database is out of reach".into()])
         }
         ("/healthz", Some(zone)) => verdict(hindrances(&zone, Instant::now())),
         ("/readyz", Some(zone)) => verdict(storage_failure(&zone).into_iter().collect()),

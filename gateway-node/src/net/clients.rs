@@ -17,13 +17,13 @@ use tokio_rustls::{TlsAcceptor, TlsConnector, client, server};
 use tokio_util::sync::{CancellationToken, DropGuard};
 
 use super::ending::Ending;
-use super::gate::Gate;
 use super::identity::{self, Fingerprint, Identity};
 use super::limits::{CLIENT_CONNECTIONS_MAX, NOTE_BYTES_MAX};
 use super::links::Links;
-use super::tcp;
+use super::places::{Place, Places};
 use super::tls::Handshake;
 use super::trust::{Presented, Trust};
+use super::{descriptors, gate, tcp};
 
 /// HTTP/2 after one line from the gateway: empty, or why it refuses. Under plain TLS 1.3 a client
 /// learns of a refusal only as a failed request, too late to try another address.
@@ -41,6 +41,14 @@ pub struct Clients {
     links: Arc<Links>,
     pub handler: SetOnce<Handler>,
     sessions: Mutex<Vec<Session>>,
+    places: Places<String>,
+}
+
+/// A client that has been let in.
+struct Admitted {
+    client: String,
+    over: DropGuard,
+    place: Place<String>,
 }
 
 struct Session {
@@ -55,6 +63,7 @@ impl Clients {
             links,
             handler: SetOnce::new(),
             sessions: Mutex::default(),
+            places: Places::new(descriptors::for_clients()),
         })
     }
 
@@ -70,18 +79,25 @@ impl Clients {
     }
 
     pub async fn answer(self: Arc<Self>, socket: TcpListener) {
-        let gate = Gate::default();
+        let handshakes = Places::new(descriptors::for_handshakes());
         loop {
             let (stream, address) = tcp::next_caller(&socket).await;
-            let (admitted, this) = (
-                gate.pass(address.ip(), self.clone().admit(stream)),
-                self.clone(),
-            );
+            let Some(place) = handshakes.take(address.ip()).await else {
+                continue;
+            };
+            let (admitted, this) = (gate::pass(place, self.clone().admit(stream)), self.clone());
             tokio::spawn(async move {
                 match admitted.await {
-                    Ok((stream, client, over)) => {
+                    Ok((
+                        stream,
+                        Admitted {
+                            client,
+                            over,
+                            place,
+                        },
+                    )) => {
                         let served = async { this.handler.wait().await(stream, client).await };
-                        over.token().run_until_cancelled(served).await;
+                        place.hold(over.token().run_until_cancelled(served)).await;
                     }
                     Err(ending) => this.links.note_refusal(address, ending),
                 }
@@ -89,10 +105,7 @@ impl Clients {
         }
     }
 
-    async fn admit(
-        self: Arc<Self>,
-        stream: TcpStream,
-    ) -> Result<(ClientStream, String, DropGuard), Ending> {
+    async fn admit(self: Arc<Self>, stream: TcpStream) -> Result<(ClientStream, Admitted), Ending> {
         tcp::notice_absence(&stream)?;
         let settings = self.links.settings();
         let handshake = Handshake::new(&settings.identity.clone(), move |presented| {
@@ -102,13 +115,28 @@ impl Clients {
             .accept(stream)
             .await;
         let (mut stream, presented) = handshake.conclude(accepted)?;
-        let session = self.open_session(presented);
+        let session = self.let_in(presented).await;
         if stream.get_ref().1.alpn_protocol() == Some(GREETED_HTTP) {
             let refusal = session.as_ref().err().map_or("", |ending| &ending.reason);
             stream.write_all(format!("{refusal}\n").as_bytes()).await?;
             stream.flush().await?;
         }
-        session.map(|(client, over)| (stream, client, over))
+        session.map(|admitted| (stream, admitted))
+    }
+
+    async fn let_in(&self, presented: Presented) -> Result<Admitted, Ending> {
+        let (client, over) = self.open_session(presented)?;
+        let place = self.places.take(client.clone()).await.ok_or_else(|| {
+            Ending::refused(
+                "the gateway has no file descriptors to spare for more clients; raise its limit",
+            )
+        })?;
+        place.mark_used();
+        Ok(Admitted {
+            client,
+            over,
+            place,
+        })
     }
 
     fn open_session(&self, presented: Presented) -> Result<(String, DropGuard), Ending> {

@@ -1,7 +1,7 @@
 //! The ports that a gateway listens on, and answering peers there over QUIC and TCP.
 
 use std::io;
-use std::net::SocketAddr;
+use std::net::{IpAddr, SocketAddr};
 use std::sync::Arc;
 use std::time::{Duration, Instant};
 
@@ -11,18 +11,18 @@ use tokio::task::JoinSet;
 
 use super::clients::Clients;
 use super::ending::Ending;
-use super::gate::Gate;
 use super::limits::HANDSHAKES_MAX;
 use super::links::Links;
+use super::places::{Place, Places};
 use super::tls::Handshake;
 use super::wire::Wire;
-use super::{quic, tcp, trust};
+use super::{descriptors, gate, quic, tcp, trust};
 
 /// How long closed connections may keep hold of a port that is to be bound again.
 const REBIND_TIME_MAX: Duration = Duration::from_secs(5);
 
 pub struct Listener {
-    pub address: SocketAddr,
+    address: SocketAddr,
     endpoint: Option<quinn::Endpoint>,
     tasks: JoinSet<()>,
 }
@@ -58,7 +58,7 @@ impl Listener {
     }
 
     /// Frees the port. QUIC connections that came in through it end; TCP ones have their own sockets.
-    pub async fn stop(mut self) {
+    async fn stop(mut self) {
         self.tasks.shutdown().await;
         if let Some(endpoint) = self.endpoint {
             endpoint.set_server_config(None);
@@ -67,15 +67,71 @@ impl Listener {
     }
 }
 
+/// Where the gateway is to listen, and its listener once that has been possible.
+#[derive(Default)]
+pub struct Port {
+    pub wanted: Option<SocketAddr>,
+    listener: Option<Listener>,
+}
+
+impl Port {
+    /// One that is not open yet.
+    pub fn at(wanted: Option<SocketAddr>) -> Self {
+        Self {
+            wanted,
+            listener: None,
+        }
+    }
+
+    /// Starts the listener, if it is wanted and not running.
+    pub fn open(
+        &mut self,
+        start: impl Fn(SocketAddr) -> anyhow::Result<Listener>,
+    ) -> anyhow::Result<()> {
+        if self.listener.is_none() {
+            self.listener = self.wanted.map(start).transpose()?;
+        }
+        Ok(())
+    }
+
+    /// Takes on a new address. One that is not up yet is refused only if it would cost a listener
+    /// that works. On an error the port stays as it was.
+    pub async fn move_to(
+        &mut self,
+        wanted: Option<SocketAddr>,
+        start: impl Fn(SocketAddr) -> anyhow::Result<Listener>,
+    ) -> anyhow::Result<()> {
+        if wanted != self.wanted {
+            let was_open = self.listener.is_some();
+            match relocate(&mut self.listener, wanted, start).await {
+                Err(error) if was_open || !is(&error, io::ErrorKind::AddrNotAvailable) => {
+                    return Err(error);
+                }
+                _ => self.wanted = wanted,
+            }
+        }
+        Ok(())
+    }
+
+    pub async fn close(&mut self) {
+        if let Some(listener) = std::mem::take(self).listener {
+            listener.stop().await;
+        }
+    }
+}
+
+fn is(error: &anyhow::Error, kind: io::ErrorKind) -> bool {
+    error
+        .downcast_ref()
+        .is_some_and(|error: &io::Error| error.kind() == kind)
+}
+
 /// Starts, moves or stops a listener. On an error it listens where it did before.
-pub async fn relocate(
+async fn relocate(
     listener: &mut Option<Listener>,
     wanted: Option<SocketAddr>,
     start: impl Fn(SocketAddr) -> anyhow::Result<Listener>,
 ) -> anyhow::Result<()> {
-    if listener.as_ref().map(|listener| listener.address) == wanted {
-        return Ok(());
-    }
     // Two addresses with one port number may overlap, so the old one has to go first.
     if let Some(wanted) = wanted
         && let Some(old) = listener.take_if(|old| old.address.port() == wanted.port())
@@ -98,12 +154,10 @@ pub async fn relocate(
 /// Binds a port that we have just given up.
 async fn once_free<T>(bind: impl Fn() -> anyhow::Result<T>) -> anyhow::Result<T> {
     let began = Instant::now();
-    let in_use = |error: &io::Error| error.kind() == io::ErrorKind::AddrInUse;
     loop {
         match bind() {
             Err(error)
-                if error.downcast_ref().is_some_and(in_use)
-                    && began.elapsed() < REBIND_TIME_MAX =>
+                if is(&error, io::ErrorKind::AddrInUse) && began.elapsed() < REBIND_TIME_MAX =>
             {
                 tokio::time::sleep(Duration::from_millis(20)).await;
             }
@@ -113,10 +167,10 @@ async fn once_free<T>(bind: impl Fn() -> anyhow::Result<T>) -> anyhow::Result<T>
 }
 
 async fn answer_quic(endpoint: quinn::Endpoint, links: Arc<Links>) {
-    let (gate, mut callers) = (Gate::default(), JoinSet::new());
+    let (places, mut callers) = (Places::new(HANDSHAKES_MAX), JoinSet::new());
     while let Some(incoming) = endpoint.accept().await {
         // Under load, a caller must first show that it receives at the address it claims.
-        if gate.waiting() >= HANDSHAKES_MAX / 4 && !incoming.remote_address_validated() {
+        if places.taken() >= HANDSHAKES_MAX / 4 && !incoming.remote_address_validated() {
             incoming.retry().ok();
             continue;
         }
@@ -126,22 +180,26 @@ async fn answer_quic(endpoint: quinn::Endpoint, links: Arc<Links>) {
                 .await
                 .map(Wire::Quic)
         };
-        answer(&links, &gate, &mut callers, address, shake);
+        if let Some(place) = places.take(address.ip()).await {
+            answer(&links, place, &mut callers, address, shake);
+        }
     }
 }
 
 async fn answer_tcp(socket: TcpListener, links: Arc<Links>) {
-    let (gate, mut callers) = (Gate::default(), JoinSet::new());
+    let (places, mut callers) = (Places::new(descriptors::for_handshakes()), JoinSet::new());
     loop {
         let (stream, address) = tcp::next_caller(&socket).await;
         let shake = |handshake| async move { tcp::accept(stream, &handshake).await.map(Wire::Tcp) };
-        answer(&links, &gate, &mut callers, address, shake);
+        if let Some(place) = places.take(address.ip()).await {
+            answer(&links, place, &mut callers, address, shake);
+        }
     }
 }
 
 fn answer<F: Future<Output = Result<Wire, Ending>> + Send + 'static>(
     links: &Arc<Links>,
-    gate: &Gate,
+    place: Place<IpAddr>,
     callers: &mut JoinSet<()>,
     address: SocketAddr,
     shake: impl FnOnce(Arc<Handshake>) -> F,
@@ -156,7 +214,7 @@ fn answer<F: Future<Output = Result<Wire, Ending>> + Send + 'static>(
         )
     });
     let (shaken, admitting) = (shake(handshake.clone()), links.clone());
-    let admitted = gate.pass(address.ip(), async move {
+    let admitted = gate::pass(place, async move {
         let (wire, presented) = handshake.conclude(shaken.await)?;
         admitting.admit(wire, presented, None).await
     });

@@ -4,6 +4,7 @@ mod channel;
 mod clients;
 mod congestion;
 mod connection;
+pub mod descriptors;
 mod dial;
 mod ending;
 mod gate;
@@ -13,6 +14,7 @@ mod limits;
 mod links;
 mod listen;
 mod mux;
+mod places;
 mod quic;
 mod settings;
 mod tcp;
@@ -37,7 +39,8 @@ pub use self::clients::{ClientStream, dial_api};
 pub use self::connection::{Connection, Purpose};
 pub use self::limits::FRAME_BYTES_MAX;
 use self::links::Links;
-use self::listen::Listener;
+use self::listen::{Listener, Port};
+pub use self::places::{Place, Places};
 use self::settings::{Route, Settings};
 pub use self::wire::Transport;
 use crate::config::Config;
@@ -74,14 +77,14 @@ pub struct Network {
     _review: AbortOnDropHandle<()>,
 }
 
-#[derive(Default)]
 struct Running {
-    peers: Option<Listener>,
-    api: Option<Listener>,
+    peers: Port,
+    api: Port,
     diallers: HashMap<String, (Route, AbortOnDropHandle<()>)>,
 }
 
 impl Network {
+    /// A port that cannot be opened is no error: see [`Self::open_ports`].
     pub async fn start(
         dir: &Path,
         config: &Config,
@@ -94,11 +97,27 @@ impl Network {
             dir: dir.into(),
             clients: Clients::new(links.clone()),
             links,
-            running: Mutex::default(),
+            running: Mutex::new(Running {
+                peers: Port::at(settings.listen),
+                api: Port::at(settings.api),
+                diallers: HashMap::new(),
+            }),
             _review: review,
         };
+        network.open_ports().await;
         network.apply(settings).await?;
         Ok((network, receiver))
+    }
+
+    /// Tries each port that is not open. Gives each one's key in `bsfg.toml`, and why it still is not.
+    pub async fn open_ports(&self) -> [(&'static str, Option<anyhow::Error>); 2] {
+        let Running { peers, api, .. } = &mut *self.running.lock().await;
+        let for_peers = |address| Listener::for_peers(address, &self.links);
+        let for_clients = |address| Listener::for_clients(address, &self.clients);
+        [
+            ("listen", peers.open(for_peers).err()),
+            ("api.listen", api.open(for_clients).err()),
+        ]
     }
 
     /// Reads keys, CA and revocation list again, and cuts off whoever is no longer trusted. On an
@@ -113,12 +132,8 @@ impl Network {
         running.diallers.clear();
         self.links.close();
         self.links.gone().await;
-        for listener in [running.peers.take(), running.api.take()]
-            .into_iter()
-            .flatten()
-        {
-            listener.stop().await;
-        }
+        running.peers.close().await;
+        running.api.close().await;
     }
 
     /// Gives `serve` each connection to `api.listen`, with its client's name. The future is dropped if
@@ -141,11 +156,16 @@ impl Network {
         let mut running = self.running.lock().await;
         // The API's listener goes first, because moving it back breaks no connection.
         let for_clients = |address| Listener::for_clients(address, &self.clients);
-        let previous = running.api.as_ref().map(|listener| listener.address);
-        listen::relocate(&mut running.api, settings.api, for_clients).await?;
+        let previous = running.api.wanted;
+        running.api.move_to(settings.api, for_clients).await?;
         let for_peers = |address| Listener::for_peers(address, &self.links);
-        if let Err(error) = listen::relocate(&mut running.peers, settings.listen, for_peers).await {
-            listen::relocate(&mut running.api, previous, for_clients).await?;
+        if let Err(error) = running.peers.move_to(settings.listen, for_peers).await {
+            if running.api.wanted != previous {
+                running.api.close().await;
+                running.api = Port::at(previous);
+                // If this fails, `open_ports` tries again and tells why.
+                running.api.open(for_clients).ok();
+            }
             return Err(error);
         }
         self.links.apply(settings.clone());

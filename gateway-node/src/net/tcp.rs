@@ -39,8 +39,6 @@ pub fn listen(address: SocketAddr) -> io::Result<TcpListener> {
 /// The next caller. Failures are the caller's or pass with time, such as a lack of descriptors.
 pub async fn next_caller(listener: &TcpListener) -> (TcpStream, SocketAddr) {
     loop {
-        // Lets a displaced caller give up its descriptor before the next one takes another.
-        tokio::task::yield_now().await;
         match listener.accept().await {
             Ok((stream, address)) => return (stream, canonical(address)),
             Err(error) => {

@@ -168,6 +168,7 @@ impl Zone {
 
     fn conditions_now(&self, layout: &Layout) -> Vec<Alert> {
         let mut alerts = self.artifacts.alerts();
+        alerts.extend(self.outside.alerts());
         if let Some(cause) = self.table.failure() {
             alerts.push(Alert::condition(
                 "storage_failed",

@@ -11,6 +11,7 @@ mod layout;
 mod links;
 mod log;
 mod news;
+mod outside;
 mod quarantine;
 mod reconfigure;
 mod refusal;
@@ -55,6 +56,7 @@ pub struct Shared {
     pub counters: metrics::Counters,
     pub lineage: trace::Lineage,
     pub reloads: reconfigure::Reloads,
+    pub outside: outside::Outside,
     layout: watch::Sender<Arc<Layout>>,
     /// Read by all work on a stream, and written while routes change and facts move.
     routing: RwLock<()>,
@@ -90,6 +92,7 @@ impl Zone {
             links: Links::default(),
             counters: metrics::Counters::default(),
             reloads: reconfigure::Reloads::default(),
+            outside: outside::Outside::default(),
             layout: watch::Sender::new(Arc::new(layout)),
             routing: RwLock::new(()),
             appends: append::Queues::default(),

@@ -261,14 +261,13 @@ async fn leaked_connections_leave_the_logs_their_files() {
     limited.arg("--nofile=160").arg(binary("bsfg"));
     zone.start_with(limited.args(["run", "--dir"]).arg(zone.dir.clone()));
     let client = connect_local(&zone.dir).await.unwrap();
+    client.append("operational", batch_of("m")).await.unwrap();
     let leak = |_| UnixStream::connect(zone.dir.join("bsfg.sock")).unwrap();
-    let leaked: Vec<_> = (0..200).map(leak).collect();
+    let _leaked: Vec<_> = (0..200).map(leak).collect();
     zone.wait_for_log("the socket has too many connections");
-    zone.run(&["status"]).refused("");
+    zone.ok(&["status"]);
 
     // The first fact of a stream needs a new file.
     let results = client.append("documents", batch_of("m")).await.unwrap();
     assert_eq!(results[0].as_ref().unwrap().offset, 1);
-    drop(leaked);
-    wait_until("room", || zone.run(&["status"]).code == Some(0));
 }

@@ -30,6 +30,10 @@ fn wipe(zone: &mut Zone) {
     fs::remove_dir_all(zone.dir.join("data")).unwrap();
 }
 
+fn start_wiped(zone: &mut Zone) {
+    zone.start_with(&mut zone.command(&["run", "--wiped"]));
+}
+
 fn audited(zone: &Zone, predicate: &str) -> Vec<Value> {
     wait_for(predicate, || {
         let mut facts = zone.tail(&["--stream", "audit"]);
@@ -79,7 +83,7 @@ fn a_wiped_source_delivers_its_new_facts_and_the_alert_travels() {
     dmz.wait_for_facts(30);
     wipe(&mut plant);
     plant.set("alerts_to = [\"IDMZ\"]");
-    plant.start();
+    start_wiped(&mut plant);
     plant.append(facts("new", 1..=30, "IDMZ"));
     assert_eq!(ids(&dmz.wait_for_facts(60))[30..], numbered("new", 1..=30));
     wait_until("PlantA's alert in IDMZ", || {
@@ -106,7 +110,7 @@ fn a_restored_or_wiped_receiver_gets_the_missing_facts_again() {
     dmz.start();
     assert_eq!(ids(&dmz.wait_for_facts(100)), numbered("f", 1..=100));
     wipe(&mut dmz);
-    dmz.start();
+    start_wiped(&mut dmz);
     assert_eq!(ids(&dmz.wait_for_facts(100)), numbered("f", 1..=100));
     assert_eq!([plant.alerts(), dmz.alerts()].concat(), [""; 0]);
 }
@@ -122,7 +126,7 @@ fn a_wiped_receiver_is_told_of_what_the_source_no_longer_has() {
     });
     wipe(&mut dmz);
     plant.append(facts("f", 51..=60, "IDMZ"));
-    dmz.start();
+    start_wiped(&mut dmz);
     assert_eq!(ids(&dmz.wait_for_facts(10)), numbered("f", 51..=60));
     let alert = &dmz.status()["alerts"][0];
     assert_eq!(
@@ -184,7 +188,7 @@ fn a_conflict_from_a_peer_is_quarantined_and_the_link_flows_on() {
     plant.append(facts("f", 1..=1, "IDMZ"));
     dmz.wait_for_facts(1);
     wipe(&mut plant);
-    plant.start();
+    start_wiped(&mut plant);
     let mut other = fact("f-1", "IDMZ");
     other["object"] = json!("\u{1b}[2J other content");
     plant.append(lines([other, fact("f-2", "IDMZ")]));

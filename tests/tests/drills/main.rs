@@ -15,4 +15,5 @@ mod network;
 mod network_trust;
 mod postgres;
 mod sight;
+mod start;
 mod storage;

@@ -1,6 +1,8 @@
 //! One gateway on PostgreSQL: what it stores, which servers it refuses, and how it rides out outages.
 
 mod failover;
+mod upkeep;
+mod whereabouts;
 
 use std::fs;
 use std::io::Write;
@@ -134,7 +136,7 @@ fn real_readings_cross_three_zones_in_postgres() {
 fn an_unfit_database_is_refused_with_its_cause() {
     let postgres = Postgres::start();
     let mut zone = zone_at(&postgres.url());
-    for setting in ["fsync", "synchronous_commit"] {
+    for setting in ["fsync", "synchronous_commit", "full_page_writes"] {
         postgres.set(setting, "off");
         zone.run(&["run"]).refused(&format!("{setting} is off"));
         postgres.set(setting, "on");
@@ -151,12 +153,14 @@ fn an_unfit_database_is_refused_with_its_cause() {
         .refused("belongs to the zone \"Enterprise\"");
 
     zone.append(facts("a", 1..=1, "Enterprise"));
-    postgres.set("fsync", "off");
-    zone.try_append(facts("a", 2..=2, "Enterprise"), &[])
-        .refused("storage_failed");
-    zone.wait_for_log("fsync is off");
-    postgres.set("fsync", "on");
-    append_patiently(&zone, &facts("a", 2..=2, "Enterprise"));
+    for (number, setting) in [(2, "fsync"), (3, "full_page_writes")] {
+        let input = facts("a", number..=number, "Enterprise");
+        postgres.set(setting, "off");
+        zone.try_append(&input, &[]).refused("storage_failed");
+        zone.wait_for_log(&format!("{setting} is off"));
+        postgres.set(setting, "on");
+        append_patiently(&zone, &input);
+    }
     zone.stop();
 
     postgres.sql("UPDATE bsfg.zone SET version = version + 1");

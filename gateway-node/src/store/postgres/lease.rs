@@ -52,6 +52,7 @@ pub struct Candidate {
     folder: Arc<Folder>,
     session: Option<(Session, Promotion)>,
     is_behind_another: bool,
+    is_gateway: bool,
 }
 
 /// Ends when another host has become the primary.
@@ -60,17 +61,41 @@ type Promotion = AbortOnDropHandle<anyhow::Error>;
 /// What the database says of its zone.
 pub(super) struct Stored {
     holder: Option<String>,
+    pub has_data: bool,
 }
 
 impl Candidate {
-    /// It blocks.
-    pub fn new(config: &Config) -> Result<Self> {
+    /// For `bsfg run`. Unless the zone `was_wiped`, one that has run takes no empty database. It blocks.
+    pub fn for_gateway(config: &Config, was_wiped: bool) -> Result<Self> {
+        let candidate = Self::new(config, true)?;
+        // Before there is a socket, which without this would pass for a sign of an earlier run.
+        candidate.server.whereabouts.store();
+        if was_wiped {
+            candidate.server.whereabouts.allow_empty();
+        }
+        Ok(candidate)
+    }
+
+    /// It takes an empty database, as a restore must. It blocks.
+    pub(super) fn for_command(config: &Config) -> Result<Self> {
+        let candidate = Self::new(config, false)?;
+        candidate.server.whereabouts.allow_empty();
+        Ok(candidate)
+    }
+
+    fn new(config: &Config, is_gateway: bool) -> Result<Self> {
         Ok(Self {
             server: Server::new(config)?,
             folder: Arc::new(Folder::open(&config.data_dir(), Access::Write)?),
             session: None,
             is_behind_another: false,
+            is_gateway,
         })
+    }
+
+    /// From now on an empty database is not this zone's. It blocks.
+    pub fn note_run(&self) {
+        self.server.whereabouts.note_run();
     }
 
     pub fn server(&self) -> Arc<Server> {
@@ -98,6 +123,10 @@ impl Candidate {
             Ok((try_lock(&session).await?, stored))
         });
         let (is_locked, stored) = locking.await.map_err(|error| error.context(at.clone()))?;
+        self.server.whereabouts.note_cluster(&session);
+        if self.is_gateway && stored.as_ref().is_some_and(|stored| stored.has_data) {
+            self.note_run();
+        }
         self.is_behind_another = !is_locked;
         if !is_locked {
             self.session = Some((session, promotion));
@@ -132,8 +161,17 @@ impl Candidate {
     }
 }
 
-/// Refuses another zone's database, and a newer release's. `None` if it has no schema yet.
+/// Refuses a database that is not this zone's, and a newer release's. `None` if it has no schema yet.
 pub(super) async fn inspect(server: &Server, session: &Session) -> Result<Option<Stored>> {
+    let stored = read_zone(server, session).await?;
+    let has_data = stored.as_ref().is_some_and(|stored| stored.has_data);
+    server
+        .whereabouts
+        .check(session, has_data, &server.addresses)?;
+    Ok(stored)
+}
+
+async fn read_zone(server: &Server, session: &Session) -> Result<Option<Stored>> {
     let client = &session.client;
     let exists = client.query_typed_one("SELECT to_regclass('bsfg.zone') IS NOT NULL", &[]);
     if !exists.await?.try_get(0)? {
@@ -143,7 +181,10 @@ pub(super) async fn inspect(server: &Server, session: &Session) -> Result<Option
         .query_typed_opt("SELECT * FROM bsfg.zone", &[])
         .await?
     else {
-        return Ok(Some(Stored { holder: None }));
+        return Ok(Some(Stored {
+            holder: None,
+            has_data: has_data(session).await?,
+        }));
     };
     let version: i32 = zone.try_get("version")?;
     ensure!(
@@ -157,7 +198,17 @@ pub(super) async fn inspect(server: &Server, session: &Session) -> Result<Option
         server.zone
     );
     let holder = zone.try_get("holder")?;
-    Ok(Some(Stored { holder }))
+    let has_data = has_data(session).await?;
+    Ok(Some(Stored { holder, has_data }))
+}
+
+async fn has_data(session: &Session) -> Result<bool> {
+    let asked = "SELECT EXISTS (SELECT FROM bsfg.segments)";
+    Ok(session
+        .client
+        .query_typed_one(asked, &[])
+        .await?
+        .try_get(0)?)
 }
 
 async fn try_lock(session: &Session) -> Result<bool> {

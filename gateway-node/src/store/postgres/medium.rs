@@ -167,6 +167,8 @@ impl Rows {
         })?;
         if let Some(segment) = erased {
             self.store.change(sql::ERASE, &[&segment.id])?;
+            let erased = &self.store.erased_bytes;
+            erased.send_modify(|bytes| *bytes += u64::from(segment.extent));
         }
         self.with_known(|known| _ = known.segments.remove(&number))
     }

@@ -11,6 +11,8 @@ mod pool;
 mod server;
 mod session;
 mod sql;
+mod vacuum;
+mod whereabouts;
 mod writer;
 
 use std::collections::HashMap;
@@ -18,6 +20,7 @@ use std::sync::{Arc, Weak};
 
 use anyhow::{Context, Result, ensure};
 use parking_lot::Mutex;
+use tokio::sync::watch;
 use tokio_postgres::Row;
 use tokio_postgres::types::ToSql;
 use tokio_util::sync::CancellationToken;
@@ -27,8 +30,9 @@ pub use self::lease::Candidate;
 use self::medium::Rows;
 use self::pool::Pool;
 pub use self::server::{Server, check_url};
-use self::session::block_on;
 pub use self::session::is_passing;
+use self::session::{RUNTIME, block_on};
+pub use self::whereabouts::Elsewhere;
 use super::{Access, Backend, Medium};
 use crate::config::Config;
 
@@ -45,6 +49,7 @@ struct Store {
     cache: Cache,
     /// What the database knows this writer by. A reader has none.
     lease: Option<i64>,
+    erased_bytes: watch::Sender<u64>,
 }
 
 impl Database {
@@ -52,7 +57,7 @@ impl Database {
     pub fn open(config: &Config, access: Access) -> Result<Self> {
         match access {
             Access::Read => Self::to_read(&Server::new(config)?, &CancellationToken::new()),
-            Access::Write => block_on(Candidate::new(config)?.claim()),
+            Access::Write => block_on(Candidate::for_command(config)?.claim()),
         }
     }
 
@@ -71,9 +76,17 @@ impl Database {
     }
 
     fn new(pool: Arc<Pool>, lease: Option<i64>, lock: Option<Arc<super::files::Folder>>) -> Self {
-        let cache = Cache::default();
+        let (cache, (erased_bytes, erased)) = (Cache::default(), watch::channel(0));
+        if lease.is_some() {
+            RUNTIME.spawn(vacuum::keep_up(pool.clone(), erased));
+        }
         Self {
-            store: Arc::new(Store { pool, cache, lease }),
+            store: Arc::new(Store {
+                pool,
+                cache,
+                lease,
+                erased_bytes,
+            }),
             media: Mutex::default(),
             _folder_lock: lock,
         }
@@ -120,7 +133,7 @@ impl Store {
         let lease = self.lease.context("the database is open for reading")?;
         let parameters = [&[&lease as _], parameters].concat();
         let is_held = !self.pool.query(statement, &parameters)?.is_empty();
-        let why = "another gateway has taken over, or the server's fsync was turned off";
+        let why = "another gateway has taken over, or the server's fsync or full_page_writes was turned off";
         if !is_held {
             self.pool.close(why.into());
         }

@@ -6,9 +6,9 @@ use std::time::{Duration, SystemTime};
 use anyhow::{Result, ensure};
 use parking_lot::Mutex;
 use tokio::sync::Semaphore;
-use tokio_postgres::Row;
-use tokio_postgres::error::Severity;
+use tokio_postgres::error::{Severity, SqlState};
 use tokio_postgres::types::ToSql;
+use tokio_postgres::{Row, SimpleQueryMessage};
 use tokio_util::sync::CancellationToken;
 
 use super::server::{Address, Server};
@@ -60,7 +60,7 @@ impl Pool {
             };
             let rows = within(STATEMENT_TIME_MAX, session.query(sql, parameters)).await;
             match &rows {
-                Err(error) if !is_rolled_back(error) => self.fail(error),
+                Err(error) if !is_own_failure(error) => self.fail(error),
                 _ => self.give(session),
             }
             rows
@@ -70,6 +70,19 @@ impl Pool {
             Some(rows) if rows.is_ok() || !self.is_closed() => rows,
             _ => Err(Passing(self.why_closed()).into()),
         }
+    }
+
+    /// Runs a statement that no fact depends on, for as long as it takes. Its failure closes nothing.
+    pub async fn maintain(&self, sql: &str) -> Result<Vec<SimpleQueryMessage>> {
+        let _permit = self.permits.acquire().await?;
+        let idle = self.idle.lock().pop();
+        let session = match idle {
+            Some(session) => session,
+            None => self.connect().await?,
+        };
+        let answer = session.client.simple_query(sql).await?;
+        self.give(session);
+        Ok(answer)
     }
 
     async fn connect(&self) -> Result<Session> {
@@ -108,11 +121,15 @@ impl Pool {
     }
 }
 
-/// Whether the server itself said that the statement failed, as on a full disk. After any other
-/// failure a write may have been committed, or may yet be.
-fn is_rolled_back(error: &anyhow::Error) -> bool {
+/// Whether the server itself said that this statement failed, as on a full disk. After any other
+/// failure a write may have been committed, or may yet be. A locked table is an outage too: it stops
+/// reads, which must not pass for damage.
+fn is_own_failure(error: &anyhow::Error) -> bool {
     let refusal = error
         .downcast_ref()
         .and_then(tokio_postgres::Error::as_db_error);
-    refusal.is_some_and(|refusal| refusal.parsed_severity() == Some(Severity::Error))
+    refusal.is_some_and(|refusal| {
+        refusal.parsed_severity() == Some(Severity::Error)
+            && *refusal.code() != SqlState::LOCK_NOT_AVAILABLE
+    })
 }

@@ -1,10 +1,11 @@
 //! Where a zone's database is, and how to reach whichever of its hosts is the primary.
 
+use std::cmp::Reverse;
+use std::collections::HashMap;
 use std::net::IpAddr;
 use std::os::unix::ffi::OsStringExt;
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
-use std::sync::atomic::{AtomicI64, Ordering};
 use std::time::Duration;
 use std::{env, fmt, fs, io};
 
@@ -12,6 +13,7 @@ use anyhow::{Context, Result, bail, ensure};
 use futures::StreamExt;
 use futures::stream::FuturesUnordered;
 use itertools::Itertools;
+use parking_lot::Mutex;
 use rustls::pki_types::CertificateDer;
 use rustls::pki_types::pem::PemObject;
 use rustls::{ClientConfig, RootCertStore};
@@ -20,9 +22,11 @@ use tokio_postgres::config::{Host, SslMode};
 use tokio_postgres_rustls::MakeRustlsConnect;
 use tokio_util::task::AbortOnDropHandle;
 
+use super::lease::inspect;
 use super::session::{
-    CONNECT_TIME_MAX, Passing, RUNTIME, Session, is_passing, reach, timeline, within,
+    CONNECT_TIME_MAX, Passing, RUNTIME, Session, cluster, is_passing, reach, timeline, within,
 };
+use super::whereabouts::{Elsewhere, Whereabouts};
 use crate::config::Config;
 
 const DEFAULT_PORT: u16 = 5432;
@@ -33,11 +37,12 @@ const WATCH_INTERVAL: Duration = Duration::from_secs(1);
 pub struct Server {
     pub(super) zone: String,
     login: tokio_postgres::Config,
-    addresses: Vec<Address>,
+    pub(super) addresses: Vec<Address>,
+    pub(super) whereabouts: Whereabouts,
     password_file: Option<PathBuf>,
     ca: Option<PathBuf>,
-    /// The latest that any host has been seen on.
-    timeline: AtomicI64,
+    /// For each cluster, the latest that any of its hosts has been seen on.
+    timelines: Mutex<HashMap<i64, i64>>,
 }
 
 #[derive(Clone, PartialEq)]
@@ -99,39 +104,67 @@ impl Server {
             addresses,
             password_file: postgres.password_file.clone(),
             ca: postgres.ca.clone(),
-            timeline: 0.into(),
+            whereabouts: Whereabouts::read(&config.dir),
+            timelines: Mutex::default(),
         }))
     }
 
     /// Tries every host at once, so that one which hangs delays little. An old primary may still be
     /// running beside the replica that was promoted, which is on a later timeline.
     pub(super) async fn find_primary(self: &Arc<Self>) -> Result<Session> {
-        let attempts = self.addresses.iter().map(|at| Session::open(self, at));
+        let attempts = self.addresses.iter().map(|at| self.try_host(at));
         let mut attempts: FuturesUnordered<_> = attempts.collect();
-        let mut errors = Vec::new();
-        while let Some(attempt) = attempts.next().await {
+        let (mut found, mut failures) = (Vec::new(), Vec::new());
+        // An empty database is the last resort, so it hurries no other host.
+        while !found.iter().any(|(_, has_data)| *has_data)
+            && let Some(attempt) = attempts.next().await
+        {
             match attempt {
-                Ok(first) => {
-                    let others = attempts
-                        .take_until(sleep(STRAGGLER_TIME_MAX))
-                        .filter_map(async |other| other.ok());
-                    return Ok(others
-                        .fold(first, async |best, other| {
-                            if other.timeline > best.timeline {
-                                other
-                            } else {
-                                best
-                            }
-                        })
-                        .await);
-                }
-                Err(error) => errors.push(error),
+                Ok(primary) => found.push(primary),
+                Err(failure) => failures.push(failure),
             }
         }
-        let causes = errors.iter().map(|error| format!("{error:#}"));
+        let others = attempts.take_until(sleep(STRAGGLER_TIME_MAX));
+        found.extend(others.collect::<Vec<_>>().await.into_iter().flatten());
+        let best = found.into_iter().max_by_key(|(session, has_data)| {
+            let rank = self.addresses.iter().position(|at| *at == session.address);
+            let is_known = self.whereabouts.is_last_cluster(session);
+            (*has_data, is_known, session.timeline, Reverse(rank))
+        });
+        best.map(|(session, _)| session)
+            .ok_or_else(|| self.sum_up(&failures))
+    }
+
+    /// A session with a primary that may be the zone's, and whether its database has any data.
+    async fn try_host(
+        self: &Arc<Self>,
+        address: &Address,
+    ) -> Result<(Session, bool), (Address, anyhow::Error)> {
+        let attempt = async {
+            let session = Session::open(self, address).await?;
+            let stored = within(CONNECT_TIME_MAX, inspect(self, &session)).await;
+            let stored = stored.with_context(|| format!("PostgreSQL at {address}"))?;
+            anyhow::Ok((session, stored.is_some_and(|stored| stored.has_data)))
+        };
+        attempt.await.map_err(|error| (address.clone(), error))
+    }
+
+    /// Waiting may help if a host that is out of reach could be the one with the zone.
+    fn sum_up(&self, failures: &[(Address, anyhow::Error)]) -> anyhow::Error {
+        let errors = || failures.iter().map(|(_, error)| error);
+        let causes = errors().map(|error| format!("{error:#}"));
         let causes = causes.sorted().join("; ");
-        ensure!(errors.iter().all(is_passing), causes);
-        Err(Passing(causes).into())
+        let is_last_away = failures
+            .iter()
+            .any(|(at, error)| self.whereabouts.is_last_host(at) && is_passing(error));
+        if errors().all(|error| error.is::<Elsewhere>()) {
+            Elsewhere(causes).into()
+        } else if is_last_away || errors().all(|error| is_passing(error) || error.is::<Elsewhere>())
+        {
+            Passing(causes).into()
+        } else {
+            anyhow::Error::msg(causes)
+        }
     }
 
     /// Ends when another host has taken the place of the session's.
@@ -141,7 +174,10 @@ impl Server {
     ) -> AbortOnDropHandle<anyhow::Error> {
         let others = self.addresses.iter().filter(|at| **at != session.address);
         let mut watches: FuturesUnordered<_> = others
-            .map(|at| self.clone().promotion(at.clone(), session.timeline))
+            .map(|at| {
+                self.clone()
+                    .promotion(at.clone(), session.cluster, session.timeline)
+            })
             .collect();
         AbortOnDropHandle::new(RUNTIME.spawn(async move {
             match watches.next().await {
@@ -151,17 +187,23 @@ impl Server {
         }))
     }
 
-    /// Takes note of a host's timeline, and returns the latest yet.
-    pub(super) fn note(&self, timeline: i64) -> i64 {
-        self.timeline
-            .fetch_max(timeline, Ordering::Relaxed)
-            .max(timeline)
+    /// Takes note of a host's timeline, and returns the latest yet in its cluster.
+    pub(super) fn note(&self, cluster: i64, timeline: i64) -> i64 {
+        let mut timelines = self.timelines.lock();
+        let latest = timelines.entry(cluster).or_default();
+        *latest = timeline.max(*latest);
+        *latest
     }
 
-    async fn promotion(self: Arc<Self>, address: Address, past: i64) -> Address {
+    async fn promotion(self: Arc<Self>, address: Address, ours: i64, past: i64) -> Address {
         let watch = async || {
             let (client, _driver) = within(CONNECT_TIME_MAX, reach(self.clone(), &address)).await?;
-            while self.note(within(CONNECT_TIME_MAX, timeline(&client)).await?) <= past {
+            let theirs = within(CONNECT_TIME_MAX, cluster(&client)).await?;
+            loop {
+                let timeline = within(CONNECT_TIME_MAX, timeline(&client)).await?;
+                if theirs == ours && self.note(ours, timeline) > past {
+                    break;
+                }
                 sleep(WATCH_INTERVAL).await;
             }
             anyhow::Ok(())

@@ -13,6 +13,7 @@ use tokio::net::{TcpStream, UnixStream};
 use tokio::runtime::{Builder, Runtime};
 use tokio::task::coop::unconstrained;
 use tokio_postgres::config::SslMode;
+use tokio_postgres::error::SqlState;
 use tokio_postgres::tls::MakeTlsConnect;
 use tokio_postgres::types::ToSql;
 use tokio_postgres::{AsyncMessage, Client, Row, Statement};
@@ -28,11 +29,19 @@ const KEEP_ALIVE: Duration = Duration::from_secs(30);
 const SERVER_VERSION_MIN: i32 = 14;
 
 /// Whatever the server's defaults are. A plan made while a table was small must still use its index.
+///
+/// A backend that waits for a lock does not notice that its client has given up, so it must give up
+/// first, and where the server's system allows, look out for that too.
 const SETTINGS: &str = "
     SELECT set_config('synchronous_commit', 'on', false)
     WHERE current_setting('synchronous_commit') <> 'remote_apply';
     SET default_transaction_isolation = 'read committed';
     SET statement_timeout = 0;
+    SET lock_timeout = '10s';
+    DO $$ BEGIN
+        SET client_connection_check_interval = '1s';
+    EXCEPTION WHEN OTHERS THEN NULL;
+    END $$;
     SET idle_session_timeout = 0;
     SET tcp_keepalives_idle = 30;
     SET client_min_messages = warning;
@@ -86,6 +95,8 @@ pub(super) struct Session {
     pub address: Address,
     /// Tells one run of one server from any other, even at the same address.
     pub server_started: SystemTime,
+    /// The same on a primary and its replicas.
+    pub cluster: i64,
     /// Rises with each promotion of a replica.
     pub timeline: i64,
     statements: HashMap<&'static str, Statement>,
@@ -106,12 +117,13 @@ impl Session {
         let (client, driver) = reach(server.clone(), &address).await?;
         let server_started = check_fitness(&client).await?;
         client.batch_execute(SETTINGS).await?;
-        let timeline = timeline(&client).await?;
-        if server.note(timeline) > timeline {
+        let (cluster, timeline) = (cluster(&client).await?, timeline(&client).await?);
+        if server.note(cluster, timeline) > timeline {
             let why = "it is on an earlier timeline than this gateway has seen; if it was restored on purpose, restart the gateway";
             return Err(Passing(why.into()).into());
         }
         Ok(Self {
+            cluster,
             timeline,
             client,
             address,
@@ -157,6 +169,15 @@ pub(super) async fn reach(
     })
 }
 
+/// The cluster's system identifier, or 0 on a server that keeps it from this role.
+pub(super) async fn cluster(client: &Client) -> Result<i64> {
+    let asked = "SELECT system_identifier FROM pg_control_system()";
+    match client.query_typed_one(asked, &[]).await {
+        Err(error) if error.code() == Some(&SqlState::INSUFFICIENT_PRIVILEGE) => Ok(0),
+        row => Ok(row?.try_get(0)?),
+    }
+}
+
 /// The timeline that a primary writes, or 0 for a replica.
 pub(super) async fn timeline(client: &Client) -> Result<i64> {
     let asked = "
@@ -191,7 +212,8 @@ async fn log_in<S: AsyncRead + AsyncWrite + Unpin + Send + 'static>(
 async fn check_fitness(client: &Client) -> Result<SystemTime> {
     let asked = "
         SELECT current_setting('server_version_num')::integer / 10000, pg_is_in_recovery(),
-            current_setting('fsync'), current_setting('synchronous_commit'), pg_postmaster_start_time()";
+            current_setting('fsync'), current_setting('synchronous_commit'), current_setting('full_page_writes'),
+            pg_postmaster_start_time()";
     let row = client.query_typed_one(asked, &[]).await?;
     let version: i32 = row.try_get(0)?;
     ensure!(
@@ -201,11 +223,15 @@ async fn check_fitness(client: &Client) -> Result<SystemTime> {
     if row.try_get(1)? {
         return Err(Passing("it is a replica".into()).into());
     }
-    for (column, setting) in [(2, "fsync"), (3, "synchronous_commit")] {
+    for (column, setting) in [
+        (2, "fsync"),
+        (3, "synchronous_commit"),
+        (4, "full_page_writes"),
+    ] {
         ensure!(
             row.try_get::<_, &str>(column)? != "off",
             "its commits are not durable, since {setting} is off; turn it on"
         );
     }
-    Ok(row.try_get(4)?)
+    Ok(row.try_get(5)?)
 }

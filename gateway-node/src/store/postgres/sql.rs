@@ -47,6 +47,11 @@ pub const SEGMENTS: &str = "
 pub const READ: &str =
     "SELECT at, bytes FROM bsfg.chunks WHERE segment = $1 AND at > $2 AND at < $3";
 
+/// It leaves shortening the file to autovacuum, since that takes a lock that writers would wait for.
+pub const VACUUM: &str = "VACUUM (INDEX_CLEANUP ON, TRUNCATE OFF) bsfg.chunks, bsfg.segments";
+
+pub const TABLE_BYTES: &str = "SELECT pg_relation_size('bsfg.chunks')";
+
 /// A statement that changes nothing and returns no row unless `$1` is the zone's lease.
 ///
 /// The share lock lasts until the commit, so a new lease waits for the writes under the old one
@@ -56,7 +61,8 @@ macro_rules! fenced {
     ($changes:literal) => {
         concat!(
             "WITH held AS (
-                SELECT FROM bsfg.zone WHERE lease = $1 AND current_setting('fsync')::boolean FOR SHARE
+                SELECT FROM bsfg.zone WHERE lease = $1 AND current_setting('fsync')::boolean
+                    AND current_setting('full_page_writes')::boolean FOR SHARE
             )",
             $changes,
             " SELECT true FROM held"

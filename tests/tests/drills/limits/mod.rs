@@ -1,6 +1,7 @@
 //! Callers that break the rules: what they gain, and what they cost everybody else.
 
 mod clients;
+mod descriptors;
 mod peers;
 mod strangers;
 

@@ -216,8 +216,9 @@ fn a_gateway_whose_port_is_not_yet_free_again_waits_for_it() {
     });
     postgres.resume();
     zone.wait_for_log("waiting for its port");
+    zone.append(facts("a", 1..=1, "Enterprise"));
     drop(port);
-    wait_until("the gateway", || is_active(&zone));
+    wait_until("the port to open", || zone.alerts().is_empty());
 }
 
 #[test]

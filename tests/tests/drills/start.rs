@@ -1,0 +1,5 @@
+//! Starting on a machine that is not ready: a disk not mounted, an address not up, a loose umask.
+
+mod folder;
+mod ports;
+mod wipe;
