@@ -128,7 +128,9 @@ pub fn run(script: &[u8]) -> bool {
     geometry.segment_bytes = SEGMENT_BYTES as u32;
     let scratch = &mut [0; scratch_bytes(SEGMENT_BYTES)];
     let mut journal = Journal::new(Memory(geometry, Vec::new()), [1; 20].into());
-    journal.recover(scratch).expect("a blank medium recovers");
+    journal
+        .recover(bsfg_core::journal::Witness::NONE, scratch)
+        .expect("a blank medium recovers");
     for record in 0..=records % 40 {
         append(&mut journal, scratch).expect("a record is staged");
         if record % 3 == 0 {
@@ -140,13 +142,18 @@ pub fn run(script: &[u8]) -> bool {
     let forged = steps(script).filter_map(|(verb, bytes)| mangle(&mut memory, verb, bytes));
     let is_forged = forged.fold(false, |any, is_forged| any | is_forged);
     let mut journal = Journal::new(memory, [2; 20].into());
-    if journal.recover(scratch).is_err() {
+    if journal
+        .recover(bsfg_core::journal::Witness::NONE, scratch)
+        .is_err()
+    {
         assert!(is_forged, "mere damage stopped recovery");
         return false;
     }
     let mut intact = read(&mut journal, scratch, is_forged);
     intact.extend(append(&mut journal, scratch));
-    let recovered = journal.commit().and_then(|()| journal.recover(scratch));
+    let recovered = journal
+        .commit()
+        .and_then(|()| journal.recover(bsfg_core::journal::Witness::NONE, scratch));
     assert!(is_forged || recovered.is_ok());
     let after = read(&mut journal, scratch, is_forged);
     assert!(is_forged || after == intact, "{intact:?} became {after:?}");

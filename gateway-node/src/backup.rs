@@ -37,6 +37,7 @@ pub fn back_up(config: &Config, to: &Path, progress: &dyn Fn(u64)) -> Result<()>
         !is_inside,
         "a backup cannot go inside the data that it copies"
     );
+    crate::gateway::wipe::ensure_data(config)?;
     let from = store::open(config, Access::Read)?;
     store::ensure_whole(&*from)?;
     make_folder(to).with_context(|| format!("cannot make {}", to.display()))?;

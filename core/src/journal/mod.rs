@@ -226,7 +226,9 @@ impl<S: Storage> Journal<S> {
         const CHAINED_AT: usize = HEADER_BYTES + TAG_BYTES;
         let payload_bytes = parts.iter().map(|part| part.len()).sum();
         self.attempt(|this| {
-            if !this.fits(payload_bytes) || scratch.len() < scratch_bytes(payload_bytes) {
+            let is_spent = this.view.head.offset == Offset(u64::MAX);
+            if is_spent || !this.fits(payload_bytes) || scratch.len() < scratch_bytes(payload_bytes)
+            {
                 return Err(StorageError::Failed);
             }
             let stamped = postcard::to_slice(&stamp, &mut scratch[CHAINED_AT..]);

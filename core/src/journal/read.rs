@@ -168,7 +168,10 @@ impl<'a> Reader<'a> {
         self.seek(after.previous());
         self.next_item()?;
         let place = self.place.ok_or(StorageError::Failed)?;
-        Ok(self.start_of(place.segment)?.bytes_before + u64::from(place.at))
+        Ok(self
+            .start_of(place.segment)?
+            .bytes_before
+            .saturating_add(place.at.into()))
     }
 
     /// The last offset in a segment.

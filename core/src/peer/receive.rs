@@ -8,7 +8,7 @@ use super::{
 };
 use crate::{
     Refusal,
-    fact::Fact,
+    fact::{FACT_BYTES_MAX, Fact},
     journal::Via,
     log::Arrival,
     position::{Gap, LogId, Offset, Position},
@@ -172,6 +172,12 @@ impl<H: Host, P: Peer> Receiver<'_, H, P> {
         let quarantine = Quarantine {
             stream: self.routes.stream,
             peer: self.peer,
+        };
+        // No row can hold more than a fact, and no retry could make a fact of it.
+        let fact = if fact.len() > FACT_BYTES_MAX {
+            &[]
+        } else {
+            fact
         };
         quarantine
             .hold(self.host, end, held, fact)?

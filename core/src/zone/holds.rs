@@ -136,6 +136,11 @@ impl Holds for LogHolds<'_> {
 
     fn note_front(&mut self, front: Front, scratch: &mut [u8]) -> Result<(), StorageError> {
         let key = self.key(Kind::Front);
+        // A power cut can bring erased segments back, in part. They stay given up.
+        let stored: Option<Front> = key.get(self.table.rows());
+        if stored.is_some_and(|stored| stored.segment > front.segment) {
+            return Ok(());
+        }
         self.table.put(key.as_bytes(), &encode(&front), scratch)
     }
 

@@ -24,6 +24,7 @@ impl Zone {
     /// Every condition that holds now, acknowledged or not.
     pub fn conditions(&self) -> Vec<Alert> {
         let (layout, mut alerts) = (self.layout(), self.artifacts.alerts());
+        alerts.extend(self.outside.alerts());
         self.storage_conditions(&mut alerts);
         for (stream, log) in layout.logs() {
             let mut raise = |code, message| {

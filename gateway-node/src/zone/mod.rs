@@ -13,6 +13,7 @@ mod layout;
 mod links;
 mod log;
 mod news;
+mod outside;
 mod quarantine;
 mod reconfigure;
 mod refusal;
@@ -60,6 +61,7 @@ pub struct Shared {
     pub counters: metrics::Counters,
     pub lineage: trace::Lineage,
     pub reloads: reconfigure::Reloads,
+    pub outside: outside::Outside,
     layout: watch::Sender<Arc<Layout>>,
     disk: room::Disk,
     /// The operators' changes that are being made just now.
@@ -97,6 +99,7 @@ impl Zone {
             links: Links::default(),
             counters: metrics::Counters::default(),
             reloads: reconfigure::Reloads::default(),
+            outside: outside::Outside::default(),
             layout: watch::Sender::new(Arc::new(layout)),
             disk: room::Disk::default(),
             auditing: Mutex::default(),

@@ -140,7 +140,7 @@ impl Zone {
             waiting,
             incoming: pulls()
                 .map(backlog)
-                .sum::<Option<u64>>()
+                .try_fold(0u64, |sum, backlog| Some(sum.saturating_add(backlog?)))
                 .filter(|_| link.transport.is_some() && !link.pulls.is_empty()),
             last_progress_unix_ms: link.progress_unix_ms,
             lag_seconds: match waiting {

@@ -418,6 +418,8 @@ impl Chaos {
         if zone == DEVICE || peer == DEVICE {
             return;
         }
+        // A backup that straddles the loss of an outbox reports it as damage, which the model cannot follow.
+        self.begun.remove(zone);
         self.world.command(zone, force, |plan| match choice {
             0 => plan.peers.retain(|other| other.zone != peer),
             1 => plan

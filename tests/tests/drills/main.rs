@@ -19,4 +19,6 @@ mod postgres;
 mod release;
 mod sight;
 mod small_disk;
+mod start;
 mod storage;
+mod storage_faults;

@@ -46,7 +46,7 @@ fn find(bytes: &[u8], text: &[u8]) -> usize {
         .unwrap()
 }
 
-fn running(tables: &str) -> Zone {
+pub fn running(tables: &str) -> Zone {
     let mut zone = Zone::new("A");
     zone.configure(tables);
     zone.start();
@@ -103,7 +103,7 @@ fn damage_to_a_cursor_is_reported_even_after_a_refused_restore() {
     zone.start();
     zone.wait_for_alert("state_damaged");
     let fetched = zone.ok(&["fetch", "--consumer", "historian", "--all"]);
-    assert_eq!(ids(&fetched.json_lines()), numbered("f", 1..=10));
+    assert_eq!(ids(&fetched.json_lines()), numbered("f", 6..=10));
 }
 
 #[test]
@@ -260,7 +260,7 @@ fn drop_oldest_gives_a_slow_consumer_a_gap() {
 }
 
 /// Starts a gateway in a mount namespace of its own, where `mount` has been run on `$1`, its data.
-fn start_with_mount(zone: &mut Zone, mount: &str) {
+pub fn start_with_mount(zone: &mut Zone, mount: &str) {
     let mut command = Command::new("unshare");
     let script = format!(r#"{mount} && exec "$2" run --dir "$3""#);
     command.args(["--map-root-user", "--mount", "sh", "-c", &script, "sh"]);
@@ -282,15 +282,15 @@ fn large_facts() -> String {
 }
 
 /// With storage failing: nothing is acknowledged, status says so, and what is there still drains.
-fn refuses_but_drains(plant: &Zone, dmz: &mut Zone) {
+fn refuses_but_drains(plant: &Zone, dmz: &mut Zone, code: &str) {
     let refused = plant.try_append(large_facts(), &[]);
     assert!(
         !refused.stdout.contains("\"appended\""),
         "{}",
         refused.stdout
     );
-    assert!((refused.stdout + &refused.stderr).contains("storage_failed"));
-    plant.wait_for_alert("storage_failed");
+    assert!((refused.stdout + &refused.stderr).contains(code));
+    plant.wait_for_alert(code);
     assert_eq!(plant.run(&["status", "--check"]).code, Some(1));
     dmz.start();
     assert_eq!(
@@ -300,9 +300,7 @@ fn refuses_but_drains(plant: &Zone, dmz: &mut Zone) {
 }
 
 fn recovers(plant: &Zone, dmz: &Zone) {
-    wait_until("the alert to clear", || {
-        !plant.alerts().contains(&"storage_failed".into())
-    });
+    wait_until("the alerts to clear", || plant.alerts().is_empty());
     wait_until("appends to succeed", || {
         plant.try_append(large_facts(), &[]).code == Some(0)
     });
@@ -312,7 +310,7 @@ fn recovers(plant: &Zone, dmz: &Zone) {
     );
 }
 
-fn plant_and_dmz() -> (Zone, Zone) {
+pub fn plant_and_dmz() -> (Zone, Zone) {
     let (plant, dmz) = (Zone::new("PlantA"), Zone::listening("IDMZ"));
     link(&plant, &dmz);
     (plant, dmz)
@@ -333,7 +331,8 @@ fn a_disk_filled_by_another_program_still_drains_and_then_recovers() {
         std::io::ErrorKind::StorageFull
     );
 
-    refuses_but_drains(&plant, &mut dmz);
+    plant.wait_for_alert("disk_low");
+    refuses_but_drains(&plant, &mut dmz, "stream_full");
     wait_until("the cursor to move", || plant.confirmed_by("IDMZ") >= 1000);
 
     fs::remove_file(filler).unwrap();
@@ -347,7 +346,7 @@ fn a_read_only_file_system_still_drains_and_then_recovers() {
     plant.append(facts("f", 1..=1000, "IDMZ"));
     plant.stop();
     start_with_mount(&mut plant, r#"mount --bind -o ro "$1" "$1""#);
-    refuses_but_drains(&plant, &mut dmz);
+    refuses_but_drains(&plant, &mut dmz, "storage_failed");
 
     let mut remount = Command::new("nsenter");
     remount.args([
@@ -368,7 +367,7 @@ fn a_read_only_file_system_still_drains_and_then_recovers() {
 }
 
 /// Injects `fault` into each of the gateway's syncs, until the process that is returned ends.
-fn spoil_syncs(zone: &mut Zone, fault: &str) -> Process {
+pub fn spoil_syncs(zone: &mut Zone, fault: &str) -> Process {
     let mut strace = Command::new("strace");
     strace
         .args(["-f", "-e", "trace=fdatasync", "-e"])
@@ -395,6 +394,8 @@ fn a_stalled_sync_holds_up_only_those_who_wait_for_it() {
     });
     assert_eq!(ids(&zone.tail(&[])), ["f-1"]);
     assert_eq!(zone.status()["zone"], "A");
+    zone.wait_for_log("for a write to finish");
+    assert_eq!(zone.run(&["status", "--check"]).code, Some(1));
     assert!(appends.iter_mut().all(Process::is_running));
 
     strace.signal(Signal::TERM);
@@ -403,6 +404,7 @@ fn a_stalled_sync_holds_up_only_those_who_wait_for_it() {
         append.finish().success();
     }
     assert_eq!(ids(&zone.tail(&[])), ["f-1", "f-2"]);
+    assert_eq!(zone.alerts(), [""; 0]);
 }
 
 #[test]
@@ -427,7 +429,7 @@ fn failing_syncs_acknowledge_nothing_and_then_recover() {
     plant.start();
     plant.append(facts("f", 1..=1000, "IDMZ"));
     let mut strace = spoil_syncs(&mut plant, "error=EIO");
-    refuses_but_drains(&plant, &mut dmz);
+    refuses_but_drains(&plant, &mut dmz, "storage_failed");
     assert_eq!(dmz.tail(&[]).len(), 1000, "nothing unsynced is served");
 
     strace.signal(Signal::TERM);

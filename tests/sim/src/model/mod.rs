@@ -217,6 +217,14 @@ impl Model {
         entry.seen_by.update(|seen| seen | 1 << reader);
     }
 
+    /// A new consumer is owed nothing that has been trimmed.
+    pub fn consumer_added(&mut self, zone: Name, reader: usize) {
+        let inbox = self.history(zone, LogName::Inbox);
+        for entry in inbox.entries.iter().take(inbox.trimmed.0 as usize) {
+            entry.seen_by.update(|seen| seen | 1 << reader);
+        }
+    }
+
     pub fn read_gap(&mut self, zone: Name, reader: usize, gap: Gap) {
         let record = &self.zones[zone];
         let has_cause = record.is_harmed() || record.drops_oldest.contains(&LogName::Inbox);

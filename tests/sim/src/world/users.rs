@@ -113,9 +113,12 @@ impl World {
     pub(super) fn add_applications(&mut self, name: Name) -> bool {
         let mut has_all = true;
         self.on_each_stream(name, |world| {
-            for application in world.zone(name).plan.applications {
+            for (reader, application) in world.zone(name).plan.applications.iter().enumerate() {
                 let consumer = Consumer::new(STREAMS[world.stream], LogName::Inbox, application);
                 let consumer = consumer.expect("a name");
+                if consumer.cursor(world.zone(name).rows()).is_none() {
+                    world.model().consumer_added(name, reader);
+                }
                 let added = world.act(name, |zone| {
                     consumer.confirm(zone, Receipt::Offset(Offset(0)))
                 });

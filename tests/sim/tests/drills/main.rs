@@ -3,9 +3,11 @@
 mod bench;
 mod damage;
 mod formats;
+mod healing;
 mod history;
 mod network;
 mod power_cuts;
+mod room;
 mod routes;
 mod seeds;
 mod sites;

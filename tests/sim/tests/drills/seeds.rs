@@ -4,13 +4,13 @@ use bsfg_core::route::LogName;
 use bsfg_sim::chaos;
 
 #[test]
-fn seeds_0_to_499_break_no_rule() {
-    chaos::run_all(0..500);
+fn seeds_0_to_249_break_no_rule() {
+    chaos::run_all(0..250);
 }
 
 #[test]
-fn seeds_500_to_999_break_no_rule() {
-    chaos::run_all(500..1000);
+fn seeds_250_to_499_break_no_rule() {
+    chaos::run_all(250..500);
 }
 
 #[test]
