@@ -10,7 +10,7 @@ use bsfg_core::route::LogName;
 use bsfg_core::storage::StorageError;
 use bsfg_core::zone::consumer::{Consumer, Receipt};
 use bsfg_core::zone::fetch::{self, Fetch};
-use bsfg_core::zone::{self, Host, state, witness};
+use bsfg_core::zone::{self, Host, state};
 use embedded_storage::nor_flash::NorFlash;
 
 use crate::instrument::Lines;
@@ -235,10 +235,6 @@ impl<'a, F: NorFlash, B: Board> Node<'a, F, B> {
         self.store.unix_ms = self.board.unix_ms();
         let appended = zone::append(&mut self.store, &routes(self.provisioning.zone), fact)?;
         self.store.commit()?;
-        for log in [LogName::Inbox, OUTBOX] {
-            // The fact is durable whatever comes of this, and the next one tries again.
-            _ = witness::keep(&mut self.store, (STREAM, log), false);
-        }
         Ok(Appended {
             offset: appended.offset,
             duplicate: appended.duplicate,

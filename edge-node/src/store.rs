@@ -130,8 +130,11 @@ impl<'a, F: NorFlash> Store<'a, F> {
             }
             if !self.is_started[slot(name)] {
                 start::log(self, STREAM, name, None)?;
-                (self.is_started[slot(name)], self.is_table_staged) = (true, false);
+                self.is_started[slot(name)] = true;
             }
+            // A new sector is witnessed before the next operation, which need not fail with that.
+            _ = witness::keep(self, (STREAM, name), false);
+            self.is_table_staged = false;
         }
         self.is_recovered = true;
         Ok(())

@@ -137,8 +137,7 @@ impl Recovered {
             None => Start {
                 identity,
                 after: tail.first.unwrap_or_default().previous(),
-                bytes_before: bytes_before_newest(scanner, segments.start..segment + 1)?,
-                ..Start::default()
+                ..estimate_newest(scanner, segments.start..segment + 1)?
             },
         };
         let is_torn = tail.written_end > tail.good_end;
@@ -324,20 +323,20 @@ fn find_identity(
     Ok(fresh)
 }
 
-/// An estimate for a segment that has lost its start block, which keeps the log within its cap.
-fn bytes_before_newest(
-    scanner: &mut Scanner<'_>,
-    segments: Range<u64>,
-) -> Result<u64, StorageError> {
-    let mut bytes = 0u64;
+/// The size and age for a segment that has lost its start block, which keep the log within its
+/// cap and its `keep`.
+fn estimate_newest(scanner: &mut Scanner<'_>, segments: Range<u64>) -> Result<Start, StorageError> {
+    let mut estimate = Start::default();
     for segment in segments.rev().skip(1) {
         scanner.enter(segment, None)?;
-        bytes += u64::from(scanner.limit);
+        estimate.bytes_before += u64::from(scanner.limit);
         if let Some(start) = scanner.start(segment)? {
-            return Ok(bytes.saturating_add(start.bytes_before));
+            estimate.bytes_before = estimate.bytes_before.saturating_add(start.bytes_before);
+            estimate.age_s = start.age_s;
+            break;
         }
     }
-    Ok(bytes)
+    Ok(estimate)
 }
 
 /// The last offset that a segment itself vouches for, and the address at which its torn tail, if

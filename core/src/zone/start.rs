@@ -3,13 +3,13 @@
 use super::{
     Finding, Host, damage,
     holds::frozen_key,
-    state::{Cursor, Key, Kind, Moved, Pulled, Rollbacks},
+    state::{Cursor, Key, Kind, Moved, Pulled, Rollbacks, encode},
     witness,
 };
 use crate::{
     journal::TornTail,
     log::{Standing, standing},
-    position::{Offset, Position},
+    position::{Offset, Position, field},
     route::LogName,
     storage::{Storage, StorageError},
     table::{DAMAGE_KEY, Damage, RowsMut, Table},
@@ -18,7 +18,12 @@ use crate::{
 /// For a table that has just been loaded. A gateway stores its table before its first log, so if
 /// it `has_logs` and no table, the table is lost.
 pub fn expect_table<S: Storage>(table: &mut Table<S>, rows: &mut dyn RowsMut, has_logs: bool) {
-    if has_logs && table.journal().view().segments().is_empty() {
+    let view = table.journal().view();
+    if has_logs && view.segments().is_empty() {
+        // The logs may name the eras of any number of earlier rollbacks, so the count starts at
+        // random. The new table's id is that.
+        let count = Rollbacks(u32::from_le_bytes(field(&view.log().0, 0)) >> 12);
+        rows.set(Rollbacks::key().as_bytes(), &encode(&count));
         table.note_damage(Damage::Lossy, rows);
     }
 }

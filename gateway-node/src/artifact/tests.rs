@@ -296,16 +296,15 @@ fn a_peer_reads_only_what_a_fact_in_its_own_outbox_lists() {
 }
 
 #[test]
-fn at_the_quota_only_released_artifacts_make_way() {
+fn at_the_quota_only_artifacts_whose_facts_may_go_make_way() {
     let (_dir, zone) = new_zone(&format!("{BRIEF}\n[artifacts]\nquota_bytes = '30 B'"));
     let [listed, released, promised] = [1, 2, 3].map(|byte| put(&zone, &[byte; 10]));
     append(&zone, "documents", "A", &[listed]).unwrap();
     append(&zone, "brief", "A", &[released]).unwrap();
-    let refusal = put_as(&zone, "", &[4; 10]).unwrap_err();
+    put(&zone, &[4; 10]);
+    let refusal = put_as(&zone, "", &[5; 10]).unwrap_err();
     assert_eq!(refusal.code(), "stream_full");
     assert_eq!(alerts(&zone), ["artifacts_nearly_full"]);
-    flood(&zone);
-    put(&zone, &[4; 10]);
     let readable = [listed, released, promised].map(|digest| is_readable(&zone, digest));
     assert_eq!(readable, [true, false, true]);
 }

@@ -355,6 +355,8 @@ impl Chaos {
         let is_running = self.rng.bool() && loss.is_noticed();
         if zone != DEVICE && self.losses_left > 0 && self.is_first_damage(zone, target) {
             self.losses_left -= 1;
+            // Its table would be older than the witness, so it would restore to a shorter history.
+            self.begun.remove(zone);
             self.world.lose(zone, target, (loss, back), is_running);
         }
     }
