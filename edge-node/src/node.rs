@@ -132,19 +132,7 @@ impl<'a, F: NorFlash, B: Board> Node<'a, F, B> {
             let random = board.random().ok_or(MountError::NoRandomness)?;
             *identity = core::array::from_fn(|i| *owner.get(i).unwrap_or(&random[i])).into();
         }
-        let Memory {
-            frames: [receive, send],
-            line,
-            scratch,
-            index,
-        } = memory;
-        let mut node = Self {
-            provisioning,
-            store: Store::new(flash, layout, (scratch, index.as_mut()), identities),
-            uplink: Uplink::new(provisioning.key, [receive, send]),
-            lines: Lines::new(line),
-            board,
-        };
+        let mut node = Self::new(provisioning, (flash, layout), board, memory, identities);
         node.store.recover().map_err(MountError::Storage)?;
         for log in [LogName::Inbox, OUTBOX] {
             if !node.store.view(log).log().0.starts_with(&owner) {
@@ -152,6 +140,30 @@ impl<'a, F: NorFlash, B: Board> Node<'a, F, B> {
             }
         }
         Ok(node)
+    }
+
+    /// Apart from `mount`, so that the copies made on the way are off the stack during recovery.
+    #[inline(never)]
+    fn new(
+        provisioning: Provisioning<'a>,
+        (flash, layout): (&'a RefCell<F>, Layout),
+        board: B,
+        memory: &'a mut Memory<impl AsMut<[u8]>>,
+        identities: [Identity; 3],
+    ) -> Self {
+        let Memory {
+            frames: [receive, send],
+            line,
+            scratch,
+            index,
+        } = memory;
+        Self {
+            provisioning,
+            store: Store::new(flash, layout, (scratch, index.as_mut()), identities),
+            uplink: Uplink::new(provisioning.key, [receive, send]),
+            lines: Lines::new(line),
+            board,
+        }
     }
 
     /// Does a step of the link's work. It returns false when there was none, and may then be left

@@ -54,7 +54,12 @@ pub fn run(script: &[u8]) -> bool {
         if let Ok(Some(length)) = server.handle(world.zone("A"), peer, now_ms, &message, out) {
             in_flight.push_back(out[..length].into());
         }
-        let _ = puller.handle(world.zone("B"), (&receiver.routes(0), "A"), now_ms, &message);
+        let _ = puller.handle(
+            world.zone("B"),
+            (&receiver.routes(0), "A"),
+            now_ms,
+            &message,
+        );
     }
     // The model checks that both zones still recover all that they committed.
     world.restart("A");

@@ -30,6 +30,7 @@ pub fn expect_table<S: Storage>(table: &mut Table<S>, rows: &mut dyn RowsMut, ha
 
 /// Deals with a restore, and with any damage that the table has found in itself, at a start or
 /// while running.
+#[inline(never)]
 pub fn table(host: &mut impl Host) -> Result<(), StorageError> {
     if host.limits().is_gateway && crate::backup::is_restored(host.rows()) {
         roll_back(host)?;
@@ -77,6 +78,7 @@ fn roll_back(host: &mut impl Host) -> Result<(), StorageError> {
 /// recovery: a later one finds only writes whose failure was reported at the time.
 ///
 /// After an error the log may not be trimmed or served.
+#[inline(never)]
 pub fn log(
     host: &mut impl Host,
     stream: &str,

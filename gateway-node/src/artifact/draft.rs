@@ -193,7 +193,7 @@ impl Draft {
             return Ok(());
         }
         let why = format!(
-            "the disk has no room for {} more of artifacts; let peers catch up, or free disk space",
+            "the disk is too full for {} more of artifacts; let peers catch up, or free disk space",
             ByteSize(bytes)
         );
         Err(Refusal::new("stream_full", why))

@@ -166,6 +166,9 @@ impl Sweep<'_> {
     fn report_expiry(&self, digest: Digest, size: u64) {
         let object = json!({ "digest": digest.to_string(), "size": size });
         let _ = audit::Change::new("artifact_expired", "clean-up", &object).store(&self.zone.table);
+        if self.need == Need::Routine {
+            self.zone.record_changes();
+        }
         let what = "artifacts that no fact ever listed were removed; the audit stream names them";
         self.zone.report("artifact_expired", "", None, what.into());
     }

@@ -117,7 +117,10 @@ async fn pair(transport: Transport) -> Pair {
     let mut dialler = a.start(&b.dialled(transport)).await;
     let ends = [dialler.connected().await, listener.connected().await];
     assert_eq!((ends[0].peer(), ends[1].peer()), ("B", "A"));
-    assert_eq!((ends[0].transport(), ends[0].version()), (transport, *bsfg_core::peer::VERSIONS.end()));
+    assert_eq!(
+        (ends[0].transport(), ends[0].version()),
+        (transport, *bsfg_core::peer::VERSIONS.end())
+    );
     Pair {
         sites: [a, b],
         nodes: [dialler, listener],

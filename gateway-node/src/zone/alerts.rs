@@ -171,10 +171,6 @@ impl Zone {
         }
     }
 
-    pub(super) fn has_unrecorded_alerts(&self) -> bool {
-        !self.conditions.lock().unrecorded.is_empty()
-    }
-
     /// Appends the announced alerts to the audit stream, as far as it takes them.
     pub(super) fn record_alerts(&self) {
         let next = || self.conditions.lock().unrecorded.front().cloned();

@@ -83,29 +83,30 @@ impl Zone {
         outcome
     }
 
-    /// Appends the changes and alerts that have yet to reach the audit stream.
+    /// Appends the changes and alerts that have yet to reach the audit stream, unless that would wait.
     pub(super) fn record_audits(&self) {
+        let layout = self.layout();
+        if layout
+            .stream(STREAM)
+            .is_ok_and(|audit| audit.logs().all(|log| !log.is_busy()))
+        {
+            self.record_changes();
+            self.record_alerts();
+        }
+    }
+
+    /// Appends the changes that wait in the table. The caller may not be at work on any stream.
+    pub fn record_changes(&self) {
         let (mut changes, auditing) = (Vec::<Change>::new(), self.auditing.lock());
         (self.table.rows()).scan(&encode(&RowKind::Audit), &mut |_, value| {
             changes.extend(postcard::from_bytes(value).ok())
         });
         changes.retain(|change| !auditing.contains(&change.id));
         drop(auditing);
-        if changes.is_empty() && !self.has_unrecorded_alerts() {
-            return;
-        }
-        let layout = self.layout();
-        if layout
-            .stream(STREAM)
-            .is_ok_and(|audit| audit.logs().any(|log| log.is_busy()))
-        {
-            return;
-        }
         changes.sort_by_key(|change| change.unix_ms);
         for change in changes.iter().take_while(|change| self.record(change)) {
             let _ = self.table.store(&change.key(), &[]);
         }
-        self.record_alerts();
     }
 
     fn record(&self, change: &Change) -> bool {

@@ -252,7 +252,9 @@ impl Zone {
         self.on_stream(&log.stream, |host| {
             let shared = host.layout.log(&log.stream, log.name())?;
             let _cursors = shared.cursors.lock();
-            work(host, shared).map_err(|refusal| host.explain_failure(refusal))
+            let outcome = work(host, shared).map_err(|refusal| host.explain_failure(refusal))?;
+            host.retry_refused(shared);
+            Ok(outcome)
         })
     }
 

@@ -92,16 +92,22 @@ impl<'a> StreamHost<'a> {
         // Nobody sends facts to a zone that says it is unhealthy, so it must find out by itself.
         if health.is_failed && self.room(log, 0).is_granted {
             self.write((name, Room::AMPLE), |writer, _| writer.probe())?;
-        } else if let Some((_, bytes)) = health.full {
+        }
+        self.retry_refused(log);
+        damage::forget_trimmed(self, &log.stream, name)
+    }
+
+    /// Clears a log's refusal if it would now have room for that fact.
+    pub(super) fn retry_refused(&mut self, log: &SharedLog) {
+        if let Some((_, bytes)) = log.health().full {
             let room = self.room(log, bytes);
-            self.write((name, room), |writer, context| {
+            let _ = self.write((log.name(), room), |writer, context| {
                 writer.full = writer
                     .full
                     .filter(|_| writer.log.reserve(bytes, context).is_err());
-            })?;
+            });
         }
         self.stop_writing();
-        damage::forget_trimmed(self, &log.stream, name)
     }
 
     /// Sets aside the files that stay unreadable, where the facts in them can be pulled again.

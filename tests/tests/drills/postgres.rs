@@ -236,15 +236,22 @@ fn while_the_database_is_down_appends_fail_and_then_all_resumes() {
     assert_eq!(ids(&unconfirmed), numbered("a", 41..=200));
     assert_eq!(zone.alerts(), [""; 0]);
 
-    // An idle zone takes no transaction ids, so it writes nothing, through several pings.
+    wait_until_idle(&postgres);
+}
+
+/// Waits until the zone has stored its witnesses, and has then written nothing through several
+/// pings: it takes no transaction id.
+fn wait_until_idle(postgres: &Postgres) {
     let next_id = "SELECT pg_snapshot_xmax(pg_current_snapshot())";
     let last_ping = "SELECT max(query_start) FROM pg_stat_activity WHERE application_name = 'bsfg'";
-    let before = postgres.sql(next_id);
-    for _ in 0..4 {
-        let ping = postgres.sql(last_ping);
-        wait_until("a ping", || postgres.sql(last_ping) != ping);
-    }
-    assert_eq!(postgres.sql(next_id), before);
+    wait_until("the zone to write nothing", || {
+        let (before, since) = (postgres.sql(next_id), std::time::Instant::now());
+        while since.elapsed().as_secs() < 3 {
+            let ping = postgres.sql(last_ping);
+            wait_until("a ping", || postgres.sql(last_ping) != ping);
+        }
+        postgres.sql(next_id) == before
+    });
 }
 
 #[test]
@@ -256,6 +263,7 @@ fn a_commit_of_unknown_outcome_is_not_acknowledged_until_it_is_read_back() {
     // Each interrupts a commit that is on the primary's disk and waits for a replica. After the
     // first, PostgreSQL goes on to report success.
     for (number, interrupt) in [(2, "pg_cancel_backend"), (3, "pg_terminate_backend")] {
+        wait_until_idle(&postgres);
         postgres.set("synchronous_standby_names", "absent");
         let input = facts("a", number..=number, "Enterprise");
         let append = Process::with_input(&mut zone.command(&["append"]), &input);

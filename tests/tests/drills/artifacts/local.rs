@@ -136,7 +136,7 @@ fn a_backup_of_a_running_zone_restores_its_artifacts_and_names() {
     assert_eq!(objects(&restored), objects(&zone));
 
     restored.stop();
-    fs::remove_dir_all(restored.dir.join("data/catalog")).unwrap();
+    lose_catalog(&restored);
     let verified = restored.run(&["verify"]);
     assert!((verified.stdout + &verified.stderr).contains("is absent"));
 }
@@ -217,7 +217,7 @@ fn artifacts_that_the_catalog_has_lost_are_found_again() {
         .collect();
     put(&zone, &noise(&zone, 7));
     zone.stop();
-    fs::remove_dir_all(zone.dir.join("data/catalog")).unwrap();
+    lose_catalog(&zone);
     zone.configure("[artifacts]\ngrace = '0s'");
     zone.start();
     zone.wait_for_alert("state_damaged");
@@ -237,7 +237,7 @@ fn bytes_without_a_row_stay_for_as_long_as_a_listed_artifact_is_absent() {
     zone.stop();
     flip_a_byte(&zone);
     let remains = first_segment(&zone);
-    fs::remove_dir_all(zone.dir.join("data/catalog")).unwrap();
+    lose_catalog(&zone);
     zone.configure("[artifacts]\ngrace = '0s'");
     zone.start();
     zone.wait_for_alert("artifact_damaged");
@@ -268,4 +268,11 @@ fn a_damaged_artifact_whose_file_is_sound_again_is_served_again() {
     wait_until("the artifact", || zone.run(&get).code == Some(0));
     assert_has(&zone, &digest, &file);
     assert_eq!(zone.alerts(), [""; 0]);
+}
+
+/// With its mirror, which would stand in for it.
+fn lose_catalog(zone: &Zone) {
+    for folder in ["data/catalog", "data/mirror/catalog"] {
+        fs::remove_dir_all(zone.dir.join(folder)).unwrap();
+    }
 }
