@@ -189,7 +189,9 @@ impl Recovered {
         scanner: &mut Scanner<'_>,
     ) -> Result<(), StorageError> {
         let view = &mut self.view;
-        let segments_end = reach.segments_end.max(stored_end.saturating_sub(1));
+        // Only the newest segment can be made again, and the view must have one.
+        let least = stored_end.saturating_sub(1).max(view.oldest_segment + 1);
+        let segments_end = reach.segments_end.max(least);
         if segments_end > view.segments_end {
             let segment = segments_end - 1;
             let inferred = Start {

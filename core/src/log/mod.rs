@@ -41,7 +41,7 @@ pub enum Arrival {
     /// Pulled a second time, since its first copy was lost to damage.
     Healed,
     /// From elsewhere in this zone, where it was acknowledged already. Neither an earlier copy,
-    /// which may have been passed over, nor the cap can turn it away.
+    /// which may have been passed over, nor `max_bytes` can turn it away.
     Moved,
 }
 

@@ -156,7 +156,7 @@ impl<S: Storage, I: IdIndex> Log<S, I> {
         } else {
             context.policy.max_bytes
         };
-        if !context.room.is_granted && !is_exempt && !self.is_awaited(via) {
+        if !context.room.is_granted && !self.is_awaited(via) {
             return Err(Refusal::StreamFull(if context.holds.is_frozen() {
                 Fullness::Frozen
             } else {

@@ -158,7 +158,7 @@ impl Draft {
         let mut charged = self.charge(quota, size);
         if charged.is_err() && size <= quota {
             let lists_any = |log: &SharedLog| zone.artifacts.inventory.lock().is_listed_in(log);
-            zone.make_room(lists_any, || {
+            zone.make_room(None, lists_any, || {
                 charged = self.charge(quota, size);
                 charged.is_ok()
             });
@@ -189,7 +189,7 @@ impl Draft {
         let could_fit = zone
             .measure_disk()
             .is_some_and(|disk| bytes <= disk.available_bytes(own_bytes));
-        if could_fit && zone.make_room(|_| true, has_room) {
+        if could_fit && zone.make_room(None, |_| true, has_room) {
             return Ok(());
         }
         let why = format!(

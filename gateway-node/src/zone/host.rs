@@ -188,7 +188,7 @@ impl Host for StreamHost<'_> {
         arrival: Arrival,
     ) -> Result<Appended, bsfg_core::Refusal> {
         let (bytes, is_moved) = (fact.as_bytes().len(), matches!(arrival, Arrival::Moved));
-        let mut room = match is_moved || self.uses_reserve {
+        let mut room = match self.uses_reserve {
             true => self.zone.reserved_room(),
             false => self.room(self.log(log)?, bytes),
         };

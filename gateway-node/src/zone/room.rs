@@ -96,13 +96,11 @@ impl Zone {
         let mut room = grant().or_else(regrant);
         if room.is_none() {
             release();
-            self.make_room(
-                |_| true,
-                || {
-                    room = regrant();
-                    room.is_some()
-                },
-            );
+            let has_room = || {
+                room = regrant();
+                room.is_some()
+            };
+            self.make_room(Some(stream), |_| true, has_room);
         }
         room.unwrap_or(Room {
             is_granted: false,
@@ -111,9 +109,10 @@ impl Zone {
     }
 
     /// Has the logs that `may_help` make way until `has_room`, and says whether it came to that.
-    /// It blocks, and the caller may hold no turn.
+    /// It blocks. The caller may hold the gate of its `own` stream, and no turn.
     pub fn make_room(
         &self,
+        own: Option<&Stream>,
         may_help: impl Fn(&SharedLog) -> bool,
         mut has_room: impl FnMut() -> bool,
     ) -> bool {
@@ -125,6 +124,7 @@ impl Zone {
         let is_made = room::make_room(&mut Logs {
             zone: self,
             layout: &layout,
+            own: own.map(|own| &*own.name),
             logs: logs.collect(),
             has_room: &mut has_room,
         });
@@ -189,6 +189,7 @@ impl Zone {
 struct Logs<'a> {
     zone: &'a Zone,
     layout: &'a Layout,
+    own: Option<&'a str>,
     logs: Vec<(&'a Stream, &'a Arc<SharedLog>)>,
     has_room: &'a mut dyn FnMut() -> bool,
 }
@@ -202,9 +203,9 @@ impl Logs<'_> {
     ) -> Result<R, StorageError> {
         let (stream, log) = self.logs[index];
         let steady = stream.gate.moving.try_read();
-        let _steady = steady
-            .filter(|_| !log.is_busy())
-            .ok_or(StorageError::Failed)?;
+        if (steady.is_none() && self.own != Some(&stream.name)) || log.is_busy() {
+            return Err(StorageError::Failed);
+        }
         StreamHost::new(self.zone, self.layout, stream).write((log.name(), Room::AMPLE), write)
     }
 }

@@ -29,7 +29,7 @@ impl Model {
     fn audit_hop(&self, name: Name, source: &Record, peer: Name) {
         let outbox = &source.logs[&LogName::Outbox(peer)];
         let arrived: BTreeSet<_> = self.zones[peer].facts().collect();
-        for (offset, entry) in (1..).map(Offset).zip(&outbox.entries) {
+        for (offset, entry) in (1..=outbox.shown.0).map(Offset).zip(&outbox.entries) {
             let has_moved = || {
                 let mut all = source.logs.values().flat_map(|log| &log.entries);
                 all.any(|later| {
