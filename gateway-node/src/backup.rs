@@ -13,19 +13,20 @@ use bsfg_core::zone::holds;
 use bsfg_core::zone::state::Cursor;
 use serde_json::json;
 
+use crate::artifact::CopiedAhead;
 use crate::config::edit::write_durably;
 use crate::config::{CONFIG_FILE, Config, DATA_DIR};
 use crate::store::copy::{copy_all, examine, explain};
 use crate::store::files::Folder;
-use crate::store::{self, Access, Backend, COPYING, LOGS, RESTORING, STATE, log_medium};
+use crate::store::{self, Access, Backend, COPYING, LOGS, MIRRORS, RESTORING, STATE, log_medium};
 use crate::zone::table::SharedTable;
 use crate::zone::verify::{read_table, verify};
 use crate::zone::{audit, each_kept, index_dir};
 
 const COMPLETE_FILE: &str = "backup-complete";
 
-/// Copies a zone, running or not, to the new folder `to`.
-pub fn back_up(config: &Config, to: &Path, progress: &dyn Fn(u64)) -> Result<()> {
+/// Copies a zone, running or not, to the new folder `to`. Returns the damage that it has copied.
+pub fn back_up(config: &Config, to: &Path, progress: &dyn Fn(u64)) -> Result<Vec<String>> {
     let is_empty = fs::read_dir(to).map_or(true, |mut entries| entries.next().is_none());
     ensure!(
         is_empty,
@@ -45,15 +46,19 @@ pub fn back_up(config: &Config, to: &Path, progress: &dyn Fn(u64)) -> Result<()>
     mark(&copy, COPYING)?;
     copy_files(&settings(config), &config.dir, to)?;
     copy_files(&keys(&config.dir)?, &config.dir, to)?;
+    let artifacts = CopiedAhead::copy(&*from, &copy, progress)?;
     copy_all(&*from, &copy, progress)?;
+    artifacts.finish(&*from, &copy)?;
     amend(&copy, |table, store| backup::finish(table.rows(), store))?.close();
+    let faults = verify(&copy, &[], &|_| {})?.faults;
+    ensure!(
+        faults.is_empty() || !verify(&*from, &[], &|_| {})?.faults.is_empty(),
+        "the copy is not whole, though the zone is; make another\n{}",
+        faults.join("\n")
+    );
     copy.remove(COPYING)?;
-    let note = contents(&copy)?;
-    Ok(write_durably(
-        &to.join(COMPLETE_FILE),
-        note.as_bytes(),
-        0o644,
-    )?)
+    write_durably(&to.join(COMPLETE_FILE), contents(&copy)?.as_bytes(), 0o644)?;
+    Ok(faults)
 }
 
 /// Replaces the data of the stopped zone in `dir` with a backup's, wherever that zone's own
@@ -171,10 +176,11 @@ fn mark(backend: &dyn Backend, name: &str) -> Result<()> {
     made.and_then(|()| writer.sync()).map_err(explain(&medium))
 }
 
-/// A line for each medium, with its segments.
+/// A line for each medium, with its segments. A mirror is left out, since it can be made again.
 fn contents(backend: &dyn Backend) -> Result<String> {
     let line = |name: &String| Ok(format!("{name} {:?}\n", backend.medium(name).segments()?));
-    backend.names()?.iter().map(line).collect()
+    let names = backend.names()?;
+    (names.iter().filter(|name| !name.starts_with(MIRRORS)).map(line)).collect()
 }
 
 /// How many facts are in quarantine, or have yet to be confirmed by a consumer or peer. An audit

@@ -13,9 +13,9 @@ use super::{
     witness,
 };
 use crate::{
-    journal::{Item, Reader, Via},
+    journal::{Item, Reach, Reader, Via, View},
     position::{Gap, GapReason, Offset},
-    route::LogName,
+    route::{LogName, Peer, PeerKind, Routes},
     storage::StorageError,
     table::Rows,
 };
@@ -174,9 +174,6 @@ fn plan_replays(
             .get(host.rows())
             .unwrap_or_default();
         let fed: Offset = key.get(host.rows()).unwrap_or_default();
-        if done >= fed {
-            continue;
-        }
         let replay = host.read(log, |reader| {
             let after = last_before(reader, link, noted, gap.first)?.unwrap_or(done);
             let next = if after < fed {
@@ -325,16 +322,26 @@ pub fn forget_trimmed(
     host.commit()
 }
 
-/// Whether a segment that cannot be read should be given up as damaged, given the `last` offset in
-/// it if that is known. So it should if it holds up facts, and every one of those can be asked for
-/// again. A fact that was appended here has no other copy, so its log waits for an operator.
+/// Whether every unconfirmed fact of a log that has got to `reach` came from a peer.
+pub fn is_all_pulled(rows: &dyn Rows, (stream, log): (&str, LogName<'_>), reach: Reach) -> bool {
+    reach.local_through <= confirmed(rows, stream, log)
+}
+
+/// Whether a segment that the disk will not read, and that ends at offset `last`, should be given up
+/// as damaged. So it should if it holds up facts, and every one of those can be asked for again.
+/// A fact that was appended here or on a device cannot, so its log waits for an operator.
+///
+/// `view` must be of a log that has recovered. A witness may trail, and so would not do.
 pub fn may_give_up(
     rows: &dyn Rows,
-    (stream, log): (&str, LogName<'_>),
-    last: Option<Offset>,
+    routes: &Routes<'_, impl Peer>,
+    log: LogName<'_>,
+    view: &View,
+    last: Offset,
 ) -> bool {
-    let confirmed = confirmed(rows, stream, log);
-    let reach = witness::of(rows, stream, log).reach;
-    last.is_none_or(|last| last > confirmed)
-        && reach.is_some_and(|reach| reach.local_through <= confirmed)
+    let has_devices = (routes.peers.iter())
+        .any(|peer| peer.kind() == PeerKind::Device && peer.carries(routes.stream));
+    !has_devices
+        && last > confirmed(rows, routes.stream, log)
+        && is_all_pulled(rows, (routes.stream, log), view.reach())
 }

@@ -10,7 +10,7 @@ use serde::{Deserialize, Serialize};
 use super::{COUNT_MAX, storage_failed};
 use crate::store::{self, Backend};
 use crate::zone::table::{SharedTable, encode};
-use crate::zone::{Refusal, Zone};
+use crate::zone::{Alert, Refusal, Zone};
 
 /// Followed by a bucket, [`SEPARATOR`] and a key. The value is a digest.
 const NAME: u8 = 1;
@@ -151,6 +151,18 @@ impl Catalog {
             table.rewrite();
         }
         table.tend(is_quiet);
+        if is_stopping {
+            self.close();
+        }
+    }
+
+    pub fn close(&self) {
+        self.table.close();
+    }
+
+    pub fn alert(&self) -> Option<Alert> {
+        let message = format!("the catalog of artifacts {}", self.table.failure()?);
+        Some(Alert::condition("storage_failed", "", None, message))
     }
 
     pub fn resolve(&self, name: &Name) -> Option<Digest> {

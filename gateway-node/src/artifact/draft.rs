@@ -157,10 +157,15 @@ impl Draft {
         self.check_disk(size.saturating_sub(self.size()))?;
         let mut charged = self.charge(quota, size);
         if charged.is_err() && size <= quota {
-            let lists_any = |log: &SharedLog| zone.artifacts.inventory.lock().is_listed_in(log);
-            zone.make_room(None, lists_any, || {
+            let droppable = zone.droppable();
+            let inventory = || zone.artifacts.inventory.lock();
+            let kept_bytes = (inventory().bytes_besides(self.medium()))
+                .saturating_sub(droppable.artifact_bytes);
+            // Facts are given up only while that frees artifacts, and can free enough.
+            let may_help = |log: &SharedLog| kept_bytes + size <= quota && inventory().is_listed_in(log);
+            zone.make_room(None, may_help, || {
                 charged = self.charge(quota, size);
-                charged.is_ok()
+                charged.is_ok() || inventory().failure.is_some()
             });
         }
         charged
@@ -185,10 +190,11 @@ impl Draft {
             return Ok(());
         }
         // Nothing is given up for a file that could not fit even then.
-        let own_bytes = zone.artifacts.usage().bytes + zone.spare_bytes();
-        let could_fit = zone
-            .measure_disk()
-            .is_some_and(|disk| bytes <= disk.available_bytes(own_bytes));
+        let droppable = zone.droppable();
+        let could_fit = zone.measure_disk().is_some_and(|mut disk| {
+            disk.free_bytes += droppable.log_bytes + droppable.artifact_bytes;
+            disk.grants(held().saturating_sub(droppable.artifact_bytes), bytes)
+        });
         if could_fit && zone.make_room(None, |_| true, has_room) {
             return Ok(());
         }

@@ -2,6 +2,7 @@
 
 use std::collections::{HashMap, HashSet};
 use std::sync::Arc;
+use std::sync::atomic::AtomicBool;
 use std::time::{Duration, Instant};
 
 use bsfg_core::fact::Digest;
@@ -13,9 +14,10 @@ use super::draft::Progress;
 use super::heal::Asked;
 use super::listing::LogKey;
 use crate::config;
-use crate::zone::{Alert, SharedLog};
+use crate::zone::{Alert, SharedLog, WARN_AT_PERCENT};
 
-const WARN_AT_PERCENT: u64 = 80;
+/// A peer that is waiting for an artifact asks again within this time.
+const RETRY_TIME_MAX: Duration = Duration::from_secs(20);
 /// How long a put may wait for its fact before that is an alert, unless the grace period is short.
 const UNLISTED_TIME_MAX: Duration = Duration::from_mins(10);
 /// How long the result of a check stands. Each MiB adds a second, so that checks cost little.
@@ -28,6 +30,8 @@ pub(super) struct Stored {
     pub digest: Digest,
     pub medium: String,
     pub size: u64,
+    /// Whether a fact that lists it has been appended in this run.
+    pub is_in_log: AtomicBool,
 }
 
 pub(super) struct Entry {
@@ -121,6 +125,8 @@ pub(super) struct Inventory {
     pub waiting: HashMap<(String, String), String>,
     /// Why the last clean-up failed.
     pub failure: Option<String>,
+    /// When and why an artifact last could not be read, though it is not known to be damaged.
+    pub unreachable: Option<(Instant, String)>,
     /// What each medium counts against the quota. One that is neither an artifact's nor spare is
     /// being written or removed, by whoever took it.
     charges: HashMap<String, u64>,
@@ -140,6 +146,7 @@ impl Inventory {
             absent: HashSet::new(),
             waiting: HashMap::new(),
             failure: None,
+            unreachable: None,
             charges: HashMap::new(),
             bytes: 0,
             marks: 0,
@@ -158,6 +165,7 @@ impl Inventory {
             digest,
             medium,
             size,
+            is_in_log: AtomicBool::new(false),
         });
         let entry = Entry {
             stored: stored.clone(),
@@ -336,6 +344,11 @@ impl Inventory {
                 ByteSize(limits.quota_bytes)
             );
             raise("artifacts_nearly_full", message);
+        }
+        if let Some((at, cause)) = &self.unreachable
+            && at.elapsed() < RETRY_TIME_MAX
+        {
+            raise("artifacts_failed", format!("an artifact cannot be read: {cause}"));
         }
         if let Some(cause) = &self.failure {
             let message = format!("artifacts cannot be cleaned up: {cause}");

@@ -7,6 +7,7 @@
 mod adopt;
 pub mod api;
 mod catalog;
+mod copy;
 mod draft;
 mod heal;
 mod inventory;
@@ -22,6 +23,7 @@ pub mod wire;
 
 use std::collections::{HashMap, HashSet};
 use std::sync::Arc;
+use std::sync::atomic::Ordering::Relaxed;
 use std::time::Instant;
 
 use bsfg_core::fact::{Digest, Fact};
@@ -31,6 +33,7 @@ use serde::{Deserialize, Serialize};
 
 pub use self::api::list;
 use self::catalog::Catalog;
+pub use self::copy::CopiedAhead;
 use self::inventory::{Held, Inventory};
 use self::listing::Listing;
 pub use self::pull::pull;
@@ -69,10 +72,18 @@ pub struct Claims {
 }
 
 impl Claims {
-    /// The size of the artifacts that `fact` lists.
-    pub fn bytes_of(&self, fact: &Fact<'_>) -> u64 {
-        let held = fact.artifacts().filter_map(|digest| self.held.get(&digest));
-        held.map(|held| held.size).sum()
+    /// The size of the artifacts that `fact` lists, and that no earlier fact has brought into a log.
+    pub fn new_bytes_of(&self, fact: &Fact<'_>) -> u64 {
+        let new = self.of(fact).filter(|held| !held.is_in_log.load(Relaxed));
+        new.map(|held| held.size).sum()
+    }
+
+    pub fn note_appended(&self, fact: &Fact<'_>) {
+        self.of(fact).for_each(|held| held.is_in_log.store(true, Relaxed));
+    }
+
+    fn of(&self, fact: &Fact<'_>) -> impl Iterator<Item = &Held> {
+        fact.artifacts().filter_map(|digest| self.held.get(&digest))
     }
 }
 
@@ -138,7 +149,9 @@ impl Store {
 
     /// It does not block.
     pub fn alerts(&self) -> Vec<Alert> {
-        self.inventory.lock().alerts()
+        let mut alerts = self.inventory.lock().alerts();
+        alerts.extend(self.catalog.alert());
+        alerts
     }
 
     /// It does not block.

@@ -145,8 +145,9 @@ impl Download {
         let (head, bytes) = chunk.split_at_mut(prefix.len());
         head.copy_from_slice(prefix);
         self.fill(bytes).inspect_err(|fault| {
-            if matches!(fault, Fault::Damaged(_))
-                && self.zone.artifacts.inventory.lock().note_check(
+            if let Fault::Unreachable(cause) = fault {
+                self.zone.artifacts.inventory.lock().unreachable = Some((Instant::now(), cause.clone()));
+            } else if self.zone.artifacts.inventory.lock().note_check(
                     &self.held,
                     false,
                     Instant::now(),

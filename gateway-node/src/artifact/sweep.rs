@@ -9,7 +9,7 @@ use serde_json::json;
 use super::adopt::adopt;
 use super::inventory::{Entry, Spare, Stray};
 use super::{heal, storage_failed};
-use crate::zone::{Refusal, SharedLog, Zone, audit};
+use crate::zone::{Failure, Refusal, SharedLog, Zone, audit};
 
 const PAUSE: std::ops::Range<Duration> = Duration::from_secs(1)..Duration::from_secs(30);
 /// A pause is this many times as long as the sweep before it, so a large store costs little CPU.
@@ -135,6 +135,9 @@ impl Sweep<'_> {
         // Any fact that claimed an artifact before the mark is now either in its log or gone for
         // good, and the second review finds it. Any that claims one later leaves a trace.
         for (_, log) in zone.layout().logs() {
+            if let Some(failure) = log.failure().filter(Failure::is_hung) {
+                return Err(storage_failed(format!("{log} {failure}")));
+            }
             log.settle()
                 .map_err(|_| storage_failed(log.medium.last_error()))?;
         }

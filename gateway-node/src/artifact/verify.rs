@@ -8,6 +8,7 @@ use bsfg_core::fact::Digest;
 use super::catalog::{self, Row};
 use super::listing::Trail;
 use super::read::{Fault, Reader, compare};
+use crate::store::copy::examine;
 use crate::store::{Backend, CATALOG, LOGS};
 use crate::zone::verify::read_table;
 
@@ -37,6 +38,11 @@ pub fn verify(backend: &dyn Backend, progress: &dyn Fn(u64)) -> Result<Vec<Strin
     let rows = read_catalog(backend)?;
     damaged.retain(|(digest, medium, _)| rows.get(digest).is_some_and(|row| row.medium == *medium));
 
+    // Nor is one absent whose fact has been trimmed since.
+    absent.retain(|_, (log, offset)| {
+        !examine(&backend.medium(log)).is_ok_and(|found| *offset <= found.view.base().offset)
+    });
+
     let damaged = damaged.iter().map(|(digest, medium, cause)| {
         format!("artifact {digest} in {medium} is damaged: {cause}; put its file again")
     });
@@ -46,7 +52,7 @@ pub fn verify(backend: &dyn Backend, progress: &dyn Fn(u64)) -> Result<Vec<Strin
     Ok(damaged.chain(absent).collect())
 }
 
-fn read_catalog(backend: &dyn Backend) -> Result<BTreeMap<Digest, Row>> {
+pub(super) fn read_catalog(backend: &dyn Backend) -> Result<BTreeMap<Digest, Row>> {
     Ok(catalog::artifacts(&read_table(backend, CATALOG)?)
         .into_iter()
         .collect())

@@ -4,7 +4,7 @@ use std::path::PathBuf;
 use std::process::ExitCode;
 
 use super::Context;
-use super::output::byte_progress;
+use super::output::{byte_progress, printable};
 
 /// The copy holds the zone's keys, so guard it as you do the zone.
 #[derive(clap::Args)]
@@ -15,10 +15,14 @@ pub struct Args {
 
 pub async fn run(args: Args, context: &Context) -> anyhow::Result<ExitCode> {
     let (config, bar) = (context.config()?, byte_progress(None));
-    tokio::task::block_in_place(|| {
+    let faults = tokio::task::block_in_place(|| {
         crate::backup::back_up(&config, &args.to, &|bytes| bar.inc(bytes))
     })?;
     bar.finish_and_clear();
+    if !faults.is_empty() {
+        eprintln!("warning: the zone is damaged, so restoring this backup will need --force");
+        (faults.iter()).for_each(|fault| eprintln!("warning: {}", printable(fault)));
+    }
     eprintln!(
         "backed up {} to {}",
         bytesize::ByteSize(bar.position()),

@@ -31,7 +31,7 @@ pub async fn run(args: Args, context: &Context) -> Result<ExitCode> {
             heads,
             mut faults,
         } = verify(&*backend, &args.heads, &|bytes| bar.inc(bytes))?;
-        if backend.medium(STATE).segments()?.is_empty() {
+        if faults.is_empty() && backend.medium(STATE).segments()?.is_empty() {
             faults
                 .push("the zone has no stored state: it has never run, or its data is gone".into());
         }

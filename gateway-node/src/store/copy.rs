@@ -1,5 +1,6 @@
 //! Copies a zone's media from one backend to another, even while a gateway writes them.
 
+use std::collections::HashSet;
 use std::sync::Arc;
 
 use anyhow::{Context, Result, anyhow, bail};
@@ -13,7 +14,7 @@ use super::{ARTIFACTS, Backend, CATALOG, LOGS, MIRRORS, Medium, STATE, random};
 /// How often to start again on a journal whose segments are all erased while it is being read.
 pub const ATTEMPTS_MAX: usize = 10;
 
-/// Copies every medium to `to`, which is empty, and reports bytes as they go.
+/// Copies every medium that `to` lacks, and reports bytes as they go.
 pub fn copy_all(from: &dyn Backend, to: &dyn Backend, progress: &dyn Fn(u64)) -> Result<()> {
     // A mirror says how far its table has got, so it goes first.
     let prefixes = backup::ORDER.into_iter().flat_map(|part| match part {
@@ -22,13 +23,12 @@ pub fn copy_all(from: &dyn Backend, to: &dyn Backend, progress: &dyn Fn(u64)) ->
         Part::Catalog => vec![format!("{MIRRORS}{CATALOG}"), CATALOG.into()],
         Part::Artifacts => vec![ARTIFACTS.into()],
     });
+    let copied: HashSet<_> = to.names()?.into_iter().collect();
     for prefix in prefixes {
-        for name in from
-            .names()?
-            .iter()
-            .filter(|name| name.starts_with(&prefix))
-        {
-            copy_medium(from, to, name, progress).with_context(|| format!("cannot copy {name}"))?;
+        for name in from.names()? {
+            if name.starts_with(&prefix) && !copied.contains(&name) {
+                copy_medium(from, to, &name, progress)?;
+            }
         }
     }
     Ok(())
@@ -60,7 +60,11 @@ pub fn explain(medium: &Arc<dyn Medium>) -> impl Fn(StorageError) -> anyhow::Err
     }
 }
 
-fn copy_medium(
+pub fn copy_medium(from: &dyn Backend, to: &dyn Backend, name: &str, progress: &dyn Fn(u64)) -> Result<()> {
+    copy_segments(from, to, name, progress).with_context(|| format!("cannot copy {name}"))
+}
+
+fn copy_segments(
     from: &dyn Backend,
     to: &dyn Backend,
     name: &str,

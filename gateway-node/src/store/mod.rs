@@ -101,6 +101,11 @@ pub trait Medium: Send + Sync {
     /// Tries the unreadable segments again.
     fn retry_reads(&self) {}
 
+    /// Gives a segment its usual mode again, which only its owner can. Says whether it can now be read.
+    fn reset_mode(&self, _segment: u64) -> bool {
+        false
+    }
+
     /// Takes an unreadable segment out of the medium, and says where its bytes are kept.
     fn set_aside(&self, segment: u64) -> Result<String> {
         bail!("segment {segment} cannot be set aside")
@@ -114,6 +119,8 @@ pub struct Unreadable {
     at: u32,
     /// It names the file.
     pub cause: String,
+    /// Its owner or mode is at fault, so its bytes are as good as ever.
+    pub is_denied: bool,
     pub since: Instant,
 }
 

@@ -5,6 +5,7 @@ use std::time::{Duration, Instant};
 
 use bsfg_core::zone::{holds, start};
 use itertools::Itertools;
+use parking_lot::MutexGuard;
 use serde::{Deserialize, Serialize};
 use serde_json::json;
 use sha2::{Digest, Sha256};
@@ -59,8 +60,8 @@ type Ranges = Vec<[u64; 2]>;
 pub(super) struct Conditions {
     /// Since when each has held, and the ranges that it was acknowledged with. A restart forgets both.
     holding: HashMap<String, (u64, Option<Ranges>)>,
-    /// Announced, but not yet in the audit stream.
-    unrecorded: VecDeque<Alert>,
+    /// Announced, but not yet in the audit stream, by the zone that they are for.
+    unrecorded: HashMap<String, VecDeque<Alert>>,
     /// When each alert was last audited, and as what.
     audited: HashMap<String, (Instant, Alert)>,
 }
@@ -165,17 +166,24 @@ impl Zone {
         for alert in alerts {
             tracing::warn!(code = alert.code, "{}", alert.message);
             let unrecorded = &mut self.conditions.lock().unrecorded;
-            if unrecorded.len() < UNRECORDED_MAX {
-                unrecorded.push_back(alert);
+            for zone in self.audit_zones() {
+                let queue = unrecorded.entry(zone).or_default();
+                if queue.len() < UNRECORDED_MAX {
+                    queue.push_back(alert.clone());
+                }
             }
         }
     }
 
-    /// Appends the announced alerts to the audit stream, as far as it takes them.
+    /// Appends the announced alerts to the audit stream, as far as each of its logs takes them.
     pub(super) fn record_alerts(&self) {
-        let next = || self.conditions.lock().unrecorded.front().cloned();
-        while next().is_some_and(|alert| self.audit_alert(&alert)) {
-            self.conditions.lock().unrecorded.pop_front();
+        let unrecorded = || MutexGuard::map(self.conditions.lock(), |it| &mut it.unrecorded);
+        let zones: Vec<_> = unrecorded().keys().cloned().collect();
+        for zone in zones {
+            let next = || unrecorded().get(&zone)?.front().cloned();
+            while next().is_some_and(|alert| self.audit_alert(&alert, &zone)) {
+                unrecorded().get_mut(&zone).map(VecDeque::pop_front);
+            }
         }
     }
 }

@@ -167,17 +167,18 @@ impl Zone {
     fn write_queued(&self, stream: &str) {
         let waiting = self.appends.take(stream);
         let written = self.on_stream(stream, |host| {
-            let staged: Vec<_> = waiting.iter().map(|(batch, _)| host.stage(batch)).collect();
-            host.commit()
-                .map_err(|error| host.explain_failure(error.into()))?;
+            let mut staged: Vec<_> = waiting.iter().map(|(batch, _)| host.stage(batch)).collect();
+            if let Err(error) = host.commit() {
+                let refusal = host.explain_failure(error.into());
+                for ((batch, _), outcomes) in waiting.iter().zip(&mut staged) {
+                    if host.has_failed(batch) {
+                        *outcomes = Err(refusal.clone());
+                    }
+                }
+            }
             // Duplicates alone cause no sync, which is what shows that another gateway has taken over.
-            if staged
-                .iter()
-                .flatten()
-                .flatten()
-                .flatten()
-                .all(|appended| appended.duplicate)
-            {
+            let mut appended = staged.iter().flatten().flatten().flatten();
+            if staged.iter().any(Result::is_ok) && appended.all(|appended| appended.duplicate) {
                 let failed = |cause| Refusal::from(Cause::StorageFailed).and(format!("{cause:#}"));
                 self.backend.confirm_writer().map_err(failed)?;
             }
@@ -201,6 +202,13 @@ impl StreamHost<'_> {
             outcomes.push(outcome.map_err(|cause| self.explain(&cause, &fact)));
         }
         Ok(outcomes)
+    }
+
+    /// After a commit that failed, whether any of a batch's facts is for a log that it failed in.
+    fn has_failed(&self, batch: &Batch) -> bool {
+        let routes = self.routes();
+        let mut logs = (batch.facts().flatten()).filter_map(|fact| routes.destination(&fact).ok());
+        self.failed_logs.is_empty() || logs.any(|log| self.failed_logs.contains(&log))
     }
 
     /// Adds what the core has no words for: which zone, which log, which consumer.

@@ -104,64 +104,74 @@ impl Zone {
         changes.retain(|change| !auditing.contains(&change.id));
         drop(auditing);
         changes.sort_by_key(|change| change.unix_ms);
-        for change in changes.iter().take_while(|change| self.record(change)) {
+        for change in changes.iter().filter(|change| self.record(change)) {
             let _ = self.table.store(&change.key(), &[]);
         }
     }
 
-    fn record(&self, change: &Change) -> bool {
-        self.audit(
-            (&change.id, &change.predicate),
-            Some(&change.by),
-            &change.object,
-            change.unix_ms,
-        )
-    }
-
-    /// Its id comes from its content, so that a restart does not record an alert twice. If this
-    /// returns false, it is worth trying again.
-    pub(super) fn audit_alert(&self, alert: &Alert) -> bool {
-        let object = json!(alert).to_string();
-        self.audit(
-            (&Sha256::digest(&object)[..16], "alert_raised"),
-            None,
-            &object,
-            unix_ms(),
-        )
-    }
-
-    fn audit(
-        &self,
-        (id, predicate): (&[u8], &str),
-        by: Option<&str>,
-        object: &str,
-        at_unix_ms: u64,
-    ) -> bool {
-        let id = format!("bsfg-{}", hex::encode(id));
-        let (mut out, mut scratch) = (vec![0; FACT_BYTES_MAX], vec![0; FACT_BYTES_MAX]);
+    /// This zone, and those in `alerts_to`.
+    pub(super) fn audit_zones(&self) -> Vec<String> {
         let config = &self.layout().config;
-        let subject = format!("zone:{}", config.zone);
-        let mut is_final = true;
-        for to_zone in [&config.zone].into_iter().chain(&config.alerts_to).unique() {
-            let mut draft = Draft::new(&id, &subject, predicate, object);
-            (draft.from_zone, draft.to_zone) = (Some(&*config.zone), Some(&**to_zone));
-            (draft.produced_at_unix_ms, draft.appended_by) = (Some(at_unix_ms), by);
-            let recorded = self.on_stream(STREAM, |host| {
-                let fact = draft.encode(&mut out, &mut scratch)?;
-                let log = host.routes().route(&fact, None)?;
-                host.uses_reserve = true;
-                match host.append(log, &fact, Arrival::Local) {
-                    // An operator's change may be the very one that empties a full log.
-                    Err(bsfg_core::Refusal::StreamFull(_)) if by.is_some() => {
-                        host.append(log, &fact, Arrival::Moved)
-                    }
-                    appended => appended,
-                }?;
-                Ok(host.commit()?)
-            });
-            is_final &= !recorded
-                .is_err_and(|refusal| matches!(refusal.code(), "storage_failed" | "stream_full"));
-        }
-        is_final
+        let zones = [&config.zone].into_iter().chain(&config.alerts_to);
+        zones.unique().cloned().collect()
     }
+
+    fn record(&self, change: &Change) -> bool {
+        let entry = Entry {
+            id: &change.id,
+            predicate: &change.predicate,
+            by: Some(&change.by),
+            object: &change.object,
+            unix_ms: change.unix_ms,
+        };
+        let zones = self.audit_zones();
+        zones.iter().filter(|zone| !self.audit(&entry, zone)).count() == 0
+    }
+
+    /// Its id comes from its content, so that a restart does not record an alert twice.
+    pub(super) fn audit_alert(&self, alert: &Alert, to_zone: &str) -> bool {
+        let object = json!(alert).to_string();
+        let entry = Entry {
+            id: &Sha256::digest(&object)[..16],
+            predicate: "alert_raised",
+            by: None,
+            object: &object,
+            unix_ms: unix_ms(),
+        };
+        self.audit(&entry, to_zone)
+    }
+
+    /// If this returns false, it is worth trying again.
+    fn audit(&self, entry: &Entry<'_>, to_zone: &str) -> bool {
+        let (mut out, mut scratch) = (vec![0; FACT_BYTES_MAX], vec![0; FACT_BYTES_MAX]);
+        let zone = self.name();
+        let id = format!("bsfg-{}", hex::encode(entry.id));
+        let subject = format!("zone:{zone}");
+        let mut draft = Draft::new(&id, &subject, entry.predicate, entry.object);
+        (draft.from_zone, draft.to_zone) = (Some(&zone), Some(to_zone));
+        (draft.produced_at_unix_ms, draft.appended_by) = (Some(entry.unix_ms), entry.by);
+        let recorded = self.on_stream(STREAM, |host| {
+            let fact = draft.encode(&mut out, &mut scratch)?;
+            let log = host.routes().route(&fact, None)?;
+            host.uses_reserve = true;
+            match host.append(log, &fact, Arrival::Local) {
+                // An operator's change may be the very one that empties a full log.
+                Err(bsfg_core::Refusal::StreamFull(_)) if entry.by.is_some() => {
+                    host.append(log, &fact, Arrival::Moved)
+                }
+                appended => appended,
+            }?;
+            Ok(host.commit()?)
+        });
+        !recorded.is_err_and(|refusal| matches!(refusal.code(), "storage_failed" | "stream_full"))
+    }
+}
+
+/// What an audit fact says.
+struct Entry<'a> {
+    id: &'a [u8],
+    predicate: &'a str,
+    by: Option<&'a str>,
+    object: &'a str,
+    unix_ms: u64,
 }

@@ -18,7 +18,7 @@ const DOWN_TIME_MAX: Duration = Duration::from_secs(30);
 const UNASKED_TIME_MAX: Duration = Duration::from_secs(10);
 /// A connected peer may take neither a fact nor a part of an artifact for this long.
 const STANDSTILL_MAX: Duration = Duration::from_secs(300);
-const WARN_AT_PERCENT: u64 = 80;
+pub const WARN_AT_PERCENT: u64 = 80;
 
 impl Zone {
     /// Every condition that holds now, acknowledged or not.

@@ -21,6 +21,10 @@ pub enum Failure {
 }
 
 impl Failure {
+    pub fn is_hung(&self) -> bool {
+        matches!(self, Self::Hung(_))
+    }
+
     pub(super) fn of(medium: &dyn Medium, stopwatch: &Stopwatch, is_failed: bool) -> Option<Self> {
         let waited = stopwatch.elapsed();
         if waited > WRITE_TIME_MAX {
@@ -43,7 +47,7 @@ impl fmt::Display for Failure {
             ),
             Self::Unreadable(cause) => write!(
                 f,
-                "cannot be read: {cause}; make the file readable, or move it away to go on with a gap"
+                "cannot be read: {cause}; check the file's owner and mode, or move it away to go on with a gap"
             ),
             Self::Unwritable(cause) => write!(f, "cannot be written: {cause}"),
         }

@@ -38,6 +38,8 @@ pub struct StreamHost<'a> {
     writing: Option<Writing<'a>>,
     /// What this work has staged, and must see committed.
     log_rounds: Vec<(&'a SharedLog, Round)>,
+    /// Those whose commit has failed.
+    pub(super) failed_logs: Vec<LogName<'a>>,
     rows: Staged<'a>,
     /// Whether the commit may give links something to pull again.
     has_found_damage: bool,
@@ -63,6 +65,7 @@ impl<'a> StreamHost<'a> {
             starting: None,
             writing: None,
             log_rounds: Vec::new(),
+            failed_logs: Vec::new(),
             rows: Staged::new(&zone.table),
             has_found_damage: false,
         }
@@ -192,8 +195,8 @@ impl Host for StreamHost<'_> {
             true => self.zone.reserved_room(),
             false => self.room(self.log(log)?, bytes),
         };
-        room.artifact_bytes = self.claims.bytes_of(fact);
-        self.write((log, room), |writer, context| {
+        room.artifact_bytes = self.claims.new_bytes_of(fact);
+        let appended = self.write((log, room), |writer, context| {
             let outcome = writer.log.append(fact, arrival, context);
             match &outcome {
                 Err(bsfg_core::Refusal::StreamFull(fullness)) => {
@@ -203,7 +206,9 @@ impl Host for StreamHost<'_> {
                 _ => {}
             }
             outcome
-        })?
+        })??;
+        self.claims.note_appended(fact);
+        Ok(appended)
     }
 
     fn put(&mut self, key: &[u8], value: &[u8]) -> Result<(), StorageError> {
@@ -226,13 +231,14 @@ impl Host for StreamHost<'_> {
     }
 
     fn commit(&mut self) -> Result<(), StorageError> {
-        let last = self.writing.take().map(|writing| writing.turn.commit());
-        let logs = self
-            .log_rounds
-            .drain(..)
-            .map(|(log, round)| log.group.commit(&round));
+        let last = (self.writing.take()).map(|writing| (writing.log, writing.turn.commit()));
+        let earlier = (self.log_rounds.drain(..)).map(|(log, round)| (log, log.group.commit(&round)));
         // Every round is seen through, so that none is left staged after another's failure.
-        let logs = logs.chain(last).fold(Ok(()), Result::and);
+        let mut logs = Ok(());
+        for (log, outcome) in earlier.chain(last) {
+            self.failed_logs.extend(outcome.is_err().then(|| log.name()));
+            logs = logs.and(outcome);
+        }
         let outcome = logs.and(self.rows.commit(&mut []));
         if std::mem::take(&mut self.has_found_damage) {
             self.zone.links.verdicts.send_replace(());

@@ -142,7 +142,7 @@ impl Report {
     ) -> Option<Self> {
         let report = |code, what| Self::new(code, stream, Some(peer), what);
         let log = match role {
-            Role::Source => format!("the {stream} outbox to {peer:?}"),
+            Role::Source => describe(stream, LogName::Outbox(peer)),
             Role::Receiver => format!("the {stream} outbox of {peer:?}"),
         };
         Some(match event {

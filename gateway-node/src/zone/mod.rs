@@ -35,7 +35,9 @@ use tokio::sync::watch;
 
 pub use self::alerts::Alert;
 pub use self::append::{Appended, Batch};
+pub use self::conditions::WARN_AT_PERCENT;
 pub use self::consume::{Fetch, LogRef, Page, Receipt, StoredFact};
+pub use self::health::Failure;
 pub use self::host::StreamHost;
 pub use self::layout::{Layout, Neighbour, Stream, index_dir};
 pub use self::links::{Lane, Link, Links};

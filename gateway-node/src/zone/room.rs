@@ -22,6 +22,11 @@ const UNMEASURED_BYTES_MAX: u64 = 256 << 10;
 #[derive(Default)]
 pub(super) struct Disk(Mutex<Option<Measured>>);
 
+pub struct Droppable {
+    pub log_bytes: u64,
+    pub artifact_bytes: u64,
+}
+
 struct Measured {
     space: Space,
     granted_bytes: u64,
@@ -172,6 +177,27 @@ impl Zone {
         let (_, spare_end) = *log.measured.lock();
         view.bytes()
             .min(view.bytes_written().saturating_sub(spare_end))
+    }
+
+    /// The most that making room could free, unconfirmed facts included where `when_full` drops them.
+    /// It blocks.
+    pub fn droppable(&self) -> Droppable {
+        artifact::reclaim(self, None);
+        self.measure();
+        let mut droppable = Droppable {
+            log_bytes: 0,
+            artifact_bytes: self.artifacts.spare_bytes(),
+        };
+        for (stream, log) in self.layout().logs() {
+            let mut bytes = log.view().bytes();
+            if stream.policy(log.name()).when_full == WhenFull::DropOldest {
+                droppable.artifact_bytes += self.artifacts.held_bytes(Some(log));
+            } else {
+                bytes = bytes.saturating_sub(self.held_bytes(stream, log));
+            }
+            droppable.log_bytes += bytes;
+        }
+        droppable
     }
 
     /// How much of the disk would make way for new facts.

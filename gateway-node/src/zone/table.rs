@@ -71,6 +71,7 @@ impl RowsMut for RowMap {
 
 pub struct SharedTable {
     pub medium: Arc<dyn Medium>,
+    mirror_medium: Arc<dyn Medium>,
     rows: RowMap,
     group: Group<TableWriter>,
     health: Arc<Mutex<Health>>,
@@ -83,6 +84,8 @@ struct Health {
     is_failed: bool,
     /// When the first and the last change were committed that the mirror lacks.
     unmirrored: Option<(Instant, Instant)>,
+    /// The last attempt to bring the mirror up to date failed.
+    is_mirror_failed: bool,
 }
 
 struct TableWriter {
@@ -104,38 +107,26 @@ impl SharedTable {
     pub fn open(backend: &dyn Backend, name: &str, has_logs: bool) -> anyhow::Result<Self> {
         let ([medium, copy], stopwatch) = (media(backend, name), Stopwatch::default());
         let mut rows = RowMap::default();
+        let writer = |medium: &Arc<dyn Medium>| stopwatch.watch(medium.clone().writer());
         let (mut table, mirror) = loop {
-            let writer = |medium: &Arc<dyn Medium>| stopwatch.watch(medium.clone().writer());
             let mut table = Table::new(writer(&medium), random().into());
             let mut mirror = Mirror::new(writer(&copy), random().into());
-            let Err(error) = mirror.load(&mut table, &mut rows, &mut RECORDS.take()) else {
+            if mirror.load(&mut table, &mut rows, &mut RECORDS.take()).is_ok() {
                 break (table, mirror);
-            };
-            // Either of the two can stand in for a file of the other that cannot be read.
-            let mut pairs = [(&copy, &medium), (&medium, &copy)].into_iter();
-            let found = pairs.find_map(|(at_fault, other)| {
-                Some((at_fault, at_fault.unreadable().pop()?, other))
-            });
-            let Some((at_fault, file, _)) = found.filter(|(.., other)| is_readable(other)) else {
-                let at_fault = if medium.last_error().is_empty() {
-                    &copy
-                } else {
-                    &medium
-                };
-                return Err(explain(at_fault)(error));
-            };
-            let aside = at_fault.set_aside(file.segment)?;
-            tracing::warn!(
-                cause = file.cause,
-                aside,
-                "set aside a file that cannot be read"
-            );
+            }
+            if mend(&copy, &medium)? || mend(&medium, &copy)? {
+                continue;
+            }
+            // The table can do without its mirror, under an alert.
+            let mut table = Table::new(writer(&medium), random().into());
+            (table.recover(&mut rows, &mut RECORDS.take())).map_err(explain(&medium))?;
+            break (table, Mirror::new(writer(&copy), random().into()));
         };
         start::expect_table(&mut table, &mut rows, has_logs);
         let now = Instant::now();
         let health = Arc::new(Mutex::new(Health {
-            is_failed: false,
             unmirrored: (!mirror.is_current(&table)).then_some((now, now)),
+            ..Health::default()
         }));
         let group = Group::new(TableWriter {
             table,
@@ -146,6 +137,7 @@ impl SharedTable {
         });
         Ok(Self {
             medium,
+            mirror_medium: copy,
             rows,
             group,
             health,
@@ -215,7 +207,11 @@ impl SharedTable {
 
     /// Why changes cannot be stored, if they cannot. It does not block.
     pub fn failure(&self) -> Option<Failure> {
-        Failure::of(&*self.medium, &self.stopwatch, self.health.lock().is_failed)
+        let health = self.health.lock();
+        Failure::of(&*self.medium, &self.stopwatch, health.is_failed).or_else(|| {
+            let cause = health.is_mirror_failed.then(|| self.mirror_medium.last_error())?;
+            (!cause.is_empty()).then_some(Failure::Unwritable(cause))
+        })
     }
 
     /// Whether nothing has been committed for a moment.
@@ -241,12 +237,11 @@ impl SharedTable {
         let is_due = is_quiet
             || first.elapsed() > MIRROR_INTERVAL
             || witness::is_due(mirror.copied(), table.journal().reach(), false);
-        if is_due
-            && mirror
-                .follow(table, rows, [&mut RECORDS.take(), &mut RECORDS.take()])
-                .is_ok()
-        {
-            self.health.lock().unmirrored = None;
+        if is_due {
+            let copied = mirror.follow(table, rows, [&mut RECORDS.take(), &mut RECORDS.take()]);
+            let mut health = self.health.lock();
+            health.is_mirror_failed = copied.is_err();
+            health.unmirrored = health.unmirrored.filter(|_| copied.is_err());
         }
     }
 
@@ -255,6 +250,19 @@ impl SharedTable {
         self.tend(true);
         let _ = self.group.enter().table.journal().storage().sync();
     }
+}
+
+/// Deals with a file of a table or its mirror that cannot be read, and says whether it could.
+fn mend(medium: &Arc<dyn Medium>, stand_in: &Arc<dyn Medium>) -> anyhow::Result<bool> {
+    Ok(match medium.unreadable().pop() {
+        Some(file) if file.is_denied => medium.reset_mode(file.segment),
+        Some(file) if is_readable(stand_in) => {
+            let aside = medium.set_aside(file.segment)?;
+            tracing::warn!(cause = file.cause, aside, "set aside a file that cannot be read");
+            true
+        }
+        _ => false,
+    })
 }
 
 /// Whether a medium has segments, and the newest of them can be read.

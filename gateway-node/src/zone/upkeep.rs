@@ -12,7 +12,7 @@ use super::{SharedLog, StreamHost, Zone};
 use crate::config::DEFAULT_STREAM;
 
 const INTERVAL: Duration = Duration::from_secs(1);
-/// A file must have been unreadable for this long before it is given up.
+/// A file must have been unreadable for this long before anything is done about it.
 const UNREADABLE_TIME_MIN: Duration = Duration::from_secs(2);
 
 impl Zone {
@@ -72,7 +72,7 @@ impl Zone {
 impl<'a> StreamHost<'a> {
     fn tend(&mut self, log: &'a SharedLog, is_quiet: bool) -> Result<(), StorageError> {
         let (name, health) = (log.name(), log.health());
-        self.give_up_unreadable(log);
+        self.mend_unreadable(log);
         if health.is_failed {
             // Taking a turn is what lets it recover.
             drop(log.group.enter());
@@ -110,15 +110,21 @@ impl<'a> StreamHost<'a> {
         self.stop_writing();
     }
 
-    /// Sets aside the files that stay unreadable, where the facts in them can be pulled again.
-    fn give_up_unreadable(&mut self, log: &SharedLog) {
+    /// Deals with the files that stay unreadable, unless their log must wait for an operator.
+    fn mend_unreadable(&mut self, log: &SharedLog) {
         log.medium.retry_reads();
         for file in log.medium.unreadable() {
-            let last = log.read(|reader| reader.last_in(file.segment)).ok();
-            let is_newest = file.segment + 1 >= log.view().segments().end;
-            let last = last.filter(|_| !is_newest);
-            if file.since.elapsed() >= UNREADABLE_TIME_MIN
-                && damage::may_give_up(self.rows(), (&log.stream, log.name()), last)
+            let (rows, routes) = (self.rows(), self.routes());
+            let name = (&*log.stream, log.name());
+            if file.since.elapsed() < UNREADABLE_TIME_MIN {
+                continue;
+            } else if file.is_denied {
+                let reach = witness::of(rows, name.0, name.1).reach.unwrap_or_default();
+                if damage::is_all_pulled(rows, name, reach) {
+                    log.medium.reset_mode(file.segment);
+                }
+            } else if let Ok(last) = log.read(|reader| reader.last_in(file.segment))
+                && damage::may_give_up(rows, &routes, log.name(), &log.view(), last)
                 && let Ok(aside) = log.medium.set_aside(file.segment)
             {
                 let what = format!(

@@ -5,7 +5,7 @@ use std::ops::Range;
 use std::sync::Arc;
 
 use anyhow::{Result, bail};
-use bsfg_core::journal::Witness;
+use bsfg_core::journal::{Recovered, Witness};
 use bsfg_core::route::LogName;
 use bsfg_core::storage::{Geometry, Segments, Storage, StorageError};
 use bsfg_core::table::{Damage, Mirror, Rows, Table};
@@ -14,7 +14,7 @@ use bsfg_core::zone::{holds, witness};
 
 use super::table::{RowMap, media};
 use crate::artifact;
-use crate::store::copy::{ATTEMPTS_MAX, explain};
+use crate::store::copy::{ATTEMPTS_MAX, examine, explain};
 use crate::store::scratch::RECORDS;
 use crate::store::verify::{self, Head, Report};
 use crate::store::{Backend, CATALOG, LOGS, Medium, STATE, log_medium, random};
@@ -41,6 +41,10 @@ pub fn verify(backend: &dyn Backend, recorded: &[Head], progress: &dyn Fn(u64)) 
         verdict
             .faults
             .push(format!("{}: there is no such log", head.medium));
+    }
+    let is_blank = |found: Recovered| found.view.segments().is_empty();
+    if !logs.is_empty() && examine(&backend.medium(STATE)).is_ok_and(is_blank) {
+        verdict.faults.push(format!("{STATE}: its files are gone or empty"));
     }
     let tables = [STATE, CATALOG].map(|name| (name.to_owned(), Witness::NONE));
     for (name, witness) in tables.into_iter().chain(logs) {

@@ -5,6 +5,8 @@ use std::io::{self, ErrorKind};
 use std::os::unix::fs::{DirBuilderExt, FileExt, MetadataExt, OpenOptionsExt};
 use std::path::Path;
 
+pub const FILE_MODE: u32 = 0o600;
+
 pub trait Disk: Clone + Send + Sync + 'static {
     type File: DiskFile;
 
@@ -24,8 +26,8 @@ pub trait DiskFile: Send + Sync + 'static {
     fn write(&self, at: u64, bytes: &[u8]) -> io::Result<()>;
     fn size(&self) -> io::Result<u64>;
     fn sync(&self) -> io::Result<()>;
-    /// Whether the file still has a name, and at least this size.
-    fn is_whole(&self, _size: u64) -> io::Result<bool> {
+    /// Whether the file is still the one at this path, and has at least this size.
+    fn is_whole(&self, _path: &Path, _size: u64) -> io::Result<bool> {
         Ok(true)
     }
     /// Drops cached pages. After a failed sync Linux keeps pages that the disk never got.
@@ -48,7 +50,7 @@ impl Disk for Os {
             .write(true)
             .create(is_new)
             .truncate(is_new)
-            .mode(0o600)
+            .mode(FILE_MODE)
             .open(path)
     }
 
@@ -99,9 +101,9 @@ impl DiskFile for File {
         self.sync_data()
     }
 
-    fn is_whole(&self, size: u64) -> io::Result<bool> {
-        let file = self.metadata()?;
-        Ok(file.nlink() > 0 && file.len() >= size)
+    fn is_whole(&self, path: &Path, size: u64) -> io::Result<bool> {
+        let (open, named) = (self.metadata()?, fs::metadata(path)?);
+        Ok((open.dev(), open.ino()) == (named.dev(), named.ino()) && open.len() >= size)
     }
 
     fn forget_cache(&self) -> io::Result<()> {

@@ -3,6 +3,7 @@
 use std::collections::BTreeMap;
 use std::io::{self, ErrorKind};
 use std::ops::Range;
+use std::os::unix::fs::PermissionsExt;
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
 use std::time::Instant;
@@ -12,7 +13,7 @@ use bsfg_core::storage::{Geometry, Segments, StorageError};
 use parking_lot::Mutex;
 use rustix::io::Errno;
 
-use super::disk::{Disk, DiskFile};
+use super::disk::{Disk, DiskFile, FILE_MODE};
 use super::writer::FileWriter;
 use crate::store::scratch::RECORDS;
 use crate::store::{Medium, Unreadable, Writer};
@@ -91,6 +92,13 @@ impl<D: Disk> Files<D> {
         };
     }
 
+    /// Closes the files. A segment before `oldest` that this process has not erased is missing, and
+    /// so reads as blank.
+    pub fn reopen(&self, oldest: u64) {
+        let floor = self.open.lock().floor;
+        self.close_from(floor.min(oldest));
+    }
+
     /// Keeps the cause of a failure, which the core has no room for. It names the segment's file.
     pub fn check<T>(
         &self,
@@ -121,6 +129,7 @@ impl<D: Disk> Files<D> {
                 segment,
                 at,
                 cause,
+                is_denied: error.kind() == ErrorKind::PermissionDenied,
                 since,
             });
         }
@@ -180,6 +189,15 @@ impl<D: Disk> Medium for Files<D> {
                 self.unreadable.lock().remove(&segment);
             }
         }
+    }
+
+    fn reset_mode(&self, segment: u64) -> bool {
+        let path = self.path(segment);
+        if std::fs::set_permissions(&path, PermissionsExt::from_mode(FILE_MODE)).is_ok() {
+            tracing::warn!(?path, "reset the mode of a file that could not be read");
+            self.retry_reads();
+        }
+        !self.unreadable.lock().contains_key(&segment)
     }
 
     fn set_aside(&self, segment: u64) -> anyhow::Result<String> {

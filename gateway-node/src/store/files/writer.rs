@@ -17,7 +17,7 @@ const SMALL_COMMIT_BYTES_MAX: u64 = 32 << 10;
 const ZEROS_AHEAD_BYTES_MAX: u64 = 1 << 20;
 /// Zeros ahead are at most this fraction of a file, since a closed segment keeps them.
 const ZEROS_AHEAD_SHARE: u64 = 4;
-/// A file that is deleted or cut still takes writes, so a sync looks for that this often.
+/// A file that is deleted, moved or cut still takes writes, so a sync looks for that this often.
 const CHECK_INTERVAL: Duration = Duration::from_millis(100);
 static ZEROS: [u8; 4096] = [0; 4096];
 
@@ -137,7 +137,7 @@ impl<D: Disk> Storage for FileWriter<D> {
         (self.active, self.buffer, self.is_folder_dirty) = (None, Vec::new(), false);
         let files = &self.files;
         let segments = files.check(None, files.list())?;
-        files.close_from(segments.start);
+        files.reopen(segments.start);
         if let Some(newest) = segments.clone().next_back()
             && let Some(file) = files.check_read(newest, 0, files.file(newest))?
         {
@@ -191,8 +191,8 @@ impl<D: Disk> Storage for FileWriter<D> {
                 && active.checked_at.elapsed() > CHECK_INTERVAL
             {
                 active.checked_at = Instant::now();
-                if !active.file.is_whole(active.size)? {
-                    return Err(io::Error::other("the file was deleted or cut short"));
+                if !(active.file).is_whole(&this.files.path(active.segment), active.size)? {
+                    return Err(io::Error::other("the file was replaced or cut short"));
                 }
             }
             this.write_out()?;
