@@ -180,7 +180,11 @@ fn mark(backend: &dyn Backend, name: &str) -> Result<()> {
 fn contents(backend: &dyn Backend) -> Result<String> {
     let line = |name: &String| Ok(format!("{name} {:?}\n", backend.medium(name).segments()?));
     let names = backend.names()?;
-    (names.iter().filter(|name| !name.starts_with(MIRRORS)).map(line)).collect()
+    (names
+        .iter()
+        .filter(|name| !name.starts_with(MIRRORS))
+        .map(line))
+    .collect()
 }
 
 /// How many facts are in quarantine, or have yet to be confirmed by a consumer or peer. An audit

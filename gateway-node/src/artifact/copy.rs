@@ -45,7 +45,9 @@ impl CopiedAhead {
         let catalog = Catalog::open(to)?;
         let mut change = catalog.change();
         change.remove(&gone);
-        ahead.iter().for_each(|(digest, row)| change.set(*digest, row));
+        ahead
+            .iter()
+            .for_each(|(digest, row)| change.set(*digest, row));
         change.commit()?;
         catalog.close();
         Ok(())

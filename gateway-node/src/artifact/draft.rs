@@ -159,10 +159,11 @@ impl Draft {
         if charged.is_err() && size <= quota {
             let droppable = zone.droppable();
             let inventory = || zone.artifacts.inventory.lock();
-            let kept_bytes = (inventory().bytes_besides(self.medium()))
-                .saturating_sub(droppable.artifact_bytes);
+            let kept_bytes =
+                (inventory().bytes_besides(self.medium())).saturating_sub(droppable.artifact_bytes);
             // Facts are given up only while that frees artifacts, and can free enough.
-            let may_help = |log: &SharedLog| kept_bytes + size <= quota && inventory().is_listed_in(log);
+            let may_help =
+                |log: &SharedLog| kept_bytes + size <= quota && inventory().is_listed_in(log);
             zone.make_room(None, may_help, || {
                 charged = self.charge(quota, size);
                 charged.is_ok() || inventory().failure.is_some()

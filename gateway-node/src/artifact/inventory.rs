@@ -348,7 +348,10 @@ impl Inventory {
         if let Some((at, cause)) = &self.unreachable
             && at.elapsed() < RETRY_TIME_MAX
         {
-            raise("artifacts_failed", format!("an artifact cannot be read: {cause}"));
+            raise(
+                "artifacts_failed",
+                format!("an artifact cannot be read: {cause}"),
+            );
         }
         if let Some(cause) = &self.failure {
             let message = format!("artifacts cannot be cleaned up: {cause}");

@@ -79,7 +79,8 @@ impl Claims {
     }
 
     pub fn note_appended(&self, fact: &Fact<'_>) {
-        self.of(fact).for_each(|held| held.is_in_log.store(true, Relaxed));
+        self.of(fact)
+            .for_each(|held| held.is_in_log.store(true, Relaxed));
     }
 
     fn of(&self, fact: &Fact<'_>) -> impl Iterator<Item = &Held> {

@@ -146,13 +146,13 @@ impl Download {
         head.copy_from_slice(prefix);
         self.fill(bytes).inspect_err(|fault| {
             if let Fault::Unreachable(cause) = fault {
-                self.zone.artifacts.inventory.lock().unreachable = Some((Instant::now(), cause.clone()));
+                self.zone.artifacts.inventory.lock().unreachable =
+                    Some((Instant::now(), cause.clone()));
             } else if self.zone.artifacts.inventory.lock().note_check(
-                    &self.held,
-                    false,
-                    Instant::now(),
-                )
-            {
+                &self.held,
+                false,
+                Instant::now(),
+            ) {
                 tracing::error!(digest = %self.held.digest, "an artifact is damaged: {fault}");
             }
         })?;

@@ -60,7 +60,12 @@ pub fn explain(medium: &Arc<dyn Medium>) -> impl Fn(StorageError) -> anyhow::Err
     }
 }
 
-pub fn copy_medium(from: &dyn Backend, to: &dyn Backend, name: &str, progress: &dyn Fn(u64)) -> Result<()> {
+pub fn copy_medium(
+    from: &dyn Backend,
+    to: &dyn Backend,
+    name: &str,
+    progress: &dyn Fn(u64),
+) -> Result<()> {
     copy_segments(from, to, name, progress).with_context(|| format!("cannot copy {name}"))
 }
 

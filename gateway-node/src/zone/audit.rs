@@ -125,7 +125,11 @@ impl Zone {
             unix_ms: change.unix_ms,
         };
         let zones = self.audit_zones();
-        zones.iter().filter(|zone| !self.audit(&entry, zone)).count() == 0
+        zones
+            .iter()
+            .filter(|zone| !self.audit(&entry, zone))
+            .count()
+            == 0
     }
 
     /// Its id comes from its content, so that a restart does not record an alert twice.
@@ -148,7 +152,7 @@ impl Zone {
         let id = format!("bsfg-{}", hex::encode(entry.id));
         let subject = format!("zone:{zone}");
         let mut draft = Draft::new(&id, &subject, entry.predicate, entry.object);
-        (draft.from_zone, draft.to_zone) = (Some(&zone), Some(to_zone));
+        (draft.from_zone, draft.to_zone) = (Some(&*zone), Some(to_zone));
         (draft.produced_at_unix_ms, draft.appended_by) = (Some(entry.unix_ms), entry.by);
         let recorded = self.on_stream(STREAM, |host| {
             let fact = draft.encode(&mut out, &mut scratch)?;

@@ -232,11 +232,13 @@ impl Host for StreamHost<'_> {
 
     fn commit(&mut self) -> Result<(), StorageError> {
         let last = (self.writing.take()).map(|writing| (writing.log, writing.turn.commit()));
-        let earlier = (self.log_rounds.drain(..)).map(|(log, round)| (log, log.group.commit(&round)));
+        let earlier =
+            (self.log_rounds.drain(..)).map(|(log, round)| (log, log.group.commit(&round)));
         // Every round is seen through, so that none is left staged after another's failure.
         let mut logs = Ok(());
         for (log, outcome) in earlier.chain(last) {
-            self.failed_logs.extend(outcome.is_err().then(|| log.name()));
+            self.failed_logs
+                .extend(outcome.is_err().then(|| log.name()));
             logs = logs.and(outcome);
         }
         let outcome = logs.and(self.rows.commit(&mut []));

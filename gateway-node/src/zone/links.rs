@@ -2,7 +2,7 @@
 
 use std::collections::{BTreeMap, HashMap};
 use std::sync::Arc;
-use std::time::Instant;
+use std::time::{Duration, Instant};
 
 use bsfg_core::Offset;
 use bsfg_core::peer::PullState;
@@ -12,6 +12,9 @@ use tokio::sync::{OwnedMutexGuard, watch};
 use tokio_util::sync::CancellationToken;
 
 use super::unix_ms;
+
+/// A peer whose channel has ended opens another within this time.
+const REOPEN_TIME_MAX: Duration = Duration::from_secs(10);
 
 #[derive(Clone, Debug, Default)]
 pub struct Link {
@@ -24,6 +27,8 @@ pub struct Link {
     pub pulls: BTreeMap<String, Pull>,
     /// When a fact was last committed from it, or confirmed by it.
     pub progress_unix_ms: Option<u64>,
+    /// By stream, when the peer last opened a channel to pull it.
+    asked_at: BTreeMap<String, Instant>,
 }
 
 #[derive(Clone, Copy, Debug)]
@@ -80,6 +85,11 @@ impl Links {
 
     /// Takes a lane, as soon as its last holder has finished the step that it is in.
     pub async fn take(&self, stream: &str, peer: &str, role: Role) -> Lane {
+        if role == Role::Source {
+            self.change(peer, |link| {
+                _ = link.asked_at.insert(stream.into(), Instant::now())
+            });
+        }
         let (lock, interrupted) = self.interrupt(stream, peer, role);
         Lane {
             _held: lock.lock_owned().await,
@@ -87,11 +97,13 @@ impl Links {
         }
     }
 
-    /// Whether the peer has a channel open to pull this stream.
+    /// Whether the peer has a channel open to pull this stream, or keeps opening one.
     pub(super) fn is_serving(&self, stream: &str, peer: &str) -> bool {
+        let asked_at = self.get(peer).asked_at.remove(stream);
         let lanes = self.lanes.lock();
-        (lanes.get(&(stream.into(), peer.into(), true)))
-            .is_some_and(|(lock, _)| lock.try_lock().is_err())
+        asked_at.is_some_and(|at| at.elapsed() < REOPEN_TIME_MAX)
+            || (lanes.get(&(stream.into(), peer.into(), true)))
+                .is_some_and(|(lock, _)| lock.try_lock().is_err())
     }
 
     /// Makes whoever has a lane start over.

@@ -111,7 +111,10 @@ impl SharedTable {
         let (mut table, mirror) = loop {
             let mut table = Table::new(writer(&medium), random().into());
             let mut mirror = Mirror::new(writer(&copy), random().into());
-            if mirror.load(&mut table, &mut rows, &mut RECORDS.take()).is_ok() {
+            if mirror
+                .load(&mut table, &mut rows, &mut RECORDS.take())
+                .is_ok()
+            {
                 break (table, mirror);
             }
             if mend(&copy, &medium)? || mend(&medium, &copy)? {
@@ -209,7 +212,9 @@ impl SharedTable {
     pub fn failure(&self) -> Option<Failure> {
         let health = self.health.lock();
         Failure::of(&*self.medium, &self.stopwatch, health.is_failed).or_else(|| {
-            let cause = health.is_mirror_failed.then(|| self.mirror_medium.last_error())?;
+            let cause = health
+                .is_mirror_failed
+                .then(|| self.mirror_medium.last_error())?;
             (!cause.is_empty()).then_some(Failure::Unwritable(cause))
         })
     }
@@ -258,7 +263,11 @@ fn mend(medium: &Arc<dyn Medium>, stand_in: &Arc<dyn Medium>) -> anyhow::Result<
         Some(file) if file.is_denied => medium.reset_mode(file.segment),
         Some(file) if is_readable(stand_in) => {
             let aside = medium.set_aside(file.segment)?;
-            tracing::warn!(cause = file.cause, aside, "set aside a file that cannot be read");
+            tracing::warn!(
+                cause = file.cause,
+                aside,
+                "set aside a file that cannot be read"
+            );
             true
         }
         _ => false,

@@ -44,7 +44,9 @@ pub fn verify(backend: &dyn Backend, recorded: &[Head], progress: &dyn Fn(u64)) 
     }
     let is_blank = |found: Recovered| found.view.segments().is_empty();
     if !logs.is_empty() && examine(&backend.medium(STATE)).is_ok_and(is_blank) {
-        verdict.faults.push(format!("{STATE}: its files are gone or empty"));
+        verdict
+            .faults
+            .push(format!("{STATE}: its files are gone or empty"));
     }
     let tables = [STATE, CATALOG].map(|name| (name.to_owned(), Witness::NONE));
     for (name, witness) in tables.into_iter().chain(logs) {

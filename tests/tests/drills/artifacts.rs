@@ -1,6 +1,7 @@
 //! Files that travel with facts.
 
 mod local;
+mod quota;
 mod transfer;
 
 use std::fs::{self, File};

@@ -366,3 +366,96 @@ fn a_restore_and_a_change_that_the_audit_log_could_not_take_are_recorded() {
     });
     assert_eq!(audited(&zone, "zone_restored").len(), 1);
 }
+
+#[test]
+fn data_that_is_moved_away_under_a_running_gateway_is_noticed() {
+    let zone = running("");
+    zone.append(facts("f", 1..=10, "A"));
+    fs::rename(zone.dir.join("data"), zone.scratch("moved")).unwrap();
+    fs::create_dir(zone.dir.join("data")).unwrap();
+    let mut sent = 10;
+    wait_until("the alert", || {
+        sent += 1;
+        zone.try_append(facts("f", sent..=sent, "A"), &[]);
+        zone.alerts().contains(&"gap".into())
+    });
+}
+
+#[test]
+fn a_zone_whose_files_are_all_empty_does_not_verify() {
+    let mut zone = running("");
+    zone.append(facts("f", 1..=10, "A"));
+    zone.stop();
+    for file in files(zone.dir.join("data")) {
+        fs::write(file, "").unwrap();
+    }
+    zone.run(&["verify"]).refused("gone or empty");
+    zone.start();
+    zone.wait_for_alert("state_damaged");
+}
+
+#[test]
+fn a_table_runs_without_its_mirror_under_an_alert() {
+    let mut zone = running("");
+    zone.stop();
+    let (mirror, kept) = (zone.dir.join("data/mirror/state"), zone.scratch("kept"));
+    fs::rename(&mirror, &kept).unwrap();
+    fs::write(&mirror, "not a folder").unwrap();
+    zone.start();
+    zone.append(facts("f", 1..=1, "A"));
+    let message = alert(&zone, "storage_failed")["message"].to_string();
+    assert!(message.contains("mirror/state"), "{message}");
+
+    fs::remove_file(&mirror).unwrap();
+    wait_until("the alert to clear", || zone.alerts().is_empty());
+}
+
+#[test]
+fn a_failed_log_fails_no_append_to_another_of_its_stream() {
+    let (mut plant, _dmz) = plant_and_dmz();
+    plant.start();
+    plant.append(facts("out", 1..=1, "IDMZ"));
+    plant.stop();
+    let outbox = segments(&plant, "operational").remove(0);
+    plant.start();
+    let mut strace = Command::new("strace");
+    let inject = "inject=fdatasync:error=EIO:delay_enter=20ms";
+    strace.args(["-f", "-e", "trace=fdatasync", "-e", inject, "-P"]);
+    let strace = Process::spawn(
+        strace
+            .arg(outbox)
+            .arg("-p")
+            .arg(plant.gateway().id().to_string()),
+    );
+    strace.wait_for_stderr("attached");
+    let plant = &plant;
+    let failed = std::thread::scope(|scope| {
+        let fail = |caller: u64| {
+            let append =
+                move |n| plant.try_append(facts(&format!("x{caller}"), n..=n, "IDMZ"), &[]);
+            scope.spawn(move || (1..=30).filter(|&n| append(n).code != Some(0)).count())
+        };
+        let callers = [1, 2].map(fail);
+        (1..=30).for_each(|n| _ = plant.append(facts("in", n..=n, "PlantA")));
+        callers.map(|caller| caller.join().unwrap())
+    });
+    assert_ne!(failed, [0, 0]);
+}
+
+#[test]
+fn a_full_audit_outbox_keeps_no_alert_from_the_local_audit_inbox() {
+    let (mut plant, _dmz) = plant_and_dmz();
+    plant.set("alerts_to = 'IDMZ'");
+    plant.configure("[streams.audit.outbox]\nmax_bytes = '64 KiB'");
+    plant.configure("[streams.operational.outbox]\nmax_bytes = '64 KiB'");
+    plant.start();
+    for stream in ["audit", "operational"] {
+        plant.try_append(facts("f", 1..=2000, "IDMZ"), &["--stream", stream]);
+        wait_until("the alert's audit fact", || {
+            let mut alerts = audited(&plant, "alert_raised").into_iter();
+            alerts.any(|fact| {
+                fact["object"]["code"] == "stream_full" && fact["object"]["stream"] == stream
+            })
+        });
+    }
+}
