@@ -39,7 +39,7 @@ fn full() -> Vec<u8> {
 
 #[test]
 fn the_manuals_example_encodes_to_the_bytes_shown() {
-    let page = include_str!("../../docs/fact-format.md");
+    let page = include_str!("../../docs/reference/fact-format.md");
     let block = |kind: &str| {
         page.split(&format!("```{kind}\n"))
             .nth(1)

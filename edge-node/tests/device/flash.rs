@@ -65,7 +65,7 @@ fn a_remount_at_every_fill_level_finds_every_fact_with_or_without_an_index() {
     }
 }
 
-/// Leaves the outbox as if it had reached this segment and offset, in the bytes of `docs/formats.md`.
+/// Leaves the outbox as if it had reached this segment and offset, in the bytes of `docs/internals/formats.md`.
 fn age(device: &Device, segment: u64, offset: u64) {
     let mut start = [0; 96];
     start[..5].copy_from_slice(b"BSFG\x01");

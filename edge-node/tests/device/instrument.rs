@@ -8,7 +8,7 @@ use crate::bench::{Device, KEY, Shape, reading};
 
 #[test]
 fn the_manuals_conversation_happens_as_shown() {
-    let page = include_str!("../../../docs/devices.md");
+    let page = include_str!("../../../docs/guides/devices.md");
     let block = page
         .split("```text\n")
         .nth(1)

@@ -65,7 +65,7 @@ fn the_api_pages_curl_example_works() {
     std::os::unix::fs::symlink(&zone.dir, zone.scratch("plant")).unwrap();
     let printed = shell(
         zone.dir.parent().unwrap(),
-        &blocks("docs/api.md", "sh").concat(),
+        &blocks("docs/reference/api.md", "sh").concat(),
     );
     assert!(
         printed.starts_with(r#"{"offset":"1"}{"facts":"#) && printed.ends_with(r#"{"cursor":"1"}"#),
@@ -77,14 +77,18 @@ fn the_api_pages_curl_example_works() {
 fn the_csv_pages_example_gives_the_object_that_it_shows() {
     let mut zone = Zone::new("Enterprise");
     zone.start();
-    fs::write(zone.dir.join("readings.csv"), &blocks("docs/csv.md", "")[0]).unwrap();
+    fs::write(
+        zone.dir.join("readings.csv"),
+        &blocks("docs/guides/csv.md", "")[0],
+    )
+    .unwrap();
     shell(
         &zone.dir,
-        &format!("unset BSFG_DIR\n{}", blocks("docs/csv.md", "sh")[0]),
+        &format!("unset BSFG_DIR\n{}", blocks("docs/guides/csv.md", "sh")[0]),
     );
     let object = &crate::delivery::raw_objects(&zone.ok(&["tail"]).stdout)[0];
     assert!(
-        fs::read_to_string(repository().join("docs/csv.md"))
+        fs::read_to_string(repository().join("docs/guides/csv.md"))
             .unwrap()
             .contains(object),
         "{object}"
@@ -95,7 +99,7 @@ fn the_csv_pages_example_gives_the_object_that_it_shows() {
 fn the_configuration_pages_examples_are_valid() {
     let text = format!(
         "zone = 'PlantA'\n{}",
-        blocks("docs/configuration.md", "toml").concat()
+        blocks("docs/reference/configuration.md", "toml").concat()
     );
     let config = Config::parse(Path::new("."), &text).unwrap();
     assert_eq!(

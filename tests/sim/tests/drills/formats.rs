@@ -1,4 +1,4 @@
-//! Every example in `docs/formats.md` is what this release writes, and can read.
+//! Every example in `docs/internals/formats.md` is what this release writes, and can read.
 
 use bsfg_core::{
     Offset,
@@ -24,7 +24,7 @@ use bsfg_sim::{
 
 use crate::sites::{as_is, pair};
 
-const MANUAL: &str = include_str!("../../../../docs/formats.md");
+const MANUAL: &str = include_str!("../../../../docs/internals/formats.md");
 const PEER_MESSAGES: &str = include_str!("../../../fixtures/peer-messages-v1.txt");
 
 const POSITION: Position = Position {

@@ -169,7 +169,7 @@ fn an_artifact_goes_after_its_fact_or_with_an_alert_if_it_never_had_one() {
 #[test]
 fn the_manuals_curl_and_python_examples_put_and_get() {
     let zone = running("");
-    let manual = fs::read_to_string(repository().join("docs/artifacts.md")).unwrap();
+    let manual = fs::read_to_string(repository().join("docs/guides/artifacts.md")).unwrap();
     for (language, program, size) in [("bash", "bash", MIB), ("python", "python3", 20 * MIB)] {
         let (_, rest) = manual.split_once(&format!("```{language}\n")).unwrap();
         let (script, _) = rest.split_once("```").unwrap();
