@@ -3,7 +3,7 @@
 
 use bsfg_core::fact::ZONE_BYTES_MAX;
 use bsfg_core::zone::state::Moved;
-use bsfg_gateway::artifact::wire::{Credit, Reply, Request, decode, encode};
+use bsfg_gateway::link::artifact::wire::{Credit, Reply, Request, decode, encode};
 
 pub fn run(bytes: &[u8]) -> bool {
     let _ = (decode::<Reply>(bytes), decode::<Credit>(bytes));

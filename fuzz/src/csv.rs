@@ -3,9 +3,9 @@
 
 use std::sync::LazyLock;
 
+use bsfg_connectors::formats::{Sink, csv};
 use bsfg_core::fact::Draft;
-use bsfg_gateway::import::{self, Sink, csv};
-use bsfg_gateway::proto::Refusal;
+use bsfg_proto::Refusal;
 use clap::Parser;
 use serde_json::value::RawValue;
 
@@ -62,5 +62,5 @@ pub fn run(input: &[u8]) -> bool {
     };
     let options = &OPTIONS[usize::from(choice) % OPTIONS.len()];
     let mut checker = Checker::default();
-    csv::read(import::text(file), options, &mut checker, |_| ()).is_ok() && checker.facts > 0
+    csv::read(bsfg_base::text::decoded(file), options, &mut checker, |_| ()).is_ok() && checker.facts > 0
 }

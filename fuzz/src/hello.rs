@@ -2,8 +2,8 @@
 //! read each other's hello come to the same verdict.
 
 use bsfg_core::zone::state::Pulled;
-use bsfg_gateway::net::Purpose;
-use bsfg_gateway::net::hello::Hello;
+use bsfg_net::Purpose;
+use bsfg_net::hello::Hello;
 
 pub fn run(bytes: &[u8]) -> bool {
     if let Ok(Purpose::Facts { stream }) = postcard::from_bytes(bytes) {
@@ -13,7 +13,7 @@ pub fn run(bytes: &[u8]) -> bool {
         return false;
     };
     Pulled::key("operational", &theirs.from);
-    let ours = Hello::new("B", &theirs.from, 1).expect("a name that decodes can be answered");
+    let ours = Hello::new("B", &theirs.from, 1, bsfg_core::peer::VERSIONS).expect("a name that decodes can be answered");
     let version = ours.agree(&theirs).ok();
     assert_eq!(version, theirs.agree(&ours).ok());
     version.is_some()

@@ -1,7 +1,7 @@
 //! A file of the id index that opens can be searched and read through, even if its checksums were
 //! forged. It has as many entries as it says, and a search finds no others.
 
-use bsfg_gateway::store::index::run::{Run, Span, filter_mask};
+use bsfg_store::index::run::{Run, Span, filter_mask};
 
 use crate::file_of;
 

@@ -1,7 +1,7 @@
 //! The scanner that weighs a request before it is decoded never misses what the decoder then finds.
 
 use bsfg_gateway::api::weight::{FACT_BYTES, VALUE_BYTES, of_batch, of_json};
-use bsfg_gateway::proto::{AppendFactsRequest, AppendFactsRequestView};
+use bsfg_proto::{AppendFactsRequest, AppendFactsRequestView};
 use buffa::MessageView;
 
 pub fn run(bytes: &[u8]) -> bool {

@@ -1,7 +1,7 @@
 //! The fact: a borrowed, validated view of its one binary encoding.
 //!
 //! A [`Draft`] or a JSON [`line`] becomes a [`Fact`] in memory that the caller
-//! lends. `docs/fact-format.md` gives the bytes.
+//! lends. `docs/reference/fact-format.md` gives the bytes.
 //!
 //! ```
 //! use bsfg_core::fact::{Draft, Fact};

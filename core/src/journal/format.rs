@@ -1,4 +1,4 @@
-//! The bytes of a segment: its start block, twice, and then frames. See `docs/formats.md`.
+//! The bytes of a segment: its start block, twice, and then frames. See `docs/internals/formats.md`.
 
 use serde::{Deserialize, Serialize};
 use sha2::{Digest, Sha256};
@@ -193,16 +193,16 @@ pub struct Stamp {
     pub committed_at_unix_ms: Option<u64>,
     /// How long the log had been running. Retention counts this, which no clock step can move.
     pub age_s: u32,
-    pub via: Option<Via>,
+    pub via: Option<PulledFrom>,
 }
 
 /// Where a pulled record came from, so that it outlives the risk of being sent again.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
-pub struct Via {
+pub struct PulledFrom {
     /// The checksum of the peer's name.
     pub link: u32,
-    /// The link's [era](crate::zone::state::Pulled::era).
-    pub era: u32,
+    /// The link's [epoch](crate::zone::state::Pulled::epoch).
+    pub epoch: u32,
     /// Its offset at the source.
     pub offset: Offset,
 }

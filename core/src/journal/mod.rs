@@ -10,7 +10,7 @@ mod scan;
 mod verify;
 mod witness;
 
-pub use format::{Chain, Identity, Record, Stamp, Via};
+pub use format::{Chain, Identity, PulledFrom, Record, Stamp};
 pub use read::{Bookmark, Item, Reader};
 pub use recover::{Recovered, TornTail, recover};
 pub use verify::{Finding, verify};
@@ -274,7 +274,13 @@ impl<S: Storage> Journal<S> {
         self.commit()?;
         self.attempt(|this| {
             let view = &mut this.view;
-            let block_bytes = this.geometry.align(format::START_BYTES as u32) as usize;
+            // Only the newest segment can be made again. Any before it hold nothing that can be read.
+while view.segments().is_empty() && view.segments_end + 1 < this.stored_end {
+this.storage.erase(view.segments_end)?;
+view.segments_end += 1;
+view.oldest_segment = view.segments_end;
+}
+let block_bytes = this.geometry.align(format::START_BYTES as u32) as usize;
             let start = Start {
                 identity: view.active.identity,
                 after: view.head.offset,

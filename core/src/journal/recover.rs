@@ -256,8 +256,10 @@ impl Recovered {
         window: &mut [u8],
     ) -> Result<(), StorageError> {
         let view = self.view;
-        let mut reader = Reader::new(&view, source, window);
-        let Some(front) = front.filter(|front| front.segment <= view.oldest_segment) else {
+        // A damaged table may give an earlier front, whose sector of flash has since been used again.
+let first = (view.segments_end).saturating_sub(source.geometry().segments_max);
+let mut reader = Reader::new(&view, source, window);
+let Some(front) = front.filter(|front| (first..=view.oldest_segment).contains(&front.segment)) else {
             self.view.oldest = reader.start_of(view.oldest_segment)?;
             return Ok(());
         };

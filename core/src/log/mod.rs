@@ -14,7 +14,9 @@ use core::ops::RangeInclusive;
 use crate::{
     Refusal,
     fact::Fact,
-    journal::{Bookmark, Identity, Item, Journal, Reader, Stamp, TornTail, Via, View, Witness},
+    journal::{
+        Bookmark, Identity, Item, Journal, PulledFrom, Reader, Stamp, TornTail, View, Witness,
+    },
     position::{Offset, Position},
     storage::{Storage, StorageError},
 };
@@ -37,7 +39,7 @@ pub struct Context<'a> {
 pub enum Arrival {
     /// From an application in this zone.
     Local,
-    Pulled(Via),
+    Pulled(PulledFrom),
     /// Pulled a second time, since its first copy was lost to damage.
     Healed,
     /// From elsewhere in this zone, where it was acknowledged already. Neither an earlier copy,
@@ -46,7 +48,7 @@ pub enum Arrival {
 }
 
 impl Arrival {
-    fn via(self) -> Option<Via> {
+    fn via(self) -> Option<PulledFrom> {
         match self {
             Self::Pulled(via) => Some(via),
             Self::Local | Self::Healed | Self::Moved => None,
@@ -74,7 +76,7 @@ pub struct Log<S, I> {
     /// The size of the artifacts that the active segment's facts list, as far as is known.
     active_artifact_bytes: u64,
     /// The pulled fact that last held back the oldest segment.
-    unsettled: Option<Via>,
+    unsettled: Option<PulledFrom>,
     /// Where the last duplicate was. They tend to come in runs.
     bookmark: Option<Bookmark>,
 }

@@ -3,7 +3,7 @@
 use super::{Arrival, Context, IdIndex, Log};
 use crate::{
     Fullness, Refusal,
-    journal::{Front, Item, Via},
+    journal::{Front, Item, PulledFrom},
     position::Offset,
     storage::{Storage, StorageError},
 };
@@ -70,7 +70,7 @@ pub trait Holds {
     fn confirmed(&self) -> Offset;
 
     /// Whether the stored position of a pulled fact's link has passed it.
-    fn has_passed(&self, via: Via) -> bool;
+    fn has_passed(&self, via: PulledFrom) -> bool;
 
     /// Whether the fact here took another route, so that this copy will never be sent.
     fn is_moved(&self, _offset: Offset) -> bool {
@@ -91,7 +91,7 @@ pub trait Holds {
     fn note_sources(
         &mut self,
         _through: Offset,
-        _latest: &[Via],
+        _latest: &[PulledFrom],
         _scratch: &mut [u8],
     ) -> Result<(), StorageError> {
         Ok(())
@@ -189,7 +189,7 @@ impl<S: Storage, I: IdIndex> Log<S, I> {
 
     /// Whether the oldest segment cannot be trimmed until this pulled fact is in. Refusing it for
     /// want of room would then stop the link for good.
-    fn is_awaited(&self, via: Option<Via>) -> bool {
+    fn is_awaited(&self, via: Option<PulledFrom>) -> bool {
         self.unsettled.is_some_and(|old| comes_first(via, old))
     }
 
@@ -255,7 +255,7 @@ impl<S: Storage, I: IdIndex> Log<S, I> {
         &mut self,
         context: &mut Context<'_>,
         needs_room: bool,
-        despite: Option<Via>,
+        despite: Option<PulledFrom>,
     ) -> Result<Result<(), Fullness>, StorageError> {
         let last = match self.judge_oldest(context, needs_room)? {
             Ok((last, _)) => last,
@@ -283,19 +283,19 @@ impl<S: Storage, I: IdIndex> Log<S, I> {
     fn is_settled(
         &mut self,
         last: Offset,
-        despite: Option<Via>,
+        despite: Option<PulledFrom>,
         context: &mut Context<'_>,
     ) -> Result<bool, StorageError> {
         let holds = &*context.holds;
-        let is_lost = |via: Via| comes_first(despite, via);
+        let is_lost = |via: PulledFrom| comes_first(despite, via);
         let holds_back =
-            |via: Option<Via>| via.filter(|&via| !is_lost(via) && !holds.has_passed(via));
+            |via: Option<PulledFrom>| via.filter(|&via| !is_lost(via) && !holds.has_passed(via));
         self.unsettled = holds_back(self.unsettled);
         if self.unsettled.is_some() {
             return Ok(false);
         }
         // Of a rising run of facts from one link, only the last needs asking about.
-        let mut run: Option<Via> = None;
+        let mut run: Option<PulledFrom> = None;
         let mut reader = self.journal.read_staged(context.scratch);
         while self.unsettled.is_none()
             && let Some(item) = reader.next_item()?.filter(|item| item.end().offset <= last)
@@ -303,7 +303,7 @@ impl<S: Storage, I: IdIndex> Log<S, I> {
             if let Item::Record(record) = item
                 && let Some(via) = record.stamp.via
             {
-                let is_over = |run: &Via| run.link != via.link || is_lost(via);
+                let is_over = |run: &PulledFrom| run.link != via.link || is_lost(via);
                 self.unsettled = holds_back(run.replace(via).filter(is_over));
             }
         }
@@ -314,6 +314,6 @@ impl<S: Storage, I: IdIndex> Log<S, I> {
 
 /// Whether the link's position must pass a new fact before it can pass an `old` one: the source
 /// has been restored, or the new fact was refused the last time that it was sent.
-fn comes_first(new: Option<Via>, old: Via) -> bool {
+fn comes_first(new: Option<PulledFrom>, old: PulledFrom) -> bool {
     new.is_some_and(|new| new.link == old.link && new.offset <= old.offset)
 }

@@ -4,7 +4,7 @@ use heapless::Vec;
 
 use super::{Context, IdIndex, Log};
 use crate::{
-    journal::{Item, Via},
+    journal::{Item, PulledFrom},
     position::Offset,
     storage::{Storage, StorageError},
 };
@@ -40,7 +40,7 @@ impl<S: Storage, I: IdIndex> Log<S, I> {
         let through = through.min(self.view().head().offset);
         let mut reached = noted.max(self.view().base().offset);
         while reached < through {
-            let mut latest = Vec::<Via, LINKS_MAX>::new();
+            let mut latest = Vec::<PulledFrom, LINKS_MAX>::new();
             let mut reader = self.journal.read_staged(context.scratch);
             reader.seek(reached);
             while reached < through

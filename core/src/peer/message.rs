@@ -1,4 +1,4 @@
-//! What a receiver and a source say to each other about one stream. See `docs/formats.md`.
+//! What a receiver and a source say to each other about one stream. See `docs/internals/formats.md`.
 
 use serde::{Deserialize, Serialize};
 

@@ -333,7 +333,7 @@ impl Puller {
         let taken = taken.and_then(|()| {
             if self.is_catching_up && receiver.pulled.position.offset >= head {
                 self.is_catching_up = false;
-                receiver.settle()?;
+                receiver.advance_epoch()?;
             }
             Ok(())
         });

@@ -9,7 +9,7 @@ use super::{
 use crate::{
     Refusal,
     fact::{FACT_BYTES_MAX, Fact},
-    journal::Via,
+    journal::PulledFrom,
     log::Arrival,
     position::{Gap, LogId, Offset, Position},
     route::{LogName, Peer, PeerKind, Routes},
@@ -87,7 +87,7 @@ impl<H: Host, P: Peer> Receiver<'_, H, P> {
         let starts_over = is_mismatch || start.offset < before.position.offset;
         let pulled = Pulled {
             position: start,
-            era: before.era.wrapping_add(starts_over.into()),
+            epoch: before.epoch.wrapping_add(starts_over.into()),
         };
         Ok(self.store(pulled)?)
     }
@@ -95,13 +95,13 @@ impl<H: Host, P: Peer> Receiver<'_, H, P> {
     /// Notes that the source has nothing more, and so can send nothing again. Facts committed just
     /// before a crash would otherwise wait, untrimmed, for offsets that a restored source has lost.
     /// A device spares its flash: its inbox has one source, whose next fact says as much.
-    pub fn settle(&mut self) -> Result<(), StorageError> {
+    pub fn advance_epoch(&mut self) -> Result<(), StorageError> {
         let mut peers = self.routes.peers.iter();
         if peers.any(|peer| peer.kind() == PeerKind::Upstream) {
             return Ok(());
         }
         self.store(Pulled {
-            era: self.pulled.era.wrapping_add(1),
+            epoch: self.pulled.epoch.wrapping_add(1),
             ..*self.pulled
         })
     }
@@ -194,9 +194,9 @@ impl<H: Host, P: Peer> Receiver<'_, H, P> {
         }
         let log = self.routes.route(&fact, Some(self.peer))?;
         if artifacts == Artifacts::Present {
-            let via = Via {
+            let via = PulledFrom {
                 link: Pulled::link(self.peer),
-                era: self.pulled.era,
+                epoch: self.pulled.epoch,
                 offset,
             };
             self.host.append(log, &fact, Arrival::Pulled(via))?;

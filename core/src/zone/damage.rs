@@ -13,7 +13,7 @@ use super::{
     witness,
 };
 use crate::{
-    journal::{Item, Reach, Reader, Via, View},
+    journal::{Item, PulledFrom, Reach, Reader, View},
     position::{Gap, GapReason, Offset},
     route::{LogName, Peer, PeerKind, Routes},
     storage::StorageError,
@@ -195,7 +195,7 @@ fn plan_replays(
     Ok(has_replays)
 }
 
-fn via_of(item: &Item<'_>, link: u32) -> Option<Via> {
+fn via_of(item: &Item<'_>, link: u32) -> Option<PulledFrom> {
     match item {
         Item::Record(record) => record.stamp.via.filter(|via| via.link == link),
         Item::Gap(..) => None,

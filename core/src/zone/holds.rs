@@ -2,7 +2,7 @@
 
 use super::state::{Cursor, Key, Kind, Moved, Pulled, encode, waiting_after};
 use crate::{
-    journal::{Front, Via},
+    journal::{Front, PulledFrom},
     log::Holds,
     position::Offset,
     route::LogName,
@@ -94,12 +94,12 @@ impl Holds for LogHolds<'_> {
         moved.is_some_and(|moved| moved.skips(offset.previous()).is_some())
     }
 
-    fn has_passed(&self, via: Via) -> bool {
+    fn has_passed(&self, via: PulledFrom) -> bool {
         // A link has its row before its first fact, so one without has been removed.
         let mut has_passed = true;
         Key::new(Kind::Pulled, self.stream).each(self.table.rows(), |peer, pulled: Pulled, _| {
             if postcard::from_bytes(peer).is_ok_and(|peer| Pulled::link(peer) == via.link) {
-                has_passed = pulled.era != via.era || pulled.position.offset >= via.offset;
+                has_passed = pulled.epoch != via.epoch || pulled.position.offset >= via.offset;
             }
         });
         has_passed
@@ -118,7 +118,7 @@ impl Holds for LogHolds<'_> {
     fn note_sources(
         &mut self,
         through: Offset,
-        latest: &[Via],
+        latest: &[PulledFrom],
         scratch: &mut [u8],
     ) -> Result<(), StorageError> {
         for via in latest {

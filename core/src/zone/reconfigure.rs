@@ -20,7 +20,7 @@ pub trait Outboxes: Host {
 /// A change of routes.
 pub struct Change<'a, P> {
     /// The peers whose outboxes are known to follow the routes that they were part of.
-    pub sorted_for: &'a [P],
+    pub routed_for: &'a [P],
     /// The peers as they were, if an operator has forced the change; otherwise none.
     pub forced_from: &'a [P],
 }
@@ -38,11 +38,11 @@ impl<P: Peer + PartialEq> Change<'_, P> {
     /// Whether `peers` could send elsewhere a fact that waits for `peer`. If not, its backlog need
     /// not be read, which for most changes is true of every peer.
     pub fn may_reroute(&self, peers: &[P], peer: &str) -> bool {
-        let old = self.sorted_for.iter().find(|old| old.zone() == peer);
+        let old = self.routed_for.iter().find(|old| old.zone() == peer);
         let Some(old) = old.filter(|old| peers.contains(old)) else {
             return true;
         };
-        let changed = peers.iter().filter(|new| !self.sorted_for.contains(new));
+        let changed = peers.iter().filter(|new| !self.routed_for.contains(new));
         changed
             .flat_map(claims)
             .any(|zone| claims(old).any(|outer| lies_in(zone, outer)))

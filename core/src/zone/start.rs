@@ -20,7 +20,7 @@ use crate::{
 pub fn expect_table<S: Storage>(table: &mut Table<S>, rows: &mut dyn RowsMut, has_logs: bool) {
     let view = table.journal().view();
     if has_logs && view.segments().is_empty() {
-        // The logs may name the eras of any number of earlier rollbacks, so the count starts at
+        // The logs may name the epochs of any number of earlier rollbacks, so the count starts at
         // random. The new table's id is that.
         let count = Rollbacks(u32::from_le_bytes(field(&view.log().0, 0)) >> 12);
         rows.set(Rollbacks::key().as_bytes(), &encode(&count));

@@ -16,9 +16,9 @@ pub const CONSUMER_BYTES_MAX: usize = 128;
 const KEY_BYTES_MAX: usize =
     20 + STREAM_BYTES_MAX + crate::fact::ZONE_BYTES_MAX + CONSUMER_BYTES_MAX;
 const VALUE_BYTES_MAX: usize = 56;
-/// How far a link's era leaps at a restore. The restored logs may name later eras than the table
+/// How far a link's epoch leaps at a restore. The restored logs may name later epochs than the table
 /// does, but no link goes through this many while a backup is being made.
-const ERAS_APART: u32 = 1 << 12;
+const EPOCHS_APART: u32 = 1 << 12;
 
 /// The first byte of a key. A table has 126 and 127 for itself, and hosts number their rows from 128.
 #[derive(Clone, Copy, Debug, Serialize)]
@@ -227,7 +227,7 @@ impl Cursor {
 pub struct Pulled {
     pub position: Position,
     /// Changes whenever no fact pulled so far can come again, short of a restore.
-    pub era: u32,
+    pub epoch: u32,
 }
 
 impl Pulled {
@@ -237,16 +237,16 @@ impl Pulled {
 
     /// A link's row, or the one that it starts with.
     pub fn of(rows: &dyn Rows, stream: &str, peer: &str) -> Self {
-        // A restored zone's logs may name the first eras of a link that its table does not know yet.
+        // A restored zone's logs may name the first epochs of a link that its table does not know yet.
         let first = || Self::default().released(Rollbacks::of(rows));
         Self::key(stream, peer).get(rows).unwrap_or_else(first)
     }
 
-    /// The same position, in an era far from any that the logs' records can name.
+    /// The same position, in an epoch far from any that the logs' records can name.
     #[must_use]
     pub(crate) fn released(self, Rollbacks(count): Rollbacks) -> Self {
         Self {
-            era: self.era.wrapping_add(count.wrapping_mul(ERAS_APART)),
+            epoch: self.epoch.wrapping_add(count.wrapping_mul(EPOCHS_APART)),
             ..self
         }
     }

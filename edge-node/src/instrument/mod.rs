@@ -1,4 +1,4 @@
-//! The instrument port: one JSON line, answered by one. `docs/devices.md` has the lines.
+//! The instrument port: one JSON line, answered by one. `docs/guides/devices.md` has the lines.
 
 mod lines;
 mod request;

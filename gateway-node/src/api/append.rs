@@ -1,17 +1,19 @@
 //! From the facts of a request to a batch for the zone, and back to a result for each.
 
 use std::cell::RefCell;
+use std::time::Instant;
 
+use bsfg_base::names::StreamName;
+use bsfg_base::{Code, threads};
 use bsfg_core::fact::line::Defaults;
+use bsfg_proto::facts::{Encoder, with_draft};
+use bsfg_proto::{EnvelopeView, FactView, Refusal};
+use bsfg_zone::config::Config;
+use bsfg_zone::{Appended, EncodedFacts, Zone};
 
-use super::order::Turn;
+use super::order::BatchTicket;
 use super::{Caller, forbidden, limits, names, rights};
-use crate::config::Config;
-use crate::names::StreamName;
-use crate::proto::facts::{Encoder, with_draft};
-use crate::proto::{EnvelopeView, FactView, Refusal};
-use crate::threads;
-use crate::zone::{self, Appended, Batch, Zone};
+use crate::monitor::Counters;
 
 /// Checking more than this takes milliseconds, for which other tasks should not wait.
 const INLINE_BYTES_MAX: usize = 512 << 10;
@@ -23,16 +25,17 @@ thread_local! {
 pub fn too_large() -> Refusal {
     let (facts, bytes) = (limits::PAGE_FACTS_MAX, limits::PAGE_BYTES_MAX);
     let why = format!("a batch is at most {facts} facts and {bytes} bytes; send smaller ones");
-    Refusal::new("too_large", why)
+    Refusal::new(Code::TooLarge, why)
 }
 
 pub struct Request<'a> {
+    pub counters: &'a Counters,
     pub caller: &'a Caller,
     /// As it was sent.
     pub stream: &'a str,
     /// Its size as protobuf.
     pub bytes: usize,
-    pub turn: Option<&'a Turn>,
+    pub turn: Option<&'a BatchTicket>,
     pub has_deadline: bool,
 }
 
@@ -44,8 +47,8 @@ impl Request<'_> {
     ) -> Result<impl Iterator<Item = Result<Appended, Refusal>>, Refusal> {
         let count = facts.len();
         let stream = self.admit(count).inspect_err(|refusal| {
-            zone.counters.turned_away();
-            zone.counters.refused(&refusal.code);
+            self.counters.turned_away();
+            self.counters.refused(&refusal.code);
         })?;
         let layout = zone.layout();
         let check = || self.check(&layout.config, &stream, facts);
@@ -54,18 +57,21 @@ impl Request<'_> {
             _ => threads::compute(check),
         };
         for (_, refusal) in &refused {
-            zone.counters.refused(&refusal.code);
+            self.counters.refused(&refusal.code);
         }
         // A caller with no rights here does not even learn whether the stream exists.
         let outcomes = if batch.is_empty() && count > 0 {
-            zone.counters.turned_away();
+            self.counters.turned_away();
             Vec::new()
         } else {
             // A thread that waits for the disk cannot see a deadline pass.
             let may_block = !self.has_deadline && threads::may_block();
+            let began = Instant::now();
             let stored = zone.append(&stream, batch, may_block);
             self.turn.inspect(|turn| turn.pass());
-            stored.await?
+            let outcomes = stored.await;
+            self.counters.appended(began.elapsed(), &outcomes);
+            outcomes?
         };
         let (mut outcomes, mut refused) = (outcomes.into_iter(), refused.into_iter().peekable());
         Ok(
@@ -93,12 +99,13 @@ impl Request<'_> {
         config: &Config,
         stream: &StreamName,
         facts: impl ExactSizeIterator<Item = (&'f EnvelopeView<'f>, &'f FactView<'f>)>,
-    ) -> (Batch, Vec<(usize, Refusal)>) {
+    ) -> (EncodedFacts, Vec<(usize, Refusal)>) {
         let mut defaults = Defaults::new(&config.zone);
-        defaults.now_unix_ms = Some(zone::unix_ms());
+        defaults.now_unix_ms = Some(bsfg_base::unix_ms());
         defaults.appended_by = Some(self.caller.name());
         let added_bytes = config.zone.len() + self.caller.name().len();
-        let mut batch = Batch::with_capacity(facts.len(), self.bytes + facts.len() * added_bytes);
+        let mut batch =
+            EncodedFacts::with_capacity(facts.len(), self.bytes + facts.len() * added_bytes);
         let mut refused = Vec::new();
         ENCODER.with_borrow_mut(|encoder| {
             for (index, (envelope, fact)) in facts.enumerate() {

@@ -1,30 +1,30 @@
 //! `BoundaryService`: the whole contract with applications.
 
+use std::sync::Arc;
 use std::time::Duration;
 
+use bsfg_base::Code;
 use bsfg_core::Offset;
+use bsfg_proto::PAGE_FACTS_MAX;
+use bsfg_proto::*;
+use bsfg_zone::{Fetch, LogRef, Receipt, Zone};
 use connectrpc::{
     ConnectError, Encodable, InboundStream, RequestContext, Response, ServiceRequest,
     ServiceResult, ServiceStream,
 };
 
-use super::{PAGE_FACTS_MAX, Session, append, caller, forbidden, names, rights};
-use crate::artifact;
-use crate::proto::*;
-use crate::zone::{Fetch, LogRef, Receipt, Zone};
+use super::{ConnectionState, append, caller, forbidden, names, objects, refused, rights};
+use crate::monitor::Counters;
 
 const PAGE_FACTS_DEFAULT: u32 = 100;
 const WAIT_MAX: Duration = Duration::from_secs(60);
 
 pub struct Boundary {
-    zone: Zone,
+    pub zone: Arc<Zone>,
+    pub counters: Arc<Counters>,
 }
 
 impl Boundary {
-    pub fn new(zone: Zone) -> Self {
-        Self { zone }
-    }
-
     /// The log that a request names, if the caller may read it as `consumer`.
     fn log(
         &self,
@@ -52,6 +52,7 @@ impl BoundaryService for Boundary {
         request: ServiceRequest<'_, AppendFactRequest>,
     ) -> ServiceResult<AppendFactResponse> {
         let append = append::Request {
+            counters: &self.counters,
             caller: caller(&context),
             stream: request.stream,
             bytes: request.bytes().len(),
@@ -79,6 +80,7 @@ impl BoundaryService for Boundary {
             (&new.envelope, &new.fact)
         }
         let append = append::Request {
+            counters: &self.counters,
             caller: caller(&context),
             stream: request.stream,
             bytes: request.bytes().len(),
@@ -123,7 +125,7 @@ impl BoundaryService for Boundary {
                 limit @ ..=PAGE_FACTS_MAX => limit,
                 _ => {
                     return Err(Refusal::new(
-                        "too_large",
+                        Code::TooLarge,
                         format!("limit: a page is at most {PAGE_FACTS_MAX} facts"),
                     )
                     .into());
@@ -131,13 +133,15 @@ impl BoundaryService for Boundary {
             } as usize,
             wait: Duration::from_millis(request.wait_ms.into()).min(WAIT_MAX),
         };
-        let Session {
-            unread, shutdown, ..
-        } = Session::of(context.extensions());
+        let ConnectionState {
+            replies, shutdown, ..
+        } = ConnectionState::of(context.extensions());
+        self.counters.fetched();
         let reply = shutdown
-            .run_until_cancelled(unread.fetch(&self.zone, fetch))
+            .run_until_cancelled(replies.fetch(&self.zone, fetch))
             .await;
-        Response::ok(reply.ok_or_else(|| ConnectError::unavailable("the gateway is stopping"))??)
+        let reply = reply.ok_or_else(|| ConnectError::unavailable("the gateway is stopping"))?;
+        Response::ok(reply.map_err(refused)?)
     }
 
     async fn confirm_receipt(
@@ -160,19 +164,21 @@ impl BoundaryService for Boundary {
             (Some(offset), "") => Receipt::Offset(Offset(offset)),
             (None, "") | (Some(_), _) => {
                 return Err(
-                    Refusal::new("invalid_offset", "give either offset or position").into(),
+                    Refusal::new(Code::InvalidOffset, "give either offset or position").into(),
                 );
             }
             (None, position) => Receipt::Position(
                 position
                     .parse()
-                    .map_err(|why| Refusal::new("invalid_offset", why))?,
+                    .map_err(|why| Refusal::new(Code::InvalidOffset, why))?,
             ),
         };
+        self.counters.confirmed();
         let cursor = self
             .zone
             .confirm(log, request.consumer_name.to_owned(), receipt)
-            .await?;
+            .await
+            .map_err(refused)?;
         Response::ok(ConfirmReceiptResponse { cursor: cursor.0 })
     }
 
@@ -181,7 +187,7 @@ impl BoundaryService for Boundary {
         _: RequestContext,
         requests: InboundStream<PutObjectRequest>,
     ) -> ServiceResult<PutObjectResponse> {
-        Response::ok(artifact::api::put(&self.zone, requests).await?)
+        Response::ok(objects::put(&self.zone, requests).await?)
     }
 
     async fn get_object(
@@ -189,6 +195,6 @@ impl BoundaryService for Boundary {
         _: RequestContext,
         request: ServiceRequest<'_, GetObjectRequest>,
     ) -> ServiceResult<ServiceStream<GetObjectResponse>> {
-        Response::ok(artifact::api::get(&self.zone, request.to_owned_message()).await?)
+        Response::ok(objects::get(&self.zone, request.to_owned_message()).await?)
     }
 }

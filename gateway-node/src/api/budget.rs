@@ -3,6 +3,8 @@
 use std::io;
 use std::sync::Arc;
 
+use bsfg_base::Code;
+use bsfg_proto::{MESSAGE_BYTES_MAX, Refusal};
 use bytes::Bytes;
 use futures::StreamExt;
 use http_body_util::{BodyStream, StreamBody};
@@ -10,33 +12,30 @@ use hyper::body::{Body, Incoming};
 use parking_lot::Mutex;
 use tokio::sync::{OwnedSemaphorePermit, Semaphore};
 
-use super::MESSAGE_BYTES_MAX;
-use crate::proto::Refusal;
-
 const UNANSWERED_BYTES_MAX: usize = 64 << 20;
 
 /// The room that a client has for requests.
 #[derive(Clone)]
-pub struct Unanswered(Arc<Semaphore>);
+pub struct RequestBudget(Arc<Semaphore>);
 
 /// One request's part of that room, until the last clone is dropped.
 #[derive(Clone)]
-pub struct Share(Arc<Mutex<OwnedSemaphorePermit>>);
+pub struct Permit(Arc<Mutex<OwnedSemaphorePermit>>);
 
-impl Default for Unanswered {
+impl Default for RequestBudget {
     fn default() -> Self {
         Self(Arc::new(Semaphore::new(UNANSWERED_BYTES_MAX)))
     }
 }
 
-impl Unanswered {
-    pub fn share(&self) -> Share {
+impl RequestBudget {
+    pub fn permit(&self) -> Permit {
         let nothing = self.0.clone().try_acquire_many_owned(0);
-        Share(Arc::new(Mutex::new(nothing.expect("it is never closed"))))
+        Permit(Arc::new(Mutex::new(nothing.expect("it is never closed"))))
     }
 }
 
-impl Share {
+impl Permit {
     /// Past the limit a request is refused. Were it to wait, its unread bytes would fill the
     /// connection's window, and so hold up the very requests that it waits for.
     pub fn grow_to(&self, bytes: usize) -> Result<(), Refusal> {
@@ -47,7 +46,7 @@ impl Share {
             let why = format!(
                 "this client's unanswered requests exceed the limit of {UNANSWERED_BYTES_MAX} bytes; send fewer at once"
             );
-            Refusal::new("busy", why)
+            Refusal::new(Code::Busy, why)
         })
     }
 

@@ -1,21 +1,28 @@
 //! What is refused before a request's body is read, or before it is decoded.
 
+use std::sync::Arc;
+
+use bsfg_base::Code;
+use bsfg_proto::{BATCH_HEADER, BOUNDARY_SERVICE_SERVICE_NAME, MESSAGE_BYTES_MAX, Refusal};
+use bsfg_zone::Zone;
 use connectrpc::interceptor::{Next, UnaryRequest, UnaryResponse};
 use connectrpc::{CodecFormat, ConnectError, Interceptor, RequestHead, StreamType, async_trait};
 use http::header::CONTENT_LENGTH;
 
-use super::budget::Share;
-use super::order::{BATCH_HEADER, Turn};
-use super::{MESSAGE_BYTES_MAX, Session, forbidden, rights, weight};
-use crate::proto::{BOUNDARY_SERVICE_SERVICE_NAME, Refusal};
-use crate::zone::Zone;
+use super::budget::Permit;
+use super::order::BatchTicket;
+use super::{ConnectionState, forbidden, rights, weight};
+use crate::monitor::Counters;
 
-pub struct Guard(pub Zone);
+pub struct Guard {
+    pub zone: Arc<Zone>,
+    pub counters: Arc<Counters>,
+}
 
 #[async_trait]
 impl Interceptor for Guard {
     async fn intercept_head(&self, head: &mut RequestHead<'_>) -> Result<(), ConnectError> {
-        let caller = &Session::of(head.extensions()).caller;
+        let caller = &ConnectionState::of(head.extensions()).caller;
         // BoundaryService goes on to check streams, destinations and consumers, call by call.
         // Anything else, present or future, is an operator's.
         let right = match head.path().trim_start_matches('/').split_once('/') {
@@ -25,7 +32,7 @@ impl Interceptor for Guard {
             Some((BOUNDARY_SERVICE_SERVICE_NAME, _)) => rights::any_consume,
             _ => rights::operate,
         };
-        right(&self.0.layout().config, caller).map_err(forbidden)?;
+        right(&self.zone.layout().config, caller).map_err(forbidden)?;
         // The library's own refusal of this could be mistaken for `stream_full`.
         let length = head
             .header(CONTENT_LENGTH)
@@ -37,10 +44,10 @@ impl Interceptor for Guard {
             let why = format!(
                 "the request exceeds the limit of {MESSAGE_BYTES_MAX} bytes; send smaller batches"
             );
-            return Err(Refusal::new("too_large", why).into());
+            return Err(Refusal::new(Code::TooLarge, why).into());
         }
-        if let Some(share) = head.extensions().get::<Share>() {
-            share.grow_to(length.unwrap_or(0).min(MESSAGE_BYTES_MAX))?;
+        if let Some(permit) = head.extensions().get::<Permit>() {
+            permit.grow_to(length.unwrap_or(0).min(MESSAGE_BYTES_MAX))?;
         }
         Ok(())
     }
@@ -51,7 +58,7 @@ impl Interceptor for Guard {
         next: Next<'_>,
     ) -> Result<UnaryResponse, ConnectError> {
         // It waits before it is decoded, when it takes no more than its bytes.
-        let sequence = &Session::of(request.ctx.extensions()).sequence;
+        let sequence = &ConnectionState::of(request.ctx.extensions()).sequence;
         let turn = match request.ctx.header(BATCH_HEADER) {
             Some(header) => Some(sequence.turn(header).await?),
             None => None,
@@ -63,7 +70,7 @@ impl Interceptor for Guard {
             Ok(()) => next.run(request).await,
             Err(refusal) => Err(refusal.into()),
         };
-        turn.inspect(Turn::pass);
+        turn.inspect(BatchTicket::pass);
         response
     }
 }
@@ -79,13 +86,14 @@ impl Guard {
             _ if is_batch => weight::of_batch(request.payload.bytes()),
             _ => Ok(0),
         };
-        let share = request.ctx.extensions().get::<Share>();
-        let charged = weight.and_then(|bytes| share.map_or(Ok(()), |share| share.grow_by(bytes)));
+        let permit = request.ctx.extensions().get::<Permit>();
+        let charged =
+            weight.and_then(|bytes| permit.map_or(Ok(()), |permit| permit.grow_by(bytes)));
         if let Err(refusal) = &charged
             && is_batch
         {
-            self.0.counters.turned_away();
-            self.0.counters.refused(&refusal.code);
+            self.counters.turned_away();
+            self.counters.refused(&refusal.code);
         }
         charged
     }

@@ -1,10 +1,9 @@
 //! The names in a request, checked before rights are looked up or the zone sees them.
 
+use bsfg_base::names::{DEFAULT_STREAM, StreamName, ZoneName};
+use bsfg_base::{Code, Refusal};
 use bsfg_core::zone::state::CONSUMER_BYTES_MAX;
-
-use crate::config::DEFAULT_STREAM;
-use crate::names::{StreamName, ZoneName};
-use crate::zone::{LogRef, Refusal};
+use bsfg_zone::LogRef;
 
 /// The empty text means the default stream.
 pub fn stream(text: &str) -> Result<StreamName, Refusal> {
@@ -14,7 +13,7 @@ pub fn stream(text: &str) -> Result<StreamName, Refusal> {
         text
     };
     text.parse()
-        .map_err(|why: String| Refusal::new("unknown_stream", why))
+        .map_err(|why: String| Refusal::new(Code::UnknownStream, why))
 }
 
 /// An empty `outbox` means the inbox.
@@ -23,7 +22,7 @@ pub fn log(stream: &str, outbox: &str) -> Result<LogRef, Refusal> {
     let peer = (!outbox.is_empty()).then(|| outbox.parse::<ZoneName>());
     let peer = peer
         .transpose()
-        .map_err(|why| Refusal::new("no_route", format!("outbox: {why}")))?;
+        .map_err(|why| Refusal::new(Code::NoRoute, format!("outbox: {why}")))?;
     Ok(LogRef {
         stream: stream.into(),
         outbox: peer.map(String::from),

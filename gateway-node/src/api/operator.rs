@@ -1,40 +1,49 @@
 //! `OperatorService`: status, look-ups and repairs.
 
+use std::sync::Arc;
+
+use bsfg_base::{Code, Refusal};
 use bsfg_core::Offset;
 use bsfg_core::fact::{Fact, line};
 use bsfg_core::storage::StorageError;
-use connectrpc::{ConnectError, RequestContext, Response, ServiceRequest, ServiceResult};
+use bsfg_proto::*;
+use bsfg_zone::{Change, LogRef, Quarantined, Zone};
+use connectrpc::{RequestContext, Response, ServiceRequest, ServiceResult};
+use tokio::sync::{mpsc, oneshot};
 
-use super::{caller, forbidden, names, rights};
-use crate::proto::*;
-use crate::zone::{Change, LogRef, Quarantined, Refusal, Zone};
-use crate::{artifact, trace};
+use super::{caller, names, objects, refused};
+use crate::monitor::status;
+use crate::trace;
 
+/// A request to put `bsfg.toml` in force. It goes to the service, whose network must change too.
+pub type Reload = (Change, oneshot::Sender<anyhow::Result<()>>);
+
+/// The guard has checked the caller's right before any call gets here.
 pub struct Operator {
-    zone: Zone,
+    pub zone: Arc<Zone>,
+    pub reloads: mpsc::Sender<Reload>,
 }
 
 impl Operator {
-    pub fn new(zone: Zone) -> Self {
-        Self { zone }
-    }
-
-    /// The caller's name, if it may operate.
-    fn operator(&self, context: &RequestContext) -> Result<String, ConnectError> {
-        let caller = caller(context);
-        let allowed = rights::operate(&self.zone.layout().config, caller);
-        allowed.map_err(forbidden)?;
-        Ok(caller.name().into())
-    }
-
-    /// Checks the caller's right, and does `work` in its name on a thread that may block.
+    /// Does `work` in the caller's name, on a thread that may block.
     async fn operate<R: Send + 'static>(
         &self,
         context: RequestContext,
         work: impl FnOnce(&Zone, &str) -> Result<R, Refusal> + Send + 'static,
     ) -> ServiceResult<R> {
-        let by = self.operator(&context)?;
-        Response::ok(self.zone.blocking(move |zone| work(zone, &by)).await?)
+        let by = caller(&context).name().to_owned();
+        Response::ok(
+            self.zone
+                .blocking(move |zone| work(zone, &by))
+                .await
+                .map_err(refused)?,
+        )
+    }
+
+    async fn request_reload(&self, change: Change) -> anyhow::Result<()> {
+        let (reply, outcome) = oneshot::channel();
+        self.reloads.send((change, reply)).await?;
+        outcome.await?
     }
 }
 
@@ -48,7 +57,7 @@ impl OperatorService for Operator {
         context: RequestContext,
         _: ServiceRequest<'_, StatusRequest>,
     ) -> ServiceResult<StatusResponse> {
-        let status_json = |zone: &Zone| serde_json::to_string(&zone.status()).expect("plain data");
+        let status_json = |zone: &Zone| serde_json::to_string(&status(zone)).expect("plain data");
         self.operate(context, move |zone, _| {
             Ok(StatusResponse {
                 status_json: status_json(zone),
@@ -77,7 +86,7 @@ impl OperatorService for Operator {
         request: ServiceRequest<'_, ListObjectsRequest>,
     ) -> ServiceResult<ListObjectsResponse> {
         let request = request.to_owned_message();
-        self.operate(context, move |zone, _| artifact::list(zone, &request))
+        self.operate(context, move |zone, _| objects::list(zone, &request))
             .await
     }
 
@@ -90,16 +99,16 @@ impl OperatorService for Operator {
         let change = Change {
             force,
             note,
-            by: self.operator(&context)?,
+            by: caller(&context).name().into(),
         };
-        self.zone.reloads.request(change).await.map_err(|error| {
+        self.request_reload(change).await.map_err(|error| {
             let error = error
                 .downcast::<StorageError>()
                 .map_or_else(|error| error, |error| Refusal::from(error).into());
-            ConnectError::from(
-                error
-                    .downcast::<Refusal>()
-                    .unwrap_or_else(|error| Refusal::new("invalid_config", format!("{error:#}"))),
+            refused(
+                error.downcast::<Refusal>().unwrap_or_else(|error| {
+                    Refusal::new(Code::InvalidConfig, format!("{error:#}"))
+                }),
             )
         })?;
         Response::ok(ReloadResponse {})
@@ -205,7 +214,7 @@ impl OperatorService for Operator {
             let facts = zone.select_quarantined(&ids)?;
             if !force && !facts.is_empty() {
                 return Err(Refusal::new(
-                    "needs_force",
+                    Code::NeedsForce,
                     format!(
                         "this discards {} undelivered facts for good; use --force",
                         facts.len()
@@ -240,7 +249,7 @@ impl OperatorService for Operator {
     }
 }
 
-fn consumer(named: &ConsumerName) -> Result<(LogRef, String), Refusal> {
+fn consumer(named: &ConsumerName) -> Result<(LogRef, String), bsfg_proto::Refusal> {
     let log = names::log(&named.stream, &named.outbox)?;
     Ok((log, names::consumer(&named.name)?.into()))
 }

@@ -2,22 +2,23 @@
 
 use std::sync::Arc;
 
+use bsfg_base::Refusal;
+use bsfg_proto::{self as proto, FetchFactsResponse};
+use bsfg_zone::{Fetch, Page, Zone};
 use buffa::Message;
 use bytes::Bytes;
 use connectrpc::{CodecFormat, ConnectError, Encodable, PreEncoded};
 use tokio::sync::{OwnedSemaphorePermit, Semaphore};
 
 use super::limits;
-use crate::proto::{self, FetchFactsResponse};
-use crate::zone::{Fetch, Page, Refusal, Zone};
 
 const UNREAD_BYTES_MAX: usize = 16 << 20;
 
 /// The room that a caller has for replies that it has not read.
 #[derive(Clone)]
-pub struct Unread(Arc<Semaphore>);
+pub struct ReplyBudget(Arc<Semaphore>);
 
-impl Default for Unread {
+impl Default for ReplyBudget {
     fn default() -> Self {
         Self(Arc::new(Semaphore::new(UNREAD_BYTES_MAX)))
     }
@@ -28,7 +29,7 @@ pub struct Reply {
     room: Arc<OwnedSemaphorePermit>,
 }
 
-impl Unread {
+impl ReplyBudget {
     /// Room is not held while waiting for news, or a few idle fetches would take it all.
     pub async fn fetch(&self, zone: &Zone, mut fetch: Fetch) -> Result<Reply, Refusal> {
         let page = zone.fetch(fetch.clone()).await?;

@@ -1,8 +1,9 @@
 //! What a caller may do. Each check gives the message of a `forbidden`, and is made on every request,
 //! so a change of rights applies to connections that are already open.
 
+use bsfg_zone::config::{Client, Config};
+
 use super::Caller;
-use crate::config::{Client, Config};
 
 pub fn append(config: &Config, caller: &Caller, stream: &str, to_zone: &str) -> Result<(), String> {
     let allowed = |client: &Client| {

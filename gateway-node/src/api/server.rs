@@ -5,6 +5,11 @@ use std::io;
 use std::sync::Arc;
 use std::time::Duration;
 
+use bsfg_base::os::socket::{Accepted, Listener};
+use bsfg_base::os::{descriptors, user_name};
+use bsfg_base::threads;
+use bsfg_proto::{BoundaryServiceExt, MESSAGE_BYTES_MAX, OperatorServiceExt, WINDOW_BYTES};
+use bsfg_zone::Zone;
 use connectrpc::server::serve_connection;
 use connectrpc::{ConnectRpcService, ConnectionConfig, ConnectionInfo, Limits, Router};
 use futures::FutureExt;
@@ -12,23 +17,20 @@ use hyper::body::Incoming;
 use parking_lot::Mutex;
 use tokio::io::{AsyncRead, AsyncWrite};
 use tokio::net::UnixStream;
+use tokio::sync::mpsc;
 use tokio::time::sleep;
 use tokio_util::sync::CancellationToken;
 use tokio_util::task::TaskTracker;
 use tower::{Service, service_fn};
 
 use super::boundary::Boundary;
-use super::budget::Unanswered;
+use super::budget::RequestBudget;
 use super::guard::Guard;
-use super::operator::Operator;
+use super::operator::{Operator, Reload};
 use super::order::Sequence;
-use super::page::Unread;
-use super::socket::{Accepted, Listener};
-use super::{Caller, MESSAGE_BYTES_MAX, Session, WINDOW_BYTES};
-use crate::net::descriptors;
-use crate::proto::{BoundaryServiceExt, OperatorServiceExt};
-use crate::threads;
-use crate::zone::Zone;
+use super::page::ReplyBudget;
+use super::{Caller, ConnectionState};
+use crate::monitor::Counters;
 
 const LOCAL_CALLS_MAX: u32 = 256;
 const REMOTE_CALLS_MAX: u32 = 32;
@@ -42,13 +44,13 @@ pub struct Api(Arc<Shared>);
 struct Shared {
     service: ConnectRpcService,
     /// By client, so that opening more connections gains it no memory.
-    budgets: Mutex<HashMap<String, (Unanswered, Unread)>>,
+    budgets: Mutex<HashMap<String, (RequestBudget, ReplyBudget)>>,
 }
 
 impl Api {
-    pub fn new(zone: Zone) -> Self {
+    pub fn new(zone: &Arc<Zone>, counters: &Arc<Counters>, reloads: mpsc::Sender<Reload>) -> Self {
         Self(Arc::new(Shared {
-            service: service(&zone),
+            service: service(zone, counters, reloads),
             budgets: Mutex::default(),
         }))
     }
@@ -84,7 +86,7 @@ impl Api {
             Ok(())
         };
         if descriptors::allow_threads() {
-            threads::apart(served).await?
+            threads::on_own_thread(served).await?
         } else {
             served.await
         }
@@ -95,12 +97,12 @@ impl Api {
     where
         S: AsyncRead + AsyncWrite + Unpin + Send + 'static,
     {
-        let info = |unread| {
+        let info = |replies| {
             let mut info = ConnectionInfo::new();
-            info.extensions_mut().insert(Arc::new(Session {
+            info.extensions_mut().insert(Arc::new(ConnectionState {
                 caller: caller.clone(),
                 sequence: Sequence::default(),
-                unread,
+                replies,
                 shutdown: shutdown.clone(),
             }));
             info
@@ -110,10 +112,11 @@ impl Api {
             Caller::Local { .. } => {
                 // An application on this machine may keep its connection, however seldom it calls.
                 let config = connection(LOCAL_CALLS_MAX).with_header_read_timeout(None);
-                serve_connection(stream, info(Unread::default()), service, config, stop).boxed()
+                serve_connection(stream, info(ReplyBudget::default()), service, config, stop)
+                    .boxed()
             }
             Caller::Client { name } => {
-                let (unanswered, unread) = self
+                let (requests, replies) = self
                     .0
                     .budgets
                     .lock()
@@ -121,13 +124,13 @@ impl Api {
                     .or_default()
                     .clone();
                 let charged = service_fn(move |mut request: http::Request<Incoming>| {
-                    let share = unanswered.share();
-                    request.extensions_mut().insert(share.clone());
-                    let request = request.map(|body| share.clone().meter(body));
-                    service.clone().call(request).inspect(|_| drop(share))
+                    let permit = requests.permit();
+                    request.extensions_mut().insert(permit.clone());
+                    let request = request.map(|body| permit.clone().meter(body));
+                    service.clone().call(request).inspect(|_| drop(permit))
                 });
                 let config = connection(REMOTE_CALLS_MAX).with_header_read_timeout(HEADER_TIME_MAX);
-                serve_connection(stream, info(unread), charged, config, stop).boxed()
+                serve_connection(stream, info(replies), charged, config, stop).boxed()
             }
         };
         tokio::select! {
@@ -137,16 +140,30 @@ impl Api {
     }
 }
 
-fn service(zone: &Zone) -> ConnectRpcService {
-    let router = Arc::new(Boundary::new(zone.clone())).register(Router::new());
-    let router = Arc::new(Operator::new(zone.clone())).register(router);
+fn service(
+    zone: &Arc<Zone>,
+    counters: &Arc<Counters>,
+    reloads: mpsc::Sender<Reload>,
+) -> ConnectRpcService {
+    let boundary = Boundary {
+        zone: zone.clone(),
+        counters: counters.clone(),
+    };
+    let operator = Operator {
+        zone: zone.clone(),
+        reloads,
+    };
+    let router = Arc::new(operator).register(Arc::new(boundary).register(Router::new()));
     let limits = Limits::default()
         .with_max_request_body_size(MESSAGE_BYTES_MAX)
         .with_max_message_size(MESSAGE_BYTES_MAX)
         .with_element_memory_limit(MESSAGE_BYTES_MAX);
     ConnectRpcService::new(router)
         .with_limits(limits)
-        .with_interceptor(Guard(zone.clone()))
+        .with_interceptor(Guard {
+            zone: zone.clone(),
+            counters: counters.clone(),
+        })
 }
 
 fn connection(calls_max: u32) -> ConnectionConfig {
@@ -155,18 +172,4 @@ fn connection(calls_max: u32) -> ConnectionConfig {
         .with_http2_adaptive_window(false)
         .with_http2_initial_stream_window_size(WINDOW_BYTES)
         .with_http2_initial_connection_window_size(WINDOW_BYTES)
-}
-
-/// A local user's name, or `uid:N` for one who is not in `/etc/passwd`.
-pub async fn user_name(uid: u32) -> String {
-    let uid = uid.to_string();
-    let users = tokio::fs::read_to_string("/etc/passwd")
-        .await
-        .unwrap_or_default();
-    let entry = users
-        .lines()
-        .find(|entry| entry.split(':').nth(2) == Some(&uid));
-    entry
-        .and_then(|entry| entry.split(':').next())
-        .map_or(format!("uid:{uid}"), str::to_owned)
 }

@@ -1,12 +1,12 @@
 //! What a request will take once it is decoded, found without decoding it. An empty fact is two
 //! bytes on the wire, and hundreds in memory.
 
+use bsfg_proto::Refusal;
 use buffa::encoding::{Tag, WireType, skip_field};
 use buffa::types::borrow_bytes;
 
 use super::append::too_large;
 use super::limits::{PAGE_BYTES_MAX, PAGE_FACTS_MAX};
-use crate::proto::Refusal;
 
 /// A fact is at most five: itself, its envelope, its labels, its artifacts and its assertion.
 const JSON_CONTAINERS_MAX: usize = 2 + 5 * PAGE_FACTS_MAX;
@@ -93,7 +93,7 @@ mod tests {
             let (mut draft, mut fact) = (Draft::new("", "", "", ""), Vec::new());
             let labels = vec![("", ""); labels];
             draft.labels = &labels;
-            crate::proto::facts::put_new(&mut fact, &draft);
+            bsfg_proto::facts::put_new(&mut fact, &draft);
             of_batch(&fact.repeat(count))
         };
         assert!(weigh(32, 10_000).unwrap() > 10_000 * (FACT_BYTES + 32 * VALUE_BYTES));

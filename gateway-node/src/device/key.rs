@@ -5,10 +5,9 @@ use std::os::unix::fs::{MetadataExt, chown};
 use std::path::Path;
 
 use anyhow::{Context, Result};
+use bsfg_base::os::files::{make_folder, write_durably};
 use bsfg_core::link::Key;
 use hex::FromHex;
-
-use crate::config::edit::{make_folder, write_durably};
 
 /// Where in a zone's folder the keys that we make are kept.
 pub const FOLDER: &str = "devices";

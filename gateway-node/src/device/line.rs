@@ -3,11 +3,10 @@
 use std::time::Duration;
 
 use anyhow::{Context, Result};
+use bsfg_zone::config::Device;
 use tokio::net::TcpStream;
 use tokio_serial::{SerialPortBuilderExt, SerialStream};
 use tokio_util::either::Either;
-
-use crate::config::Device;
 
 const DIAL_TIMEOUT: Duration = Duration::from_secs(5);
 

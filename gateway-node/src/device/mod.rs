@@ -6,21 +6,21 @@ mod session;
 
 use std::collections::HashMap;
 use std::ops::Range;
+use std::sync::Arc;
 use std::time::Duration;
 
 use anyhow::Result;
+use bsfg_base::backoff::Backoff;
+use bsfg_zone::config::Device;
+use bsfg_zone::{PeerStream, Zone};
 use tokio::time::Instant;
 use tokio_util::task::AbortOnDropHandle;
-
-use crate::config::Device;
-use crate::link::Route;
-use crate::zone::Zone;
 
 /// How soon a line is opened again. Each that fails at once doubles it.
 const REOPEN_PAUSE: Range<Duration> = Duration::from_millis(100)..Duration::from_secs(2);
 
 /// Follows the configuration, until it is dropped.
-pub async fn run(zone: Zone) {
+pub async fn run(zone: Arc<Zone>) {
     let mut layouts = zone.layouts();
     let mut tasks: HashMap<String, (Device, AbortOnDropHandle<()>)> = HashMap::new();
     loop {
@@ -32,7 +32,7 @@ pub async fn run(zone: Zone) {
             // Its successor may need the same port.
             task.abort();
             _ = task.await;
-            zone.links.set(&name, None, None);
+            zone.set_link(&name, None, None);
         }
         for device in devices {
             tasks.entry(device.name.clone()).or_insert_with(|| {
@@ -46,29 +46,26 @@ pub async fn run(zone: Zone) {
     }
 }
 
-async fn keep_linked(zone: Zone, device: Device) {
-    let route = Route {
+async fn keep_linked(zone: Arc<Zone>, device: Device) {
+    let peer_stream = PeerStream {
         zone,
         stream: device.stream.clone(),
         peer: device.name.clone(),
     };
     let mut report = Report {
-        route,
+        peer_stream,
         transport: line::transport(&device),
         logged: None,
     };
-    let mut pause = REOPEN_PAUSE.start;
+    let mut backoff = Backoff::new(REOPEN_PAUSE);
     loop {
         let opened_at = Instant::now();
         let Err(error) = open_and_work(&device, &mut report).await;
         report.down(format!("{error:#}"));
-        let has_lasted = opened_at.elapsed() > REOPEN_PAUSE.end;
-        pause = if has_lasted {
-            REOPEN_PAUSE.start
-        } else {
-            (2 * pause).min(REOPEN_PAUSE.end)
-        };
-        tokio::time::sleep(pause).await;
+        if opened_at.elapsed() > REOPEN_PAUSE.end {
+            backoff.reset();
+        }
+        tokio::time::sleep(backoff.next_pause()).await;
     }
 }
 
@@ -79,7 +76,7 @@ async fn open_and_work(device: &Device, report: &mut Report) -> Result<std::conv
 
 /// Tells the zone's status and the log how a link is.
 struct Report {
-    route: Route,
+    peer_stream: PeerStream,
     transport: &'static str,
     /// The reason last logged, so that an absent device does not fill the log.
     logged: Option<String>,
@@ -87,15 +84,15 @@ struct Report {
 
 impl Report {
     fn up(&mut self) {
-        let Route { zone, peer, .. } = &self.route;
-        zone.links.set(peer, Some(self.transport.into()), None);
+        let PeerStream { zone, peer, .. } = &self.peer_stream;
+        zone.set_link(peer, Some(self.transport.into()), None);
         tracing::info!(device = ?peer, transport = self.transport, "linked");
         self.logged = None;
     }
 
     fn down(&mut self, reason: String) {
-        let Route { zone, peer, .. } = &self.route;
-        zone.links.set(peer, None, Some(reason.clone()));
+        let PeerStream { zone, peer, .. } = &self.peer_stream;
+        zone.set_link(peer, None, Some(reason.clone()));
         if self.logged.as_ref() != Some(&reason) {
             tracing::warn!(device = ?peer, ?reason, "no link");
             self.logged = Some(reason);

@@ -8,13 +8,15 @@ use bsfg_core::link::{
     self, Event, Fault, HEARTBEAT_MS, Key, Link, MESSAGE_BYTES_MAX, Role, SILENCE_MS_MAX,
 };
 use bsfg_core::peer::{Message, PullOptions};
+use bsfg_zone::PeerStream;
 use bytes::Bytes;
 use tokio::io::{AsyncReadExt, AsyncWriteExt};
 use tokio::sync::mpsc;
 use tokio::task::JoinSet;
 
-use super::{Report, line::Line};
-use crate::link::{Route, pull, serve};
+use super::Report;
+use super::line::Line;
+use crate::link::{pull, serve};
 
 /// Far more than a device that keeps to the protocol has in flight.
 const QUEUED_MESSAGES_MAX: usize = 32;
@@ -50,7 +52,7 @@ pub async fn work(line: Line, key: Key, report: &mut Report) -> Result<Infallibl
                 while !bytes.is_empty() && trouble.is_none() {
                     match link.receive(&mut bytes, now_ms(), &mut random) {
                         Some(Event::Up) => {
-                            session = Some(Session::start(&report.route));
+                            session = Some(Session::start(&report.peer_stream));
                             report.up();
                         }
                         Some(Event::Message(message)) => {
@@ -98,12 +100,17 @@ struct Session {
 }
 
 impl Session {
-    fn start(route: &Route) -> Self {
+    fn start(peer_stream: &PeerStream) -> Self {
         let [(requests, to_serve), (replies, pulled), (send, outgoing)] =
             [(); 3].map(|()| mpsc::channel(QUEUED_MESSAGES_MAX));
         let mut tasks = JoinSet::new();
-        tasks.spawn(pull(route.clone(), PULL, None, send.clone(), pulled));
-        tasks.spawn(serve(route.clone(), MESSAGE_BYTES_MAX, send, to_serve));
+        tasks.spawn(pull(peer_stream.clone(), PULL, None, send.clone(), pulled));
+        tasks.spawn(serve(
+            peer_stream.clone(),
+            MESSAGE_BYTES_MAX,
+            send,
+            to_serve,
+        ));
         Self {
             requests,
             replies,

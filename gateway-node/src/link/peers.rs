@@ -4,16 +4,17 @@ use std::collections::HashMap;
 use std::sync::Arc;
 use std::time::Duration;
 
+use bsfg_base::AlertCode;
+use bsfg_base::backoff::Backoff;
+use bsfg_base::names::StreamName;
 use bsfg_core::peer::PullOptions;
+use bsfg_net::{Channel, Connection, Event, Network, Purpose};
+use bsfg_zone::{PeerStream, Zone};
 use tokio::sync::mpsc;
 use tokio::task::JoinSet;
 use tokio_util::task::AbortOnDropHandle;
 
-use super::{Route, pull, serve};
-use crate::artifact;
-use crate::names::StreamName;
-use crate::net::{Channel, Connection, Event, Network, Purpose};
-use crate::zone::Zone;
+use super::{artifact, pull, serve};
 
 /// How soon a channel that ended is opened again. Each that fails at once doubles it.
 const REOPEN_PAUSE: std::ops::Range<Duration> = Duration::from_millis(250)..Duration::from_secs(8);
@@ -21,7 +22,7 @@ const REOPEN_PAUSE: std::ops::Range<Duration> = Duration::from_millis(250)..Dura
 const REVIEW_INTERVAL: Duration = Duration::from_secs(1);
 
 /// Runs until it is dropped.
-pub async fn run(zone: Zone, network: Arc<Network>, mut events: mpsc::Receiver<Event>) {
+pub async fn run(zone: Arc<Zone>, network: Arc<Network>, mut events: mpsc::Receiver<Event>) {
     let (mut connections, mut reviews) = (JoinSet::new(), tokio::time::interval(REVIEW_INTERVAL));
     loop {
         tokio::select! {
@@ -29,7 +30,7 @@ pub async fn run(zone: Zone, network: Arc<Network>, mut events: mpsc::Receiver<E
                 Event::Connected(connection) => drop(connections.spawn(work(zone.clone(), connection))),
                 Event::Cloned { peer } => {
                     let what = format!("two gateways are running as {peer:?}; stop one, or give it a zone of its own");
-                    zone.blocking(move |zone| zone.report("cloned_zone", "", Some(&peer), what)).await;
+                    zone.blocking(move |zone| zone.report(AlertCode::ClonedZone, "", Some(&peer), what)).await;
                 }
                 Event::Refused { address, reason } => tracing::warn!(%address, ?reason, "refused a connection"),
             },
@@ -38,7 +39,7 @@ pub async fn run(zone: Zone, network: Arc<Network>, mut events: mpsc::Receiver<E
         }
         for peer in &zone.layout().config.peers {
             let link = network.link(&peer.name);
-            zone.links.set(
+            zone.set_link(
                 &peer.name,
                 link.transport.map(|transport| transport.to_string()),
                 link.last_error,
@@ -47,8 +48,8 @@ pub async fn run(zone: Zone, network: Arc<Network>, mut events: mpsc::Receiver<E
     }
 }
 
-async fn work(zone: Zone, connection: Connection) {
-    let route = |stream: String| Route {
+async fn work(zone: Arc<Zone>, connection: Connection) {
+    let link = |stream: String| PeerStream {
         zone: zone.clone(),
         stream,
         peer: connection.peer().into(),
@@ -64,14 +65,14 @@ async fn work(zone: Zone, connection: Connection) {
                 pulls.retain(|stream, _| streams.contains(stream));
                 for stream in streams {
                     pulls.entry(stream.clone()).or_insert_with(|| {
-                        let pulling = keep_pulling(route(stream.clone()), connection.clone());
+                        let pulling = keep_pulling(link(stream.clone()), connection.clone());
                         AbortOnDropHandle::new(tokio::spawn(pulling))
                     });
                 }
             }
             accepted = connection.accept() => match accepted {
                 Ok((Purpose::Facts { stream }, Channel { tx, rx })) => {
-                    served.spawn(serve(route(stream.into()), usize::MAX, tx, rx));
+                    served.spawn(serve(link(stream.into()), usize::MAX, tx, rx));
                 }
                 Ok((Purpose::Artifact, channel)) => {
                     served.spawn(artifact::serve(zone.clone(), connection.peer().into(), channel));
@@ -85,9 +86,9 @@ async fn work(zone: Zone, connection: Connection) {
     }
 }
 
-async fn keep_pulling(route: Route, connection: Connection) {
-    let mut pause = REOPEN_PAUSE.start;
-    let stream: StreamName = route.stream.parse().expect("the configuration was checked");
+async fn keep_pulling(link: PeerStream, connection: Connection) {
+    let mut backoff = Backoff::new(REOPEN_PAUSE);
+    let stream: StreamName = link.stream.parse().expect("the configuration was checked");
     while let Ok(Channel { tx, rx }) = connection
         .open(Purpose::Facts {
             stream: stream.clone(),
@@ -96,7 +97,7 @@ async fn keep_pulling(route: Route, connection: Connection) {
     {
         let heard = rx.progress();
         if let Err(error) = pull(
-            route.clone(),
+            link.clone(),
             PullOptions::GATEWAY,
             Some(&connection),
             tx,
@@ -104,14 +105,11 @@ async fn keep_pulling(route: Route, connection: Connection) {
         )
         .await
         {
-            tracing::debug!(peer = ?route.peer, stream = route.stream, "stopped pulling: {error:#}");
+            tracing::debug!(peer = ?link.peer, stream = link.stream, "stopped pulling: {error:#}");
         }
-        let was_answered = heard.load(std::sync::atomic::Ordering::Relaxed) > 0;
-        pause = if was_answered {
-            REOPEN_PAUSE.start
-        } else {
-            (2 * pause).min(REOPEN_PAUSE.end)
-        };
-        tokio::time::sleep(pause).await;
+        if heard.load(std::sync::atomic::Ordering::Relaxed) > 0 {
+            backoff.reset();
+        }
+        tokio::time::sleep(backoff.next_pause()).await;
     }
 }

@@ -4,12 +4,12 @@ use std::collections::{HashMap, HashSet};
 use std::mem;
 use std::ops::ControlFlow;
 
+use bsfg_base::{Code, Refusal};
 use bsfg_core::fact::Fact;
 
 use super::index::Key;
 use super::is_outcome;
 use super::search::{Direction, Place, Search};
-use crate::zone::Refusal;
 
 const FACTS_MAX: usize = 200_000;
 const BYTES_MAX: usize = 64 << 20;
@@ -183,7 +183,7 @@ impl Gathered {
                 "a trace holds at most {FACTS_MAX} facts and {} MiB; ask for something narrower, or use `bsfg tail`",
                 BYTES_MAX >> 20
             );
-            Refusal::new("too_large", why)
+            Refusal::new(Code::TooLarge, why)
         })
     }
 

@@ -10,10 +10,12 @@ use bsfg_core::fact::Fact;
 use bsfg_core::journal::Item;
 use bsfg_core::position::Position;
 use bsfg_core::storage::StorageError;
+use bsfg_store::SharedLog;
+use bsfg_zone::{Quarantined, Zone};
 use itertools::Itertools;
 
 use super::index::{BLOCK_FACTS, Chunk, Key, Span, folder_of};
-use crate::zone::{Quarantined, SharedLog, Zone};
+use super::index_folder;
 
 /// Where a copy of a fact is.
 #[derive(Clone, Copy, PartialEq, Eq)]
@@ -53,7 +55,7 @@ impl Search {
             }
         }
         let open = |log: &Arc<SharedLog>| {
-            IndexedLog::open(folder_of(&zone.lineage.folder, log), log.clone())
+            IndexedLog::open(folder_of(&index_folder(zone), log), log.clone())
         };
         let logs = zone
             .layout()

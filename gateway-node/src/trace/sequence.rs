@@ -2,10 +2,9 @@
 
 use std::collections::HashMap;
 
+use bsfg_proto::trace::Finding;
 use itertools::Itertools;
 use serde_json::value::RawValue;
-
-use super::report::Finding;
 
 /// Each finding quotes the pointer, and a trace can have one for each of its facts.
 const POINTER_BYTES_MAX: usize = 256;

@@ -3,16 +3,16 @@
 use std::collections::{HashMap, HashSet};
 
 use bsfg_core::fact::Fact;
+use bsfg_proto::trace::{Finding, Subject, Trace, TracedFact, Unlinked};
+use bsfg_zone::Zone;
 use itertools::Itertools;
 
 use super::gather::{Found, Gathered, OUTCOMES_MAX, OUTSIDE_CAUSES_MAX};
 use super::is_outcome;
 use super::order::{self, Arrangement, Cause, Entry};
-use super::report::{Finding, Subject, Trace, TracedFact, Unlinked};
 use super::search::{Place, Search};
 use super::sequence::Pointer;
 use super::transport::Progress;
-use crate::zone::Zone;
 
 /// So many facts of a cycle, or origins of an id, are named.
 const NAMES_MAX: usize = 10;

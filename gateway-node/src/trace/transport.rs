@@ -8,12 +8,13 @@ use bsfg_core::position::Position;
 use bsfg_core::zone::Limits;
 use bsfg_core::zone::quarantine::{Held, Outcome, Quarantine};
 use bsfg_core::zone::state::{Cursor, Kind, Moved};
+use bsfg_proto::trace::{State, Transport};
+use bsfg_store::SharedLog;
+use bsfg_zone::{Layout, Zone};
 use itertools::Itertools;
 
 use super::gather::Found;
-use super::report::{State, Transport};
 use super::search::{Place, Search};
-use crate::zone::{Layout, SharedLog, Zone};
 
 /// So many consumers are named; the rest are counted.
 const NAMES_MAX: usize = 5;
@@ -117,7 +118,7 @@ impl<'a> Progress<'a> {
 
 impl Marks {
     fn read(zone: &Zone, log: &SharedLog) -> Self {
-        let (rows, stream, mut marks) = (zone.table.rows(), &*log.stream, Self::default());
+        let (rows, stream, mut marks) = (zone.rows(), &*log.stream, Self::default());
         Cursor::each(rows, stream, log.name(), |name, cursor| match name {
             "" => marks.peer_cursor = cursor.position.offset,
             _ => marks.consumers.push((name.into(), cursor.position.offset)),

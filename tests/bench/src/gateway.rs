@@ -5,9 +5,9 @@ use std::path::{Path, PathBuf};
 use std::process::Command;
 
 use anyhow::{Result, bail, ensure};
+use bsfg_client::{Batch, Client, Transport, connect_local};
 use bsfg_core::fact::Draft;
-use bsfg_gateway::client::{Batch, Client, Transport, connect_local};
-use bsfg_gateway::proto::{
+use bsfg_proto::{
     AppendFactRequest, AppendFactResponse, BoundaryServiceClient, ConfirmReceiptRequest, Envelope,
     Fact as Statement, FetchFactsRequest, FetchFactsResponseView,
 };

@@ -4,7 +4,7 @@ use std::cell::RefCell;
 use std::path::Path;
 
 use anyhow::{Result, bail, ensure};
-use bsfg_gateway::api::socket;
+use bsfg_base::os::socket;
 use buffa::Message;
 use bytes::Bytes;
 use http_body_util::{BodyExt, Full};

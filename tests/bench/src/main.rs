@@ -1,4 +1,4 @@
-//! Runs BSFG and NATS JetStream in turn, and prints the table of `docs/performance.md`.
+//! Runs BSFG and NATS JetStream in turn, and prints the table of `docs/internals/performance.md`.
 
 mod facts;
 mod gateway;

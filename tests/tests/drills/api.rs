@@ -3,8 +3,8 @@
 use std::os::unix::net::UnixStream;
 use std::process::Command;
 
+use bsfg_client::{Batch, connect_local};
 use bsfg_core::fact::Draft;
-use bsfg_gateway::client::{Batch, connect_local};
 use bsfg_tests::harness::*;
 use futures::future::{join_all, try_join_all};
 use serde_json::{Value, json};

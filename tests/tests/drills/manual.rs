@@ -4,8 +4,8 @@ use std::fs;
 use std::path::Path;
 use std::process::Command;
 
-use bsfg_gateway::config::Config;
 use bsfg_tests::harness::*;
+use bsfg_zone::config::Config;
 
 /// The code blocks of a page that are marked as `language`.
 fn blocks(page: &str, language: &str) -> Vec<String> {

@@ -8,10 +8,10 @@ use std::fs;
 use std::io::Write;
 
 use bsfg_core::storage::{Storage, check_conformance};
-use bsfg_gateway::config::Config;
-use bsfg_gateway::store::{self, Access, InUse};
+use bsfg_store::{ Access, InUse};
 use bsfg_tests::harness::*;
 use bsfg_tests::postgres::Postgres;
+use bsfg_zone::config::Config;
 use rcgen::{BasicConstraints, CertificateParams, CertifiedIssuer, IsCa, KeyPair};
 
 fn zone_at(url: &str) -> Zone {
@@ -32,7 +32,7 @@ fn append_patiently(zone: &Zone, input: &str) -> Vec<serde_json::Value> {
 fn the_store_conforms_and_has_one_writer() {
     let postgres = Postgres::start();
     let (zone, other) = (zone_at(&postgres.url()), zone_at(&postgres.url()));
-    let open = |zone: &Zone, access| store::open(&Config::load(&zone.dir).unwrap(), access);
+    let open = |zone: &Zone, access| Config::load(&zone.dir).unwrap().location().open(access);
     let backend = open(&zone, Access::Write).unwrap();
     check_conformance(&mut backend.medium("conformance").writer()).unwrap();
     for second in [&zone, &other] {

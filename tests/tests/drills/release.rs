@@ -9,9 +9,9 @@ use std::path::{Path, PathBuf};
 use std::process::Command;
 
 use bsfg_core::link::Provisioning;
-use bsfg_gateway::config::Config;
 use bsfg_tests::harness::*;
 use bsfg_tests::postgres::Postgres;
+use bsfg_zone::config::Config;
 use serde_json::{Value, json};
 use sha2::{Digest, Sha256};
 use tempfile::TempDir;

@@ -1,6 +1,6 @@
 //! The least gateway that the core's rules allow: one device, and logs in memory.
 
-use bsfg_core::journal::{self, Reader, Via, Witness};
+use bsfg_core::journal::{self, PulledFrom, Reader, Witness};
 use bsfg_core::link::{self, Event, Fault, Link, MESSAGE_BYTES_MAX};
 use bsfg_core::log::{Appended, Arrival, Context, Holds, Log, Policy, Room, stored_fact};
 use bsfg_core::peer::{Message, PullOptions, Puller, Server};
@@ -195,7 +195,7 @@ impl Holds for KeepAll {
         Offset(0)
     }
 
-    fn has_passed(&self, _: Via) -> bool {
+    fn has_passed(&self, _: PulledFrom) -> bool {
         true
     }
 }

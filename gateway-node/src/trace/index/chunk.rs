@@ -14,10 +14,10 @@ use bsfg_core::Offset;
 use bsfg_core::log::stored_fact;
 use bsfg_core::position::Position;
 use bsfg_core::storage::StorageError;
+use bsfg_store::SharedLog;
 use serde::{Deserialize, Serialize};
 
 use super::{Key, Span};
-use crate::zone::SharedLog;
 
 /// A look-up reads this many facts for each one that it wants.
 pub const BLOCK_FACTS: u64 = 16;

@@ -13,14 +13,13 @@ use std::path::{Path, PathBuf};
 use bsfg_core::Offset;
 use bsfg_core::fact::Fact;
 use bsfg_core::journal::View;
+use bsfg_store::{SharedLog, log_medium};
 use serde::{Deserialize, Serialize};
 use siphasher::sip::SipHasher13;
 
 pub use self::chunk::{BLOCK_FACTS, Chunk};
-pub use self::upkeep::keep_up;
+pub use self::upkeep::run_maintenance;
 use super::is_outcome;
-use crate::store::log_medium;
-use crate::zone::SharedLog;
 
 /// The largest keeps the files few, and the smallest keeps the unindexed end of a log short.
 const SPAN_FACTS: [u64; 4] = [1 << 18, 1 << 15, 1 << 12, 1 << 9];

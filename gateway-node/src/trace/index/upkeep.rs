@@ -4,11 +4,15 @@ use std::collections::HashMap;
 use std::convert::Infallible;
 use std::fs;
 use std::path::{Path, PathBuf};
+use std::sync::Arc;
 use std::sync::mpsc::{self, Receiver, RecvTimeoutError, TryRecvError};
 use std::time::{Duration, Instant};
 
+use bsfg_store::SharedLog;
+use bsfg_zone::Zone;
+
 use super::{Chunk, Span, folder_of};
-use crate::zone::{SharedLog, Zone};
+use crate::trace::index_folder;
 
 const INTERVAL: Duration = Duration::from_secs(1);
 /// While a zone takes in more than this, the index waits.
@@ -16,7 +20,7 @@ const BUSY_FACTS_PER_S: f64 = 20_000.0;
 const LOWEST_PRIORITY: i32 = 19;
 
 /// Runs until it is dropped.
-pub async fn keep_up(zone: Zone) {
+pub async fn run_maintenance(zone: Arc<Zone>) {
     let (_running, dropped) = mpsc::channel();
     let indexer = Indexer {
         seen: (Instant::now(), facts_ever(&zone)),
@@ -34,7 +38,7 @@ pub async fn keep_up(zone: Zone) {
 }
 
 struct Indexer {
-    zone: Zone,
+    zone: Arc<Zone>,
     dropped: Receiver<Infallible>,
     /// When the logs were last looked at, and how many facts they had ever taken.
     seen: (Instant, u64),
@@ -56,7 +60,7 @@ impl Indexer {
     }
 
     fn catch_up(&mut self) {
-        let (layout, lineage) = (self.zone.layout(), self.zone.lineage.folder.clone());
+        let (layout, lineage) = (self.zone.layout(), index_folder(&self.zone));
         let (known, mut folders) = (self.done.len(), Vec::new());
         for (_, log) in layout.logs() {
             let (folder, mut spans) =

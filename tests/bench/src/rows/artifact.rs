@@ -5,7 +5,7 @@ use std::io::{Read, Write};
 use std::path::Path;
 
 use anyhow::{Result, ensure};
-use bsfg_gateway::client::Batch;
+use bsfg_client::Batch;
 use serde_json::Value;
 use sha2::{Digest, Sha256};
 

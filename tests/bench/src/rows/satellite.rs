@@ -3,7 +3,7 @@
 use std::time::{Duration, Instant};
 
 use anyhow::Result;
-use bsfg_gateway::proto::facts::Encoder;
+use bsfg_proto::facts::Encoder;
 use bsfg_tests::harness::free_address;
 use bsfg_tests::proxy::{Proxy, Shape};
 

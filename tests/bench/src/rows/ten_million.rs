@@ -3,7 +3,7 @@
 use std::time::{Duration, Instant};
 
 use anyhow::{Result, ensure};
-use bsfg_gateway::client::Batch;
+use bsfg_client::Batch;
 use bsfg_tests::harness::PATIENCE;
 use serde_json::Value;
 
@@ -12,8 +12,7 @@ use crate::facts::{Fact, Facts, Tally};
 use crate::gateway::{Gateway, draft};
 use crate::machine::{self, output};
 use crate::modes;
-use crate::server::SETTLE;
-use crate::server::{Server, check, fill_rate, restart_time};
+use crate::server::{SETTLE, Server, check, fill_rate, restart_time};
 use crate::setup::Bench;
 use crate::table::{Row, Target, Unit, amount, median};
 

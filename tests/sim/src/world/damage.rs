@@ -120,7 +120,7 @@ impl World {
         for drive in [&zone.table_drive, &zone.mirror_drive] {
             (drive.image().iter()).for_each(|(segment, _)| drive.replace(*segment, None));
         }
-        (zone.must_reroute, zone.sorted_for) = (true, Vec::new());
+        (zone.must_reroute, zone.routed_for) = (true, Vec::new());
         let reported = zone.findings.len();
         self.tell_models(|model| model.set_frozen(name, true));
         self.restart(name);

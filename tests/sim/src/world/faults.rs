@@ -135,7 +135,7 @@ impl World {
             slot.drive = Drive::from_image(&zone.machine, image.clone());
             slot.index = Index::default();
         }
-        (zone.must_reroute, zone.sorted_for) = (true, Vec::new());
+        (zone.must_reroute, zone.routed_for) = (true, Vec::new());
         for (model, histories) in self.models.iter().zip(&backup.histories) {
             (model.borrow_mut()).rolled_back(backup.zone, histories.clone());
         }

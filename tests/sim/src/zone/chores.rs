@@ -64,9 +64,9 @@ impl Zone {
 
     /// How many waiting facts would lose their route under `new`.
     pub(crate) fn losses(&mut self, new: &Plan) -> Result<u64, StorageError> {
-        let (old, sorted_for) = (self.plan.clone(), self.sorted_for.clone());
+        let (old, routed_for) = (self.plan.clone(), self.routed_for.clone());
         let change = Change {
-            sorted_for: &sorted_for,
+            routed_for: &routed_for,
             forced_from: &[],
         };
         let mut losses = 0;
@@ -82,9 +82,9 @@ impl Zone {
 
     /// Moves what waits to where the plan routes it.
     pub(crate) fn reroute(&mut self, forced_from: &[Neighbour]) -> Result<(), Refusal> {
-        let (plan, sorted_for) = (self.plan.clone(), std::mem::take(&mut self.sorted_for));
+        let (plan, routed_for) = (self.plan.clone(), std::mem::take(&mut self.routed_for));
         let change = Change {
-            sorted_for: &sorted_for,
+            routed_for: &routed_for,
             forced_from,
         };
         let (mut sorted, buffer) = (plan.peers.clone(), &mut [0; 2 * FACT_BYTES_MAX]);
@@ -100,7 +100,7 @@ impl Zone {
                 sorted.retain(|sorted| sorted.zone != peer);
             }
         }
-        (self.sorted_for, self.must_reroute) = (sorted, false);
+        (self.routed_for, self.must_reroute) = (sorted, false);
         Ok(())
     }
 }

@@ -48,7 +48,7 @@ pub struct Zone {
     pub(crate) table_drive: Drive,
     pub(crate) mirror_drive: Drive,
     /// The peers whose outboxes are known to follow their routes.
-    pub(crate) sorted_for: Vec<Neighbour>,
+    pub(crate) routed_for: Vec<Neighbour>,
     /// Whether facts may be waiting in an outbox that the routes no longer give them.
     pub(crate) must_reroute: bool,
     pub(crate) artifacts: BTreeSet<Digest>,
@@ -124,7 +124,7 @@ impl Zone {
             mirror: Mirror::new(mirror_drive.clone(), Identity::default()),
             table_drive,
             mirror_drive,
-            sorted_for: plan.peers.clone(),
+            routed_for: plan.peers.clone(),
             plan,
             machine,
             alerts: Vec::new(),

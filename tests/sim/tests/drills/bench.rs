@@ -5,7 +5,7 @@ use std::collections::BTreeMap;
 use bsfg_core::{
     Offset, Refusal,
     fact::{Draft, Fact},
-    journal::{Item, TornTail, Via, Witness, scratch_bytes},
+    journal::{Item, PulledFrom, TornTail, Witness, scratch_bytes},
     log::{Appended, Arrival, Context, Holds, Log, Policy, Room, stored_fact},
     storage::{Geometry, StorageError},
 };
@@ -39,7 +39,7 @@ impl Holds for Confirmed {
         self.0
     }
 
-    fn has_passed(&self, _: Via) -> bool {
+    fn has_passed(&self, _: PulledFrom) -> bool {
         true
     }
 }

@@ -2,7 +2,7 @@
 
 use bsfg_core::{
     Offset,
-    journal::{Item, Journal, Stamp, Via},
+    journal::{Item, Journal, PulledFrom, Stamp},
     peer::{
         Message,
         message::{Body, Reply, Request, Verdict},
@@ -46,9 +46,9 @@ fn a_segment_is_as_the_manual_shows() {
     let (machine, scratch) = (Machine::new(0), &mut [0; 200]);
     let drive = Drive::new(&machine, Geometry::DISK);
     let mut journal = Journal::new(drive.clone(), [0x11; 20].into());
-    let via = Via {
+    let via = PulledFrom {
         link: Pulled::link("B"),
-        era: 1,
+        epoch: 1,
         offset: Offset(7),
     };
     let stamp = Stamp {
@@ -106,7 +106,7 @@ fn table_rows_are_as_the_manual_shows() {
             zone,
             &Pulled {
                 position: POSITION,
-                era: 1,
+                epoch: 1,
             },
         )
         .unwrap();

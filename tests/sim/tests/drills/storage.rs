@@ -3,7 +3,7 @@
 use bsfg_core::{
     Fullness, Offset, Refusal,
     fact::Fact,
-    journal::Via,
+    journal::PulledFrom,
     log::{Arrival, Context, Holds, WhenFull},
     peer::{Pause, PullState},
     position::GapReason,
@@ -210,7 +210,7 @@ fn facts_that_may_be_sent_again_are_not_trimmed_for_one_that_comes_before_them()
             Offset(u64::MAX)
         }
 
-        fn has_passed(&self, _: Via) -> bool {
+        fn has_passed(&self, _: PulledFrom) -> bool {
             false
         }
     }
@@ -227,9 +227,9 @@ fn facts_that_may_be_sent_again_are_not_trimmed_for_one_that_comes_before_them()
         };
         let (fact, via) = (
             fact(offset),
-            Via {
+            PulledFrom {
                 link: 1,
-                era: 0,
+                epoch: 0,
                 offset: Offset(offset),
             },
         );

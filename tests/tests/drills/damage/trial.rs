@@ -56,6 +56,16 @@ pub fn run(site: &Site, case: Option<&Case>) {
         eventually(|| trial.names_unreadable_file());
         // A segment that holds only confirmed facts may have been set aside by now.
         fs::set_permissions(path, mode).ok();
+        eventually(|| {
+            let is_failed = trial
+                .zone()
+                .alerts()
+                .iter()
+                .any(|code| code == "storage_failed");
+            (!is_failed)
+                .then_some(())
+                .ok_or("the log never recovered".into())
+        });
     }
 
     trial.probe(1);

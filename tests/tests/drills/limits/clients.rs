@@ -1,8 +1,7 @@
 //! Applications with good credentials and bad manners.
 
+use bsfg_client::{Batch, Remote, connect, dial_api};
 use bsfg_core::fact::Draft;
-use bsfg_gateway::client::{Batch, Remote, connect};
-use bsfg_gateway::net::dial_api;
 use tokio::io::{AsyncReadExt, AsyncWriteExt};
 
 use super::{assert_small, site, soon, stock};

@@ -6,7 +6,7 @@ use std::net::{SocketAddr, TcpStream};
 use std::os::unix::net::UnixStream;
 use std::process::Command;
 
-use bsfg_gateway::net::dial_api;
+use bsfg_client::dial_api;
 use bsfg_tests::harness::*;
 
 use crate::access::Gateway;

@@ -84,7 +84,7 @@ async fn a_peers_impossible_names_close_only_their_own_channel() {
         let mut facts = Channel::open(&connection, &[encode(&(FACTS, name))]).await;
         assert_eq!(facts.receive().await, None, "{name:?}");
     }
-    let not_listed = encode(&bsfg_gateway::artifact::wire::Reply::NotListed);
+    let not_listed = encode(&bsfg_gateway::link::artifact::wire::Reply::NotListed);
     for (stream, number) in [("documents", 0), ("documents", u64::MAX), (&long[..64], 1)] {
         let reply = ask_for_artifact(stream, number).await;
         assert_eq!(reply.as_ref(), Some(&not_listed));

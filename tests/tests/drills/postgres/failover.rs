@@ -325,11 +325,7 @@ fn a_standby_is_not_ready_keeps_its_index_warm_and_takes_edits() {
     first.start();
     let input = facts("a", 1..=5_000, "Enterprise");
     first.append(&input);
-    second.start_with(
-        second
-            .command(&["run"])
-            .env("BSFG_LOG", "bsfg_gateway=debug"),
-    );
+    second.start_with(second.command(&["run"]).env("BSFG_LOG", "bsfg=debug"));
     second.wait_for_log("through=5000");
     assert!(!is_ready() && is_ok("healthz"));
     second

@@ -1,0 +1,24 @@
+//! Fetched facts as JSON lines.
+
+use bsfg_core::fact::{FactError, line};
+use bsfg_proto::StoredFactView;
+use bsfg_proto::facts::{Encoder, with_draft};
+
+#[derive(Default)]
+pub struct LineWriter(Encoder);
+
+impl LineWriter {
+    /// Adds the fact's line to `out`, without an ending.
+    pub fn write(
+        &mut self,
+        out: &mut String,
+        stored: &StoredFactView<'_>,
+    ) -> Result<(), FactError> {
+        with_draft(&stored.envelope, &stored.fact, |draft| {
+            let (offset, committed_at) = (Some(stored.offset), Some(stored.committed_at_unix_ms));
+            line::write(out, &self.0.encode(&draft)?, offset, committed_at)
+                .expect("a string has room");
+            Ok(())
+        })
+    }
+}

@@ -1,0 +1,22 @@
+//! What a caller on the network may cost this gateway. `docs/reference/limits.md` states the same figures.
+
+use std::time::Duration;
+
+/// A full page, with room for what surrounds it.
+pub const FRAME_BYTES_MAX: usize = (4 << 20) + (64 << 10);
+/// A hello, a channel's purpose, or a reason for closing.
+pub const NOTE_BYTES_MAX: usize = 1024;
+/// Channels that each end of a connection may have open.
+pub const CHANNELS_MAX: u32 = 96;
+/// Connections with one key that have passed TLS and wait to become the link.
+pub const HELLOS_MAX: usize = 4;
+/// Connections to the API that one client may have.
+pub const CLIENT_CONNECTIONS_MAX: usize = 32;
+/// Long enough for a certificate chain at 9.6 kbit/s.
+pub const HANDSHAKE_TIME_MAX: Duration = Duration::from_secs(30);
+/// How often an idle connection shows that it is there.
+pub const KEEP_ALIVE: Duration = Duration::from_secs(4);
+/// How long a peer may be silent, where round trips are much shorter than this.
+pub const SILENCE_MAX: Duration = Duration::from_secs(8);
+/// How long a closing connection may take to tell the other end why.
+pub const CLOSE_TIME_MAX: Duration = Duration::from_millis(500);

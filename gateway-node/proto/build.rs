@@ -1,0 +1,42 @@
+//! Generates the API's messages, servers and clients from `bsfg/v1/`, without needing `protoc`.
+
+use std::error::Error;
+use std::path::PathBuf;
+use std::{env, fs};
+
+use connectrpc_build::{CodeGenConfig, Config};
+
+fn main() -> Result<(), Box<dyn Error>> {
+    println!("cargo:rerun-if-changed=bsfg");
+    let mut files = Vec::new();
+    for entry in fs::read_dir("./bsfg/v1")? {
+        let path = entry?.path();
+        if path
+            .extension()
+            .is_some_and(|extension| extension == "proto")
+        {
+            files.push(path.strip_prefix(".")?.to_owned());
+        }
+    }
+    files.sort();
+
+    let mut compiler = protox::Compiler::new(["."])?;
+    compiler.include_imports(true).open_files(&files)?;
+    let descriptors = PathBuf::from(env::var("OUT_DIR")?).join("bsfg.descriptors");
+    fs::write(&descriptors, compiler.encode_file_descriptor_set())?;
+
+    let mut messages = CodeGenConfig::default();
+    messages.generate_json = true;
+    messages.preserve_unknown_fields = false;
+    // A misspelt `causationId` must not lose lineage quietly.
+    messages.message_attributes = vec![(".".into(), "#[serde(deny_unknown_fields)]".into())];
+
+    Config::new()
+        .buffa_config(messages)
+        .descriptor_set(descriptors)
+        .files(&files)
+        .emit_rerun_directives(false)
+        .include_file("_connectrpc.rs")
+        .compile()?;
+    Ok(())
+}

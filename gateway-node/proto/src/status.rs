@@ -1,0 +1,77 @@
+//! The state of a zone at one moment, as `bsfg status --json` shows it.
+
+use bsfg_base::Alert;
+use serde::{Deserialize, Serialize};
+
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub struct Status {
+    pub zone: String,
+    pub version: String,
+    pub uptime_seconds: u64,
+    /// The gateway's clock, against which the other times are to be read.
+    pub now_unix_ms: u64,
+    pub links: Vec<LinkStatus>,
+    pub logs: Vec<LogStatus>,
+    pub artifacts: ArtifactStatus,
+    pub alerts: Vec<Alert>,
+}
+
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub struct ArtifactStatus {
+    pub count: u64,
+    /// What counts against the quota, transfers under way included.
+    pub bytes: u64,
+    /// How many no retained fact lists.
+    pub unlisted: u64,
+    pub damaged: u64,
+    pub quota_bytes: u64,
+}
+
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub struct LinkStatus {
+    pub peer: String,
+    /// `peer` or `device`.
+    pub kind: String,
+    /// `up`, `stalled`, `paused` or `down`.
+    pub state: String,
+    pub transport: Option<String>,
+    pub last_error: Option<String>,
+    /// Facts here that the peer has not confirmed.
+    pub waiting: u64,
+    /// Facts there that are not committed here. Unknown unless the peer is answering.
+    pub incoming: Option<u64>,
+    pub last_progress_unix_ms: Option<u64>,
+    /// The age of the oldest waiting fact. With none it is 0 if the link is up, and else unknown.
+    pub lag_seconds: Option<f64>,
+    /// Facts of this link that are in this zone's quarantine.
+    pub quarantined: u64,
+}
+
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub struct LogStatus {
+    pub stream: String,
+    /// The peer; absent for the inbox.
+    pub outbox: Option<String>,
+    pub first_offset: u64,
+    pub head_offset: u64,
+    pub bytes: u64,
+    pub max_bytes: u64,
+    /// The share of its room, under `max_bytes` and on the disk, that cannot make way for new facts.
+    pub fill_percent: f64,
+    /// Until it is full, if it goes on filling as it has lately.
+    pub seconds_left: Option<u64>,
+    /// The age of the oldest retained fact: how far back duplicates are caught.
+    pub duplicate_horizon_seconds: Option<f64>,
+    /// An outbox's peer comes first.
+    pub consumers: Vec<ConsumerStatus>,
+}
+
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub struct ConsumerStatus {
+    pub name: String,
+    pub is_peer: bool,
+    pub cursor: u64,
+    pub unconfirmed: u64,
+    /// The age of the oldest fact that it has not confirmed.
+    pub lag_seconds: Option<f64>,
+}

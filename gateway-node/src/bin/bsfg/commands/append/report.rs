@@ -1,0 +1,211 @@
+//! What `bsfg append` says: each fact's result, each refused line, and the totals.
+
+use std::io::{self, Write};
+use std::process::ExitCode;
+
+use anyhow::Result;
+use bsfg_base::text::{printable, printable_json};
+use bsfg_client::Appended;
+use bsfg_connectors::formats::Sink;
+use bsfg_core::fact::{Draft, line};
+use bsfg_proto::Refusal;
+use bsfg_proto::facts::Encoder;
+use indicatif::ProgressBar;
+use serde::Serialize;
+
+use super::queue::{Entries, Origin};
+use super::{destinations, no_destination};
+
+pub struct Report {
+    json: bool,
+    progress: ProgressBar,
+    appended: u64,
+    duplicates: u64,
+    refused: u64,
+    /// The last reason shown, and how many facts have had it since, up to which line.
+    last_refusal: Option<Refusal>,
+    repeats: u64,
+    last_line: u64,
+}
+
+#[derive(Serialize)]
+struct ResultLine<'a> {
+    line: u64,
+    message_id: Option<&'a str>,
+    to_zone: Option<&'a str>,
+    status: &'static str,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    offset: Option<u64>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    code: Option<&'a str>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    error: Option<String>,
+}
+
+impl Report {
+    pub fn new(json: bool, progress: ProgressBar) -> Self {
+        Self {
+            json,
+            progress,
+            appended: 0,
+            duplicates: 0,
+            refused: 0,
+            last_refusal: None,
+            repeats: 0,
+            last_line: 0,
+        }
+    }
+
+    /// `results` has one item for each entry that reached the batch.
+    pub fn batch(
+        &mut self,
+        entries: &Entries,
+        results: Vec<Result<Appended, Refusal>>,
+    ) -> Result<()> {
+        let (mut results, mut out) = (results.iter(), String::new());
+        for (origin, refusal) in entries.iter() {
+            let result =
+                refusal.map_or_else(|| results.next().expect("a result for each").as_ref(), Err);
+            let status = match result {
+                Ok(Appended {
+                    duplicate: false, ..
+                }) => {
+                    self.end_repeats();
+                    self.last_refusal = None;
+                    self.appended += 1;
+                    "appended"
+                }
+                Ok(_) => {
+                    self.duplicates += 1;
+                    "duplicate"
+                }
+                Err(refusal) => {
+                    self.refuse(origin.line, refusal);
+                    "refused"
+                }
+            };
+            if self.json {
+                out += &serde_json::to_string(&ResultLine::new(origin, status, result))?;
+                out.push('\n');
+            }
+        }
+        Ok(io::stdout().write_all(printable_json(&out).as_bytes())?)
+    }
+
+    /// A bad line is always named. A full or failed log would say the same of every line, so says it once.
+    fn refuse(&mut self, line: u64, refusal: &Refusal) {
+        self.refused += 1;
+        if refusal.is_temporary() && self.last_refusal.as_ref() == Some(refusal) {
+            self.repeats += 1;
+        } else {
+            self.end_repeats();
+            self.say(&format!("line {line}: {refusal}"));
+            self.last_refusal = Some(refusal.clone());
+        }
+        self.last_line = line;
+    }
+
+    fn end_repeats(&mut self) {
+        let repeats = std::mem::take(&mut self.repeats);
+        if repeats > 0 {
+            self.say(&format!(
+                "and the same for {repeats} more, up to line {}",
+                self.last_line
+            ));
+        }
+    }
+
+    fn say(&self, text: &str) {
+        self.progress.suspend(|| eprintln!("{}", printable(text)));
+    }
+
+    pub fn finish(mut self, outcome: Result<()>, dry_run: bool) -> Result<ExitCode> {
+        self.progress.finish_and_clear();
+        self.end_repeats();
+        let Self {
+            appended,
+            duplicates,
+            refused,
+            ..
+        } = self;
+        if dry_run && outcome.is_ok() {
+            eprintln!("{appended} would be sent, {refused} refused; nothing was appended");
+        } else if !dry_run && (outcome.is_ok() || appended + duplicates + refused > 0) {
+            eprintln!("{appended} appended, {duplicates} duplicate, {refused} refused");
+        }
+        outcome?;
+        Ok(if refused == 0 {
+            ExitCode::SUCCESS
+        } else {
+            ExitCode::FAILURE
+        })
+    }
+}
+
+impl<'a> ResultLine<'a> {
+    fn new(
+        origin: Origin<'a>,
+        status: &'static str,
+        result: Result<&Appended, &'a Refusal>,
+    ) -> Self {
+        let known = |name: &'a str| Some(name).filter(|name| !name.is_empty());
+        Self {
+            line: origin.line,
+            message_id: known(origin.message_id),
+            to_zone: known(origin.to_zone),
+            status,
+            offset: result.ok().map(|appended| appended.offset),
+            code: result.err().map(|refusal| refusal.code.as_str()),
+            error: result.err().map(Refusal::to_string),
+        }
+    }
+}
+
+/// Prints facts as lines that `bsfg append` reads, in place of sending them.
+pub struct DryRun<'a> {
+    report: &'a mut Report,
+    to: &'a [String],
+    encoder: Encoder,
+}
+
+impl<'a> DryRun<'a> {
+    pub fn new(report: &'a mut Report, to: &'a [String]) -> Self {
+        Self {
+            report,
+            to,
+            encoder: Encoder::default(),
+        }
+    }
+}
+
+impl Sink for DryRun<'_> {
+    fn fact(&mut self, number: u64, draft: Draft<'_>) -> Result<()> {
+        /// Stands in for the zone's name, which only the gateway knows, and is then left out.
+        const HERE: &str = "\0";
+        let mut zones = destinations(draft.to_zone, self.to).peekable();
+        if zones.peek().is_none() {
+            return self.refuse(number, no_destination());
+        }
+        for zone in zones {
+            let mut draft = line::Defaults::new(HERE).apply(draft);
+            draft.to_zone = Some(zone);
+            let fact = match self.encoder.encode(&draft) {
+                Ok(fact) => fact,
+                Err(error) => return self.refuse(number, error.into()),
+            };
+            let mut text = String::new();
+            line::write(&mut text, &fact, None, None)?;
+            if fact.from_zone() == HERE {
+                text = text.replacen(r#","from_zone":"\u0000""#, "", 1);
+            }
+            writeln!(io::stdout(), "{}", printable_json(&text))?;
+            self.report.appended += 1;
+        }
+        Ok(())
+    }
+
+    fn refuse(&mut self, line: u64, refusal: Refusal) -> Result<()> {
+        self.report.refuse(line, &refusal);
+        Ok(())
+    }
+}

@@ -1,0 +1,41 @@
+//! `bsfg console`: a read-only web page about the zone, on loopback.
+
+use std::io::{self, Write};
+use std::net::Ipv4Addr;
+use std::process::ExitCode;
+
+use anyhow::Context as _;
+use bsfg_base::random;
+use tokio::net::TcpListener;
+use tokio::signal::unix::{SignalKind, signal};
+
+use crate::console::{self, Watch};
+use crate::context::Context;
+
+#[derive(clap::Args)]
+pub struct Args {
+    /// The port on 127.0.0.1 [default: any free one]
+    #[arg(long)]
+    port: Option<u16>,
+}
+
+pub async fn run(args: Args, context: &Context) -> anyhow::Result<ExitCode> {
+    let watch = Watch::start(context.clone()).await?;
+    let address = (Ipv4Addr::LOCALHOST, args.port.unwrap_or(0));
+    let listener = TcpListener::bind(address)
+        .await
+        .context("cannot open the console's port")?;
+    let (mut terminate, mut interrupt) = (
+        signal(SignalKind::terminate())?,
+        signal(SignalKind::interrupt())?,
+    );
+    let token = hex::encode(random::<16>());
+    writeln!(io::stdout(), "http://{}/{token}/", listener.local_addr()?)?;
+    eprintln!("Whoever has that address can read the zone's facts, until Ctrl-C.");
+    tokio::select! {
+        () = console::serve(listener, &token, watch) => {}
+        _ = terminate.recv() => {}
+        _ = interrupt.recv() => {}
+    }
+    Ok(ExitCode::SUCCESS)
+}

@@ -1,0 +1,48 @@
+//! `bsfg demo`: a small site on loopback, and one batch's way through it.
+
+mod cable;
+mod device;
+mod site;
+mod story;
+
+use std::process::ExitCode;
+
+use anyhow::{Context as _, Result};
+use tokio::signal::unix::{SignalKind, signal};
+
+use self::site::Site;
+use crate::context::Context;
+
+#[derive(clap::Args)]
+pub struct Args {
+    /// Leave the zones running afterwards, until Ctrl-C
+    #[arg(long)]
+    keep: bool,
+}
+
+pub async fn run(args: Args, _: &Context) -> Result<ExitCode> {
+    let folder = tempfile::Builder::new().prefix("bsfg-demo-").tempdir()?;
+    let (mut terminate, mut interrupt) = (
+        signal(SignalKind::terminate())?,
+        signal(SignalKind::interrupt())?,
+    );
+    let mut stop = Box::pin(async {
+        tokio::select! {
+            _ = terminate.recv() => {}
+            _ = interrupt.recv() => {}
+        }
+    });
+    let mut site = Site::start(folder.path())
+        .await
+        .context("cannot set up the demo's zones")?;
+    let outcome = tokio::select! {
+        outcome = story::tell(&mut site, args.keep) => outcome.map(|()| ExitCode::SUCCESS),
+        () = &mut stop => Ok(ExitCode::FAILURE),
+    };
+    if args.keep && matches!(outcome, Ok(ExitCode::SUCCESS)) {
+        stop.await;
+    }
+    // Before the folder is removed from under them.
+    site.stop().await;
+    outcome
+}

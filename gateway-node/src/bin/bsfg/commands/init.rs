@@ -1,0 +1,75 @@
+//! `bsfg init`: a new zone's folder.
+
+use std::fs::DirBuilder;
+use std::net::SocketAddr;
+use std::os::unix::fs::DirBuilderExt;
+use std::path::PathBuf;
+use std::process::ExitCode;
+
+use anyhow::{Context as _, Result, anyhow, ensure};
+use bsfg_base::names::CONFIG_FILE;
+use bsfg_base::os::files::{make_folder, sync_name, write_durably};
+use bsfg_base::text::printable;
+use bsfg_zone::config::{Config, template};
+
+use crate::context::Context;
+
+#[derive(clap::Args)]
+pub struct Args {
+    /// The folder to make
+    #[arg(value_name = "DIR")]
+    folder: PathBuf,
+    /// The name that facts for this zone are addressed to
+    #[arg(long, value_name = "NAME")]
+    zone: String,
+    /// Let peers dial this zone at IP:PORT; without it, the zone opens no port
+    #[arg(long, value_name = "ADDR")]
+    listen: Option<SocketAddr>,
+    /// Serve /metrics, /healthz and /readyz at IP:PORT
+    #[arg(long, value_name = "ADDR")]
+    metrics: Option<SocketAddr>,
+    /// Keep the zone in this PostgreSQL database, and not in files
+    #[arg(long, value_name = "URL")]
+    postgres: Option<String>,
+}
+
+pub async fn run(args: Args, _: &Context) -> Result<ExitCode> {
+    if let Some(url) = &args.postgres {
+        bsfg_store::postgres::check_url(url)?;
+    }
+    let dir = &args.folder;
+    let text = template::render(
+        &args.zone,
+        args.listen,
+        args.metrics,
+        args.postgres.as_deref(),
+    );
+    let config = Config::parse(dir, &text).map_err(|mistake| anyhow!(mistake.reason))?;
+    let path = dir.join(CONFIG_FILE);
+    ensure!(
+        !path.exists(),
+        "{} already holds a zone; nothing was changed",
+        dir.display()
+    );
+
+    make_folder(dir)
+        .and_then(|()| {
+            DirBuilder::new()
+                .recursive(true)
+                .mode(0o700)
+                .create(config.data_dir())
+        })
+        .with_context(|| format!("cannot make {}", dir.display()))?;
+    bsfg_base::tls::identity::generate(dir, &args.zone)?;
+    // Last, since it is what makes the folder a zone.
+    write_durably(&path, text.as_bytes(), 0o644)
+        .and_then(|()| sync_name(dir))
+        .with_context(|| format!("cannot write {}", path.display()))?;
+
+    eprintln!(
+        "Made the zone {} in {dir}. Give {dir}/zone.crt to its peers, and start it with `bsfg run --dir {dir}`.",
+        printable(&args.zone),
+        dir = dir.display(),
+    );
+    Ok(ExitCode::SUCCESS)
+}

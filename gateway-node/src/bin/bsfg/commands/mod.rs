@@ -1,0 +1,124 @@
+//! The command line: one file for each command.
+
+mod alert;
+mod append;
+mod backup;
+mod change;
+mod client;
+mod completions;
+mod confirm;
+mod console;
+mod consumer;
+mod demo;
+mod device;
+mod fetch;
+mod init;
+mod key;
+mod mqtt;
+mod object;
+mod pages;
+mod peer;
+mod quarantine;
+mod restore;
+mod run;
+mod status;
+mod tail;
+mod trace;
+mod verify;
+
+use std::process::ExitCode;
+
+use anyhow::Result;
+
+use crate::context::Context;
+
+/// Carries facts between the network zones of an industrial site, without loss or duplicates.
+#[derive(clap::Parser)]
+#[command(name = "bsfg", version)]
+pub struct Cli {
+    #[command(subcommand)]
+    command: Command,
+    #[command(flatten)]
+    context: Context,
+}
+
+#[derive(clap::Subcommand)]
+enum Command {
+    /// Run three zones on this machine, cut a link, and watch a batch get through
+    Demo(demo::Args),
+    /// Make a folder for a new zone, with its configuration and key
+    Init(init::Args),
+    /// Add, list, change or remove neighbouring gateways
+    Peer(peer::Args),
+    /// Add, list, replace or remove edge nodes
+    Device(device::Args),
+    /// Run the zone's gateway
+    Run(run::Args),
+    /// Append facts from JSON lines or a CSV file
+    Append(append::Args),
+    /// Print the facts that a consumer has not confirmed yet
+    Fetch(fetch::Args),
+    /// Move a consumer's cursor forward
+    Confirm(confirm::Args),
+    /// Print a log's facts without being a consumer
+    Tail(tail::Args),
+    /// Show links, logs, consumers and alerts
+    Status(status::Args),
+    /// Show what led to a fact and what followed from it
+    Trace(trace::Args),
+    /// Serve a read-only web page about the zone, on loopback
+    Console(console::Args),
+    /// Put, get or list the files that travel with facts
+    Object(object::Args),
+    /// Carry messages from an MQTT broker into the zone, or facts out to one
+    Mqtt(mqtt::Args),
+    /// Add, list, rewind or remove consumers
+    Consumer(consumer::Args),
+    /// List, show, retry or drop facts that arrived but could not be appended
+    Quarantine(quarantine::Args),
+    /// Acknowledge alerts
+    Alert(alert::Args),
+    /// Add, list or remove applications that connect over the network
+    Client(client::Args),
+    /// Rotate the zone's key
+    Key(key::Args),
+    /// Check every stored record and each log's chain
+    Verify(verify::Args),
+    /// Copy a zone, even while it runs
+    Backup(backup::Args),
+    /// Bring a zone back from a backup
+    Restore(restore::Args),
+    /// Print a completion script for a shell
+    Completions(completions::Args),
+}
+
+impl Cli {
+    pub async fn run(self) -> Result<ExitCode> {
+        let context = &self.context;
+        match self.command {
+            Command::Demo(args) => demo::run(args, context).await,
+            Command::Init(args) => init::run(args, context).await,
+            Command::Peer(args) => peer::run(args, context).await,
+            Command::Device(args) => device::run(args, context).await,
+            Command::Run(args) => run::run(args, context).await,
+            Command::Append(args) => append::run(args, context).await,
+            Command::Fetch(args) => fetch::run(args, context).await,
+            Command::Confirm(args) => confirm::run(args, context).await,
+            Command::Tail(args) => tail::run(args, context).await,
+            Command::Status(args) => status::run(args, context).await,
+            Command::Trace(args) => trace::run(args, context).await,
+            Command::Console(args) => console::run(args, context).await,
+            Command::Object(args) => object::run(args, context).await,
+            Command::Mqtt(args) => mqtt::run(args, context).await,
+            Command::Consumer(args) => consumer::run(args, context).await,
+            Command::Quarantine(args) => quarantine::run(args, context).await,
+            Command::Alert(args) => alert::run(args, context).await,
+            Command::Client(args) => client::run(args, context).await,
+            Command::Key(args) => key::run(args, context).await,
+            Command::Verify(args) => verify::run(args, context).await,
+            Command::Backup(args) => backup::run(args, context).await,
+            Command::Restore(args) => restore::run(args, context).await,
+            Command::Completions(args) => completions::run(args, context).await,
+        }
+    }
+}

@@ -1,0 +1,198 @@
+//! `bsfg status`: links, logs, consumers and alerts at a glance.
+
+use std::io::{self, Write};
+use std::process::ExitCode;
+
+use bsfg_base::text::{printable, printable_json};
+use bsfg_proto::StatusRequest;
+use bsfg_proto::status::{ LinkStatus, LogStatus, Status};
+use bytesize::ByteSize;
+
+use crate::context::Context;
+use crate::output::table;
+
+#[derive(clap::Args)]
+pub struct Args {
+    /// Print one JSON object
+    #[arg(long)]
+    json: bool,
+    /// Exit 1 if there is an alert
+    #[arg(long)]
+    check: bool,
+}
+
+pub async fn run(args: Args, context: &Context) -> anyhow::Result<ExitCode> {
+    let operator = context.connect().await?.operator();
+    let response = operator.status(StatusRequest::default()).await?;
+    let json = response.view().status_json;
+    let status: Status = serde_json::from_str(json)?;
+    if args.json {
+        writeln!(io::stdout(), "{}", printable_json(json))?;
+    } else {
+        print(&status)?;
+    }
+    let fails = args.check && !status.alerts.is_empty();
+    Ok(ExitCode::from(u8::from(fails)))
+}
+
+fn print(status: &Status) -> io::Result<()> {
+    let mut out = io::stdout();
+    let alerts = match status.alerts.len() {
+        0 => "no alerts".into(),
+        1 => "1 alert".into(),
+        count => format!("{count} alerts"),
+    };
+    let (zone, version) = (printable(&status.zone), printable(&status.version));
+    writeln!(
+        out,
+        "{zone}: {alerts} (bsfg {version}, up {})",
+        duration(status.uptime_seconds as f64)
+    )?;
+    let ago = |unix_ms: u64| duration(status.now_unix_ms.saturating_sub(unix_ms) as f64 / 1000.0);
+
+    let alerts = status.alerts.iter().map(|alert| {
+        [
+            alert.id.clone(),
+            alert.code.to_string(),
+            ago(alert.since_unix_ms),
+            alert.message.clone(),
+        ]
+    });
+    section(["ALERT", "CODE", "FOR", "WHAT"], alerts)?;
+
+    let links = status.links.iter().map(|link| {
+        let progress = link
+            .last_progress_unix_ms
+            .map(|at| format!("{} ago", ago(at)));
+        [
+            link.peer.clone(),
+            link.state.clone(),
+            or_dash(link.transport.clone()),
+            link.waiting.to_string(),
+            link.lag_seconds.map_or("unknown".into(), duration),
+            link.incoming
+                .map_or("unknown".into(), |count| count.to_string()),
+            or_dash(progress),
+            note(link),
+        ]
+    });
+    section(
+        [
+            "LINK",
+            "STATE",
+            "TRANSPORT",
+            "WAITING",
+            "LAG",
+            "INCOMING",
+            "LAST PROGRESS",
+            "",
+        ],
+        links,
+    )?;
+
+    let used = status
+        .logs
+        .iter()
+        .filter(|log| log.head_offset > 0)
+        .map(|log| {
+            [
+                name(log),
+                (log.head_offset + 1 - log.first_offset).to_string(),
+                format!("{} of {}", ByteSize(log.bytes), ByteSize(log.max_bytes)),
+                format!("{:.0}%", log.fill_percent),
+                or_dash(log.seconds_left.map(|seconds| duration(seconds as f64))),
+                or_dash(log.duplicate_horizon_seconds.map(duration)),
+            ]
+        });
+    section(
+        [
+            "LOG",
+            "FACTS",
+            "SIZE",
+            "FILL",
+            "FULL IN",
+            "DUPLICATE HORIZON",
+        ],
+        used,
+    )?;
+
+    let usage = &status.artifacts;
+    let artifacts = (usage.count + usage.bytes > 0).then(|| {
+        let size = format!("{} of {}", ByteSize(usage.bytes), ByteSize(usage.quota_bytes));
+        [
+            usage.count.to_string(),
+            size,
+            usage.unlisted.to_string(),
+            usage.damaged.to_string(),
+        ]
+    });
+    section(
+        ["ARTIFACTS", "SIZE", "UNLISTED", "DAMAGED"],
+        artifacts.into_iter(),
+    )?;
+
+    let consumers = status.logs.iter().flat_map(|log| {
+        log.consumers
+            .iter()
+            .filter(|consumer| !consumer.is_peer)
+            .map(|consumer| {
+                let lag = or_dash(consumer.lag_seconds.map(duration));
+                [
+                    consumer.name.clone(),
+                    name(log),
+                    consumer.cursor.to_string(),
+                    consumer.unconfirmed.to_string(),
+                    lag,
+                ]
+            })
+    });
+    section(
+        ["CONSUMER", "LOG", "CURSOR", "UNCONFIRMED", "LAG"],
+        consumers,
+    )
+}
+
+/// A table, unless it has no rows.
+fn section<const N: usize>(
+    header: [&str; N],
+    rows: impl Iterator<Item = [String; N]>,
+) -> io::Result<()> {
+    let mut rows = rows.peekable();
+    if rows.peek().is_none() {
+        return Ok(());
+    }
+    writeln!(io::stdout())?;
+    table(header, rows)
+}
+
+fn note(link: &LinkStatus) -> String {
+    let error = link.last_error.clone().filter(|_| link.state == "down");
+    let quarantined = (link.quarantined > 0).then(|| format!("{} in quarantine", link.quarantined));
+    quarantined
+        .into_iter()
+        .chain(error)
+        .collect::<Vec<_>>()
+        .join("; ")
+}
+
+fn name(log: &LogStatus) -> String {
+    match &log.outbox {
+        None => format!("{} inbox", log.stream),
+        Some(peer) => format!("{} to {peer}", log.stream),
+    }
+}
+
+fn or_dash(text: Option<String>) -> String {
+    text.unwrap_or("-".into())
+}
+
+/// In its two largest units.
+fn duration(seconds: f64) -> String {
+    match seconds as u64 {
+        seconds @ ..60 => format!("{seconds}s"),
+        seconds @ ..3600 => format!("{}m {}s", seconds / 60, seconds % 60),
+        seconds @ ..86_400 => format!("{}h {}m", seconds / 3600, seconds / 60 % 60),
+        seconds @ ..31_536_000 => format!("{}d {}h", seconds / 86_400, seconds / 3600 % 24),
+        seconds => format!("{}y {}d", seconds / 31_536_000, seconds / 86_400 % 365),
+    }
+}

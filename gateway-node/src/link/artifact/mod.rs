@@ -1,0 +1,8 @@
+//! Carries artifacts between gateways, each on a channel of its own.
+
+mod pull;
+mod serve;
+pub mod wire;
+
+pub use self::pull::pull;
+pub use self::serve::serve;

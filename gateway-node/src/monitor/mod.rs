@@ -1,0 +1,12 @@
+//! Status, metrics and health checks.
+
+mod counters;
+mod exposition;
+mod health;
+mod listener;
+mod status;
+pub mod web;
+
+pub use self::counters::Counters;
+pub use self::listener::{GatewayState, listen, listening};
+pub use self::status::status;

@@ -1,0 +1,138 @@
+//! Puts a zone's status together.
+
+use bsfg_base::unix_ms;
+use bsfg_core::Offset;
+use bsfg_core::journal::Item;
+use bsfg_core::peer::PullState;
+use bsfg_core::zone::holds;
+use bsfg_proto::status::{ArtifactStatus, ConsumerStatus, LinkStatus, LogStatus, Status};
+use bsfg_store::SharedLog;
+use bsfg_zone::{Neighbour, Stream, Zone};
+
+/// It may block.
+pub fn status(zone: &Zone) -> Status {
+    zone.measure();
+    let (layout, spare_bytes) = (zone.layout(), zone.spare_bytes());
+    let logs: Vec<_> = layout
+        .logs()
+        .map(|(stream, log)| log_status(zone, stream, log, spare_bytes))
+        .collect();
+    let mut links: Vec<_> = layout
+        .neighbours
+        .iter()
+        .map(|peer| link_status(zone, peer, &logs))
+        .collect();
+    for ((_, peer), offsets) in zone.quarantined_offsets() {
+        let count = offsets.len() as u64;
+        links
+            .iter_mut()
+            .filter(|link| link.peer == peer)
+            .for_each(|link| link.quarantined += count);
+    }
+    let usage = zone.artifact_usage();
+    Status {
+        zone: layout.config.zone.clone(),
+        version: env!("CARGO_PKG_VERSION").into(),
+        uptime_seconds: zone.uptime().as_secs(),
+        now_unix_ms: unix_ms(),
+        links,
+        logs,
+        artifacts: ArtifactStatus {
+            count: usage.count,
+            bytes: usage.bytes,
+            unlisted: usage.unlisted,
+            damaged: usage.damaged,
+            quota_bytes: layout.config.artifacts.quota_bytes,
+        },
+        alerts: zone.alerts(),
+    }
+}
+
+fn link_status(zone: &Zone, peer: &Neighbour, logs: &[LogStatus]) -> LinkStatus {
+    let link = zone.link(&peer.name);
+    let pulls = || link.pulls.values().map(|pull| pull.state);
+    let state = match link.transport {
+        None => "down",
+        Some(_) if pulls().any(|pull| pull == PullState::Stalled) => "stalled",
+        Some(_) if pulls().any(|pull| matches!(pull, PullState::Paused(_))) => "paused",
+        Some(_) => "up",
+    };
+    let backlog = |pull| match pull {
+        PullState::Flowing { backlog } => Some(backlog),
+        _ => None,
+    };
+    let outboxes = logs
+        .iter()
+        .filter(|log| log.outbox.as_ref() == Some(&peer.name));
+    let cursors = outboxes.map(|log| &log.consumers[0]);
+    let waiting = cursors.clone().map(|cursor| cursor.unconfirmed).sum();
+    LinkStatus {
+        peer: peer.name.clone(),
+        kind: if peer.is_device { "device" } else { "peer" }.into(),
+        state: state.into(),
+        transport: link.transport.clone(),
+        waiting,
+        incoming: pulls()
+            .map(backlog)
+            .try_fold(0u64, |sum, backlog| Some(sum.saturating_add(backlog?)))
+            .filter(|_| link.transport.is_some() && !link.pulls.is_empty()),
+        last_progress_unix_ms: link.progress_unix_ms,
+        lag_seconds: match waiting {
+            0 => (state == "up").then_some(0.0),
+            _ => cursors
+                .filter_map(|cursor| cursor.lag_seconds)
+                .reduce(f64::max),
+        },
+        quarantined: 0,
+        last_error: link.last_error,
+    }
+}
+
+fn log_status(zone: &Zone, stream: &Stream, log: &SharedLog, spare_bytes: u64) -> LogStatus {
+    let mut cursors = Vec::new();
+    holds::each_holder(zone.rows(), &log.stream, log.name(), |name, offset| {
+        let peer = log.peer.as_deref().filter(|_| name.is_empty());
+        cursors.push((peer.unwrap_or(name).to_owned(), peer.is_some(), offset));
+    });
+    let (view, policy) = (log.view(), stream.policy(log.name()));
+    let (base, head) = (view.base().offset, view.head().offset);
+    let age_after = |offset: Offset| (offset.max(base) < head).then(|| age_seconds(log, offset))?;
+    let consumer = |(name, is_peer, cursor): (_, _, Offset)| ConsumerStatus {
+        name,
+        is_peer,
+        cursor: cursor.0,
+        unconfirmed: head.since(cursor.max(base)),
+        lag_seconds: age_after(cursor),
+    };
+    let held_bytes = zone.held_bytes(stream, log);
+    let room_bytes = zone.room_bytes(policy.max_bytes, held_bytes, spare_bytes);
+    let growth = zone.bytes_per_second(log, held_bytes);
+    LogStatus {
+        stream: log.stream.clone(),
+        outbox: log.peer.clone(),
+        first_offset: base.next().0,
+        head_offset: head.0,
+        bytes: view.bytes(),
+        max_bytes: policy.max_bytes,
+        fill_percent: 100.0 * held_bytes as f64
+            / (held_bytes + room_bytes).min(policy.max_bytes).max(1) as f64,
+        seconds_left: growth.map(|growth| (room_bytes as f64 / growth) as u64),
+        duplicate_horizon_seconds: age_after(base),
+        consumers: cursors.into_iter().map(consumer).collect(),
+    }
+}
+
+/// How long ago the first fact after `offset` was committed. Unknown if the log cannot be read, or
+/// if the clock has since been set back past it.
+fn age_seconds(log: &SharedLog, offset: Offset) -> Option<f64> {
+    let committed_at = log.read(|reader| {
+        reader.seek(offset);
+        while let Some(item) = reader.next_item()? {
+            if let Item::Record(record) = item {
+                return Ok(record.stamp.committed_at_unix_ms);
+            }
+        }
+        Ok(None)
+    });
+    Some(unix_ms().checked_sub(committed_at.ok()??)? as f64 / 1000.0)
+}

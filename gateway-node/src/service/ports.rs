@@ -1,0 +1,37 @@
+//! Keeps trying the ports that could not be opened, and says so meanwhile.
+
+use std::sync::Arc;
+use std::time::Duration;
+
+use bsfg_net::Network;
+use bsfg_zone::Zone;
+use tokio::time::sleep;
+
+use crate::monitor::listening;
+
+const RETRY_DELAY: Duration = Duration::from_millis(200);
+/// A reload may leave a port waiting too.
+const REVIEW_INTERVAL: Duration = Duration::from_secs(1);
+
+/// Runs until it is dropped.
+pub async fn keep_open(zone: Arc<Zone>, network: Arc<Network>) {
+    loop {
+        let are_open = open(&zone, &network).await;
+        sleep(if are_open {
+            REVIEW_INTERVAL
+        } else {
+            RETRY_DELAY
+        })
+        .await;
+    }
+}
+
+/// Says whether every port is open now.
+pub async fn open(zone: &Zone, network: &Network) -> bool {
+    let failures = network.open_ports().await;
+    let are_open = failures.iter().all(|(_, failure)| failure.is_none());
+    for (key, failure) in failures {
+        listening(zone, key, failure.as_ref());
+    }
+    are_open
+}

@@ -1,0 +1,158 @@
+//! What needs an operator now: stored incidents, and conditions that clear by themselves.
+
+use std::collections::{HashMap, VecDeque};
+use std::time::{Duration, Instant};
+
+use bsfg_base::names::DEFAULT_STREAM;
+use bsfg_base::{Alert, AlertCode, Code, Refusal, unix_ms};
+use bsfg_core::zone::{holds, start};
+use itertools::Itertools;
+use parking_lot::MutexGuard;
+use serde_json::json;
+
+use crate::Zone;
+use crate::incident::Incident;
+
+/// An alert that keeps changing, or comes and goes, is audited no more often than this.
+const AUDIT_INTERVAL: Duration = Duration::from_secs(60);
+const UNRECORDED_MAX: usize = 256;
+
+type Ranges = Vec<[u64; 2]>;
+
+#[derive(Default)]
+pub(crate) struct Conditions {
+    /// Since when each has held, and the ranges that it was acknowledged with. A restart forgets both.
+    holding: HashMap<String, (u64, Option<Ranges>)>,
+    /// Announced, but not yet in the audit stream, by the zone that they are for.
+    unrecorded: HashMap<String, VecDeque<Alert>>,
+    /// When each alert was last audited, and as what.
+    audited: HashMap<String, (Instant, Alert)>,
+}
+
+impl Zone {
+    /// Replaces the conditions that `owner` has raised: those which the zone cannot see for itself.
+    pub fn set_conditions(&self, owner: &str, alerts: impl IntoIterator<Item = Alert>) {
+        let pushed = &mut *self.pushed.lock();
+        pushed.insert(owner.into(), alerts.into_iter().collect());
+        pushed.retain(|_, alerts| !alerts.is_empty());
+    }
+
+    /// The alerts that have neither cleared nor been acknowledged. It does not block.
+    pub fn alerts(&self) -> Vec<Alert> {
+        let mut current = self.conditions();
+        let holding = &mut self.conditions.lock().holding;
+        holding.retain(|id, _| current.iter().any(|alert| alert.id == *id));
+        current.retain_mut(|alert| {
+            let (since, acknowledged) =
+                holding.entry(alert.id.clone()).or_insert((unix_ms(), None));
+            alert.since_unix_ms = *since;
+            acknowledged.as_ref() != Some(&alert.ranges)
+        });
+        let incidents = Incident::all(self.table.rows())
+            .into_iter()
+            .map(|(incident, details)| incident.alert(&details));
+        incidents
+            .chain(current)
+            .sorted_by_key(|alert| alert.since_unix_ms)
+            .collect()
+    }
+
+    /// Acknowledges the alerts with these ids or codes, or all if there are none, and returns them.
+    pub fn acknowledge(&self, which: &[String], by: &str) -> Result<Vec<Alert>, Refusal> {
+        let is = |alert: &Alert, name: &String| alert.id == *name || name.parse() == Ok(alert.code);
+        let mut alerts = self.alerts();
+        if let Some(unknown) = which
+            .iter()
+            .find(|name| !alerts.iter().any(|alert| is(alert, name)))
+        {
+            return Err(Refusal::new(
+                Code::NotFound,
+                format!("no alert {unknown:?}; `bsfg status` lists them"),
+            ));
+        }
+        alerts.retain(|alert| which.is_empty() || which.iter().any(|name| is(alert, name)));
+        for alert in &alerts {
+            self.audited(("alert_acknowledged", by), json!(alert), |_| {
+                self.dismiss(alert)
+            })?;
+        }
+        Ok(alerts)
+    }
+
+    fn dismiss(&self, alert: &Alert) -> Result<(), Refusal> {
+        let mut incidents = Incident::all(self.table.rows()).into_iter();
+        let Some((incident, _)) =
+            incidents.find(|(incident, _)| Alert::id_of(&incident.key()) == alert.id)
+        else {
+            let holding = &mut self.conditions.lock().holding;
+            (holding.entry(alert.id.clone()))
+                .and_modify(|held| held.1 = Some(alert.ranges.clone()));
+            return Ok(());
+        };
+        if incident.freezes() && holds::is_frozen(self.table.rows()) {
+            self.on_stream(DEFAULT_STREAM, |host| Ok(start::thaw(host)?))?;
+        }
+        Ok(self.table.store(&incident.key(), &[])?)
+    }
+
+    /// Announces a shortage of room at once, unless one has been already.
+    pub(crate) fn announce_shortage(&self) {
+        let is_shortage = |alert: &Alert| {
+            matches!(
+                alert.code,
+                AlertCode::DiskLow | AlertCode::ArtifactsNearlyFull
+            )
+        };
+        let is_known =
+            (self.conditions.lock().audited.values()).any(|(_, alert)| is_shortage(alert));
+        if !is_known {
+            self.announce_alerts();
+        }
+    }
+
+    /// Logs the alerts that are new, or that now cover more, and queues them for the audit stream.
+    pub(crate) fn announce_alerts(&self) {
+        self.measure();
+        let mut alerts = self.alerts();
+        {
+            let audited = &mut self.conditions.lock().audited;
+            let is_recent = |at: &Instant| at.elapsed() < AUDIT_INTERVAL;
+            audited
+                .retain(|id, (at, _)| is_recent(at) || alerts.iter().any(|alert| alert.id == *id));
+            alerts.retain(|alert| {
+                audited.get(&alert.id).is_none_or(|(at, last)| {
+                    !is_recent(at)
+                        && (last.since_unix_ms, &last.ranges)
+                            != (alert.since_unix_ms, &alert.ranges)
+                })
+            });
+            audited.extend(
+                alerts
+                    .iter()
+                    .map(|alert| (alert.id.clone(), (Instant::now(), alert.clone()))),
+            );
+        }
+        for alert in alerts {
+            tracing::warn!(code = <&str>::from(alert.code), "{}", alert.message);
+            let unrecorded = &mut self.conditions.lock().unrecorded;
+            for zone in self.audit_zones() {
+                let queue = unrecorded.entry(zone).or_default();
+                if queue.len() < UNRECORDED_MAX {
+                    queue.push_back(alert.clone());
+                }
+            }
+        }
+    }
+
+    /// Appends the announced alerts to the audit stream, as far as each of its logs takes them.
+    pub(crate) fn record_alerts(&self) {
+        let unrecorded = || MutexGuard::map(self.conditions.lock(), |it| &mut it.unrecorded);
+        let zones: Vec<_> = unrecorded().keys().cloned().collect();
+        for zone in zones {
+            let next = || unrecorded().get(&zone)?.front().cloned();
+            while next().is_some_and(|alert| self.audit_alert(&alert, &zone)) {
+                unrecorded().get_mut(&zone).map(VecDeque::pop_front);
+            }
+        }
+    }
+}

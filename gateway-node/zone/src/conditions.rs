@@ -1,0 +1,245 @@
+//! The alerts that hold for as long as their cause does. Finding them does not block.
+
+use std::time::Duration;
+
+use bsfg_base::{Alert, AlertCode};
+use bsfg_core::peer::{Pause, PullState};
+use bsfg_core::route::Peer;
+use bsfg_core::table::Damage;
+use bsfg_core::zone::damage::Replay;
+use bsfg_core::zone::state::waiting_after;
+use bsfg_store::{SharedLog, WARN_AT_PERCENT};
+use bytesize::ByteSize;
+use itertools::Itertools;
+
+use crate::{Layout, Stream, Zone, audit};
+
+/// A link may be down this long, as in a restart, before it is an alert.
+const DOWN_TIME_MAX: Duration = Duration::from_secs(30);
+/// A connected peer may leave a stream unopened for this long while facts wait in it.
+const UNASKED_TIME_MAX: Duration = Duration::from_secs(10);
+/// A connected peer may take neither a fact nor a part of an artifact for this long.
+const NO_PROGRESS_TIME_MAX: Duration = Duration::from_secs(300);
+
+impl Zone {
+    /// Every condition that holds now, acknowledged or not.
+    pub fn conditions(&self) -> Vec<Alert> {
+        let (layout, mut alerts) = (self.layout(), self.artifacts.alerts());
+        alerts.extend(self.pushed.lock().values().flatten().cloned());
+        self.storage_conditions(&mut alerts);
+        for (stream, log) in layout.logs() {
+            let mut raise = |code, message| {
+                alerts.push(Alert::condition(
+                    code,
+                    &log.stream,
+                    log.peer.as_deref(),
+                    message,
+                ));
+            };
+            self.log_conditions(stream, log, &mut raise);
+            if let Some(peer) = &log.peer {
+                self.outbox_conditions(&layout, log, peer, &mut raise);
+            }
+        }
+        route_conditions(&layout, &mut alerts);
+        self.quarantine_conditions(&mut alerts);
+        self.link_conditions(&layout, &mut alerts);
+        // Several causes may share a code, a stream and a peer, and so one alert.
+        alerts.sort_by(|a, b| a.id.cmp(&b.id));
+        alerts.dedup_by(|next, kept| {
+            if next.id == kept.id && next.message != kept.message {
+                kept.message += &format!("; and {}", next.message);
+            }
+            next.id == kept.id
+        });
+        alerts
+    }
+
+    fn storage_conditions(&self, alerts: &mut Vec<Alert>) {
+        let mut raise = |code, message| alerts.push(Alert::condition(code, "", None, message));
+        if let Some(failure) = self.table.failure() {
+            raise(
+                AlertCode::StorageFailed,
+                format!("the table of cursors {failure}"),
+            );
+            if Damage::of(self.table.rows()).is_some() {
+                raise(
+                    AlertCode::StateDamaged,
+                    "data/state is damaged, and cannot be mended until it can be written".into(),
+                );
+            }
+        }
+        if let Some(space) = self.disk.space().filter(|space| space.is_low(0))
+            && let spare_bytes = self.spare_bytes()
+            && space.is_low(spare_bytes)
+        {
+            let [left, total] =
+                [space.available_bytes(spare_bytes), space.total_bytes].map(ByteSize);
+            let message = format!(
+                "the disk has room for {left} more, of {total}, and then the largest logs are refused; \
+                let peers and consumers catch up, or free space"
+            );
+            raise(AlertCode::DiskLow, message);
+        }
+    }
+
+    fn log_conditions(
+        &self,
+        stream: &Stream,
+        log: &SharedLog,
+        raise: &mut impl FnMut(AlertCode, String),
+    ) {
+        if let Some(failure) = log.failure() {
+            raise(AlertCode::StorageFailed, format!("{log} {failure}"));
+        }
+        let high_bytes = stream.policy(log.name()).max_bytes / 100 * WARN_AT_PERCENT;
+        if let Some((fullness, _)) = log.health().full {
+            raise(
+                AlertCode::StreamFull,
+                format!("appends are refused: {}", self.what_holds(log, fullness)),
+            );
+        } else if log.view().bytes() >= high_bytes && self.held_bytes(stream, log) >= high_bytes {
+            raise(
+                AlertCode::NearlyFull,
+                format!("{log} is past {WARN_AT_PERCENT}% of its max_bytes"),
+            );
+        }
+    }
+
+    fn outbox_conditions(
+        &self,
+        layout: &Layout,
+        log: &SharedLog,
+        peer: &str,
+        raise: &mut impl FnMut(AlertCode, String),
+    ) {
+        let (stream, head) = (&log.stream, log.view().head().offset);
+        if head.0 == 0 {
+            return;
+        }
+        let count = head.since(waiting_after(self.table.rows(), stream, peer));
+        if count == 0 {
+            return;
+        }
+        let no_progress_for = self.trends.no_progress_for(log).unwrap_or_default();
+        if layout.neighbour(stream, peer).is_none() {
+            raise(
+                AlertCode::Stranded,
+                format!(
+                    "{count} facts wait in {log}, which is no longer a peer in that stream; add a route for them"
+                ),
+            );
+        } else if no_progress_for > UNASKED_TIME_MAX && !self.links.is_serving(stream, peer) {
+            raise(
+                AlertCode::Stalled,
+                format!(
+                    "{count} facts wait in {log}, which is connected but does not ask for them; give it the stream {stream} in its bsfg.toml"
+                ),
+            );
+        } else if no_progress_for > NO_PROGRESS_TIME_MAX {
+            raise(
+                AlertCode::NoProgress,
+                format!(
+                    "{count} facts wait in {log}, which is connected but confirms none; see its alerts"
+                ),
+            );
+        }
+    }
+
+    fn quarantine_conditions(&self, alerts: &mut Vec<Alert>) {
+        for ((stream, peer), offsets) in self.quarantined_offsets() {
+            let count = offsets.len();
+            let runs = offsets.into_iter().map(|offset| [offset; 2]);
+            let join = |a: [u64; 2], b: [u64; 2]| {
+                if a[1].saturating_add(1) == b[0] {
+                    Ok([a[0], b[1]])
+                } else {
+                    Err((a, b))
+                }
+            };
+            let message = format!(
+                "{count} {stream} facts on the link with {peer:?} are in quarantine; see `bsfg quarantine list`"
+            );
+            alerts.push(Alert {
+                ranges: runs.coalesce(join).collect(),
+                ..Alert::condition(AlertCode::Quarantined, &stream, Some(&peer), message)
+            });
+        }
+    }
+
+    fn link_conditions(&self, layout: &Layout, alerts: &mut Vec<Alert>) {
+        let is_healing = Replay::any(self.table.rows());
+        for neighbour in &layout.neighbours {
+            let peer = &neighbour.name;
+            let mut raise = |code, stream, message| {
+                alerts.push(Alert::condition(code, stream, Some(peer), message))
+            };
+            let link = self.link(peer);
+            let down_for = link.changed_at.map_or(self.uptime(), |at| at.elapsed());
+            if link.transport.is_none() && down_for > DOWN_TIME_MAX {
+                let cause = link.last_error.as_deref().unwrap_or("it has not connected");
+                raise(
+                    AlertCode::Stalled,
+                    "",
+                    format!("the link with {peer:?} is down: {cause}"),
+                );
+            }
+            for (stream, pull) in &link.pulls {
+                let (code, why) = match pull.state {
+                    PullState::Stalled => (
+                        AlertCode::Stalled,
+                        "the peer does not answer, or cannot read its log",
+                    ),
+                    PullState::Paused(Pause::LogFull) => (AlertCode::Paused, "a log here is full"),
+                    PullState::Paused(Pause::QuarantineFull) => {
+                        (AlertCode::Paused, "its quarantine is full")
+                    }
+                    PullState::Paused(Pause::StorageFailed) => {
+                        (AlertCode::Paused, "storage here has failed")
+                    }
+                    PullState::Starting | PullState::Flowing { .. } => continue,
+                };
+                raise(
+                    code,
+                    stream,
+                    format!("no {stream} facts are coming from {peer:?}: {why}"),
+                );
+            }
+            for stream in neighbour
+                .streams
+                .iter()
+                .filter(|_| is_healing && !neighbour.is_device)
+            {
+                if Replay::next(self.table.rows(), stream, peer).is_some() {
+                    let message = format!(
+                        "{stream} facts that were damaged here are to be pulled again from {peer:?}; \
+                        if this lasts, check that it is connected, and upgrade it if it is older than this gateway"
+                    );
+                    raise(AlertCode::Healing, stream, message);
+                }
+            }
+        }
+    }
+}
+
+fn route_conditions(layout: &Layout, alerts: &mut Vec<Alert>) {
+    let (config, routes) = (
+        &layout.config,
+        layout
+            .stream(audit::STREAM)
+            .map(|stream| layout.routes(stream)),
+    );
+    for zone in config.alerts_to.iter().filter(|&zone| *zone != config.zone) {
+        let peer = routes.as_ref().ok().and_then(|routes| routes.side_of(zone));
+        if peer.is_none_or(|peer| !peer.carries(audit::STREAM)) {
+            let message =
+                format!("alerts_to names {zone:?}, to which the audit stream has no route");
+            alerts.push(Alert::condition(
+                AlertCode::NoRoute,
+                audit::STREAM,
+                Some(zone),
+                message,
+            ));
+        }
+    }
+}

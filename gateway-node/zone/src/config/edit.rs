@@ -1,0 +1,117 @@
+//! Changing `bsfg.toml` for the user: comments stay, and a crash leaves the old file or the new.
+
+use std::fs::File;
+use std::os::unix::fs::OpenOptionsExt;
+use std::path::Path;
+
+use anyhow::{Context, Result, anyhow};
+use bsfg_base::names::CONFIG_FILE;
+use bsfg_base::os::files::write_durably;
+use toml_edit::{Array, ArrayOfTables, DocumentMut, Item, Table};
+
+use super::{Config, read_text};
+
+/// An edit in progress. Other edits of the same zone wait until it is dropped.
+pub struct Edit {
+    /// The configuration as it was when the edit began.
+    pub before: Config,
+    pub document: DocumentMut,
+    original: String,
+    _lock: File,
+}
+
+impl Edit {
+    pub fn begin(dir: &Path) -> Result<Self> {
+        // Leave no lock file in a folder that is not a zone's.
+        read_text(dir)?;
+        let lock = dir.join(".bsfg.toml.lock");
+        let lock = File::open(&lock)
+            .or_else(|_| {
+                File::options()
+                    .append(true)
+                    .create(true)
+                    .mode(0o644)
+                    .open(&lock)
+            })
+            .and_then(|file| file.lock().map(|()| file))
+            .with_context(|| format!("cannot lock {}", lock.display()))?;
+        let original = read_text(dir)?;
+        let before = Config::parse(dir, &original)?;
+        Ok(Self {
+            before,
+            document: original.parse()?,
+            original,
+            _lock: lock,
+        })
+    }
+
+    /// The `[[peers]]`, `[[devices]]` or `[[clients]]`, in the same order as in `before`.
+    pub fn tables(&mut self, list: &str) -> &mut ArrayOfTables {
+        let item = &mut self.document[list];
+        if !item.is_array_of_tables() {
+            // Absent, or written inline.
+            let tables = std::mem::take(item)
+                .into_array_of_tables()
+                .unwrap_or_default();
+            *item = Item::ArrayOfTables(tables);
+        }
+        item.as_array_of_tables_mut().expect("just made so")
+    }
+
+    /// Adds a table to `list`, below any comments that end the file.
+    pub fn push(&mut self, list: &str, mut table: Table) {
+        if self.tables(list).is_empty() {
+            let comments = self.document.trailing().as_str().unwrap_or_default();
+            table.decor_mut().set_prefix(format!("{comments}\n"));
+            self.document.set_trailing("");
+        }
+        self.tables(list).push(table);
+    }
+
+    /// Removes a table from `list`, but not the comments above it, which may be about anything.
+    pub fn remove(&mut self, list: &str, index: usize) {
+        let table = self.tables(list).remove(index);
+        let comments = table.decor().prefix().and_then(|prefix| prefix.as_str());
+        let comments = comments.unwrap_or_default().trim_end();
+        if comments.is_empty() {
+            return;
+        }
+        if let Some(next) = self.tables(list).get_mut(index) {
+            let own = next.decor().prefix().and_then(|prefix| prefix.as_str());
+            let prefix = format!("{comments}\n{}", own.unwrap_or("\n"));
+            next.decor_mut().set_prefix(prefix);
+        } else {
+            let trailing = self.document.trailing().as_str().unwrap_or_default();
+            self.document
+                .set_trailing(format!("{comments}\n{trailing}"));
+        }
+    }
+
+    /// The configuration that saving would give.
+    pub fn after(&self) -> Result<Config> {
+        // The line is left out, since it is one of a file that was never written.
+        Config::parse(&self.before.dir, &self.document.to_string()).map_err(|e| anyhow!(e.reason))
+    }
+
+    pub fn save(&self) -> Result<()> {
+        self.after()?;
+        self.write(&self.document.to_string())
+    }
+
+    /// Puts back what the file said when the edit began.
+    pub fn undo(&self) -> Result<()> {
+        self.write(&self.original)
+    }
+
+    fn write(&self, text: &str) -> Result<()> {
+        let path = self.before.dir.join(CONFIG_FILE);
+        write_durably(&path, text.as_bytes(), 0o644)
+            .with_context(|| format!("cannot write {}", path.display()))
+    }
+}
+
+/// A list of strings, as a value for a table.
+pub fn strings(items: impl IntoIterator<Item = impl AsRef<str>>) -> Item {
+    let items = items.into_iter().map(|item| item.as_ref().to_owned());
+    toml_edit::value(items.collect::<Array>())
+}

@@ -1,0 +1,276 @@
+//! The gateway as the core's [`Host`]: one thread's work on one stream.
+
+use std::sync::Arc;
+
+use bsfg_base::unix_ms;
+use bsfg_core::fact::Fact;
+use bsfg_core::journal::{Reader, View};
+use bsfg_core::log::{Appended, Arrival, Context, Room};
+use bsfg_core::route::{LogName, Routes};
+use bsfg_core::storage::StorageError;
+use bsfg_core::table::Rows;
+use bsfg_core::zone::holds::{LogHolds, Notes};
+use bsfg_core::zone::reconfigure::Outboxes;
+use bsfg_core::zone::{Alert, Artifacts, Finding, Host, Limits, start};
+use bsfg_store::artifact::Claims;
+use bsfg_store::group::{Round, Turn};
+use bsfg_store::log::LogWriter;
+use bsfg_store::recent::RecentCommit;
+use bsfg_store::scratch::{RECORDS, Scratch};
+use bsfg_store::table::Staged;
+use bsfg_store::{SharedLog, log_medium};
+
+use crate::incident::Report;
+use crate::layout::{Layout, Neighbour, Stream};
+use crate::{Zone, index_dir};
+
+pub struct StreamHost<'a> {
+    pub zone: &'a Zone,
+    pub layout: &'a Layout,
+    pub stream: &'a Stream,
+    /// The artifacts that the facts of this work list.
+    pub claims: Claims,
+    /// Stands in for the one log that this work reads.
+    pub(crate) recent: Option<Arc<RecentCommit>>,
+    /// Whether this work's facts may take the disk's reserve.
+    pub(crate) uses_reserve: bool,
+    /// The log that the start-up rules are checking.
+    starting: Option<LogName<'a>>,
+    /// The log last appended to. Its turn is kept while facts keep coming for it.
+    writing: Option<Writing<'a>>,
+    /// What this work has staged, and must see committed.
+    log_rounds: Vec<(&'a SharedLog, Round)>,
+    /// Those whose commit has failed.
+    pub(crate) failed_logs: Vec<LogName<'a>>,
+    rows: Staged<'a>,
+    /// Whether the commit may give links something to pull again.
+    has_found_damage: bool,
+}
+
+struct Writing<'a> {
+    log: &'a SharedLog,
+    turn: Turn<'a, LogWriter>,
+    scratch: Scratch,
+    unix_ms: u64,
+    uptime_s: u32,
+}
+
+impl<'a> StreamHost<'a> {
+    pub fn new(zone: &'a Zone, layout: &'a Layout, stream: &'a Stream) -> Self {
+        Self {
+            zone,
+            layout,
+            stream,
+            claims: Claims::default(),
+            recent: None,
+            uses_reserve: false,
+            starting: None,
+            writing: None,
+            log_rounds: Vec::new(),
+            failed_logs: Vec::new(),
+            rows: Staged::new(&zone.table),
+            has_found_damage: false,
+        }
+    }
+
+    pub fn routes(&self) -> Routes<'a, Neighbour> {
+        self.layout.routes(self.stream)
+    }
+
+    /// Has the start-up rules check a log that has recovered since they last did.
+    pub(crate) fn start(&mut self, log: &'a SharedLog) {
+        if let Some(torn) = log.take_recovery() {
+            self.starting = Some(log.name());
+            let started = start::log(self, &log.stream, log.name(), torn.as_ref());
+            self.starting = None;
+            log.set_started(started.is_ok() || log.is_started());
+        }
+    }
+
+    /// Makes way for a fact of `bytes`, and says whether the disk can take it.
+    pub(crate) fn room(&mut self, log: &SharedLog, bytes: usize) -> Room {
+        let zone = self.zone;
+        zone.room_for(self.stream, log, bytes, || self.stop_writing())
+    }
+
+    fn log(&self, name: LogName<'_>) -> Result<&'a SharedLog, StorageError> {
+        let log = self.stream.log(name).map(|log| &**log);
+        (log.filter(|log| log.is_started() || self.starting == Some(name)))
+            .ok_or(StorageError::Failed)
+    }
+
+    pub(crate) fn write<R>(
+        &mut self,
+        (name, room): (LogName<'_>, Room),
+        write: impl FnOnce(&mut LogWriter, &mut Context<'_>) -> R,
+    ) -> Result<R, StorageError> {
+        if self
+            .writing
+            .as_ref()
+            .is_none_or(|writing| writing.log.name() != name)
+        {
+            self.stop_writing();
+            let log = self.log(name)?;
+            let (turn, uptime_s) = (log.group.enter(), self.zone.uptime().as_secs() as u32);
+            self.writing = Some(Writing {
+                log,
+                turn,
+                scratch: RECORDS.take(),
+                unix_ms: unix_ms(),
+                uptime_s,
+            });
+        }
+        let Writing {
+            turn,
+            scratch,
+            unix_ms,
+            uptime_s,
+            ..
+        } = self.writing.as_mut().expect("just set");
+        // The table is the one lock that is taken during a turn. Nobody waits for a log under it.
+        let holds = &mut LogHolds {
+            table: &mut Staged::new(&self.zone.table),
+            stream: &self.stream.name,
+            log: name,
+        };
+        let policy = self.stream.policy(name);
+        Ok(write(
+            turn,
+            &mut Context {
+                policy,
+                holds,
+                room,
+                unix_ms: Some(*unix_ms),
+                uptime_s: *uptime_s,
+                scratch,
+            },
+        ))
+    }
+
+    fn stage_report(&mut self, report: &Report) -> Result<(), StorageError> {
+        self.stop_writing();
+        report
+            .stage(self.rows.table)
+            .map(|round| self.rows.add(round))
+    }
+
+    /// No other log may be waited for during a turn.
+    pub(crate) fn stop_writing(&mut self) {
+        if let Some(Writing { log, turn, .. }) = self.writing.take() {
+            let round = turn.round();
+            if self.log_rounds.iter().all(|(_, known)| *known != round) {
+                self.log_rounds.push((log, round));
+            }
+        }
+    }
+}
+
+impl Host for StreamHost<'_> {
+    fn rows(&self) -> &dyn Rows {
+        self.zone.table.rows()
+    }
+
+    fn read<R>(
+        &mut self,
+        log: LogName<'_>,
+        read: impl FnMut(&mut Reader<'_>) -> Result<R, StorageError>,
+    ) -> Result<R, StorageError> {
+        self.stop_writing();
+        match &self.recent {
+            Some(recent) => recent.read(read),
+            None => self.log(log)?.read(read),
+        }
+    }
+
+    fn view(&mut self, log: LogName<'_>) -> Result<View, StorageError> {
+        Ok(self.log(log)?.view())
+    }
+
+    fn append(
+        &mut self,
+        log: LogName<'_>,
+        fact: &Fact<'_>,
+        arrival: Arrival,
+    ) -> Result<Appended, bsfg_core::Refusal> {
+        let (bytes, is_moved) = (fact.as_bytes().len(), matches!(arrival, Arrival::Moved));
+        let mut room = match self.uses_reserve {
+            true => self.zone.reserved_room(),
+            false => self.room(self.log(log)?, bytes),
+        };
+        room.artifact_bytes = self.claims.new_bytes_of(fact);
+        let appended = self.write((log, room), |writer, context| {
+            let outcome = writer.log.append(fact, arrival, context);
+            match &outcome {
+                Err(bsfg_core::Refusal::StreamFull(fullness)) => {
+                    writer.full = Some((*fullness, bytes))
+                }
+                Ok(appended) if !appended.duplicate && !is_moved => writer.full = None,
+                _ => {}
+            }
+            outcome
+        })??;
+        self.claims.note_appended(fact);
+        Ok(appended)
+    }
+
+    fn put(&mut self, key: &[u8], value: &[u8]) -> Result<(), StorageError> {
+        self.stop_writing();
+        self.rows.put(key, value, &mut [])
+    }
+
+    fn put_with(&mut self, key: &[u8], value: &[u8], fact: &[u8]) -> Result<(), StorageError> {
+        self.put(key, &[value, fact].concat())
+    }
+
+    fn raise(&mut self, alert: Alert<'_>) -> Result<(), StorageError> {
+        Report::of_link(&self.stream.name, alert)
+            .map_or(Ok(()), |report| self.stage_report(&report))
+    }
+
+    fn report(&mut self, finding: Finding<'_>) -> Result<(), StorageError> {
+        self.has_found_damage |= matches!(finding, Finding::Damaged(..));
+        self.stage_report(&Report::of_finding(&self.stream.name, finding))
+    }
+
+    fn commit(&mut self) -> Result<(), StorageError> {
+        let last = (self.writing.take()).map(|writing| (writing.log, writing.turn.commit()));
+        let earlier =
+            (self.log_rounds.drain(..)).map(|(log, round)| (log, log.group.commit(&round)));
+        // Every round is seen through, so that none is left staged after another's failure.
+        let mut logs = Ok(());
+        for (log, outcome) in earlier.chain(last) {
+            self.failed_logs
+                .extend(outcome.is_err().then(|| log.name()));
+            logs = logs.and(outcome);
+        }
+        let outcome = logs.and(self.rows.commit(&mut []));
+        if std::mem::take(&mut self.has_found_damage) {
+            self.zone.links.verdicts.send_replace(());
+        }
+        outcome
+    }
+
+    fn artifacts(&mut self, fact: &Fact<'_>) -> Artifacts {
+        if fact.artifacts().next().is_none() {
+            return Artifacts::Present;
+        }
+        self.stop_writing();
+        self.zone.artifacts.claim(fact, &mut self.claims)
+    }
+
+    fn limits(&self) -> Limits {
+        Limits::GATEWAY
+    }
+}
+
+impl Outboxes for StreamHost<'_> {
+    fn erase(&mut self, peer: &str) -> Result<(), StorageError> {
+        self.log(LogName::Outbox(peer))?.set_started(false);
+        let medium = log_medium(&self.stream.name, LogName::Outbox(peer));
+        let _ = std::fs::remove_dir_all(index_dir(&self.layout.config).join(&medium));
+        self.zone.backend.remove(&medium).map_err(|error| {
+            tracing::error!("{error:#}");
+            StorageError::Failed
+        })
+    }
+}

@@ -1,0 +1,273 @@
+//! Things that happened once, and stay as alerts in the zone's table until they are acknowledged.
+
+use bsfg_base::{Alert, AlertCode, unix_ms};
+use bsfg_core::position::{Gap, Offset, Position};
+use bsfg_core::route::LogName;
+use bsfg_core::storage::StorageError;
+use bsfg_core::table::{Damage, Rows};
+use bsfg_core::zone::{self, Event, Finding, Role};
+use bsfg_store::group::Round;
+use bsfg_store::log::describe;
+use bsfg_store::table::{SharedTable, encode};
+use itertools::Itertools;
+use serde::{Deserialize, Serialize};
+
+use crate::Zone;
+use crate::rows::RowKind;
+
+/// Past this many, the two oldest ranges of an incident are reported as one.
+const RANGES_MAX: usize = 32;
+const ROWS_LOST: &str = "data/state was damaged, so consumers, cursors or quarantined facts may be lost; \
+    check `bsfg consumer list`, and acknowledge this alert to let logs be trimmed again";
+
+/// The key of an incident's row. The same thing happening again adds to that row.
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub(crate) struct Incident {
+    pub code: AlertCode,
+    pub stream: String,
+    pub peer: String,
+    pub what: String,
+}
+
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+pub(crate) struct Details {
+    pub since_unix_ms: u64,
+    /// The offsets affected, in order, each as its first and last.
+    ranges: Vec<(Offset, Offset)>,
+    /// The positions that did not match: how many, and the last.
+    mismatches: (u32, Position),
+}
+
+impl Incident {
+    pub fn new(code: AlertCode, stream: &str, peer: Option<&str>, what: String) -> Self {
+        Self {
+            code,
+            stream: stream.into(),
+            peer: peer.unwrap_or_default().into(),
+            what,
+        }
+    }
+
+    /// Whether nothing is trimmed until this is acknowledged.
+    pub fn freezes(&self) -> bool {
+        self.what == ROWS_LOST
+    }
+
+    pub fn key(&self) -> Vec<u8> {
+        encode(&(RowKind::Incident, self))
+    }
+
+    pub fn all(rows: &dyn Rows) -> Vec<(Self, Details)> {
+        let mut all = Vec::new();
+        rows.scan(&encode(&RowKind::Incident), &mut |key, value| {
+            all.extend(
+                postcard::from_bytes(&key[1..])
+                    .ok()
+                    .zip(postcard::from_bytes(value).ok()),
+            );
+        });
+        all
+    }
+
+    pub fn alert(&self, details: &Details) -> Alert {
+        Alert {
+            id: Alert::id_of(&self.key()),
+            ranges: details.ranges(),
+            since_unix_ms: details.since_unix_ms,
+            ..Alert::condition(
+                self.code,
+                &self.stream,
+                Some(&self.peer),
+                self.message(details),
+            )
+        }
+    }
+
+    fn message(&self, details: &Details) -> String {
+        let range = |&(first, last): &(Offset, Offset)| {
+            if first == last {
+                first.to_string()
+            } else {
+                format!("{first} to {last}")
+            }
+        };
+        match (&details.ranges[..], details.mismatches.0) {
+            ([], 0 | 1) => self.what.clone(),
+            ([], times) => format!("{} ({times} times)", self.what),
+            (ranges, _) => format!(
+                "{}: offsets {}",
+                self.what,
+                ranges.iter().map(range).join(", ")
+            ),
+        }
+    }
+}
+
+impl Details {
+    pub fn ranges(&self) -> Vec<[u64; 2]> {
+        self.ranges
+            .iter()
+            .map(|(first, last)| [first.0, last.0])
+            .collect()
+    }
+
+    fn add(&mut self, first: Offset, last: Offset) {
+        let sorted = self.ranges.drain(..).chain([(first, last)]).sorted();
+        let joined = sorted.coalesce(|a, b| {
+            if b.0 <= a.1.next() {
+                Ok((a.0, a.1.max(b.1)))
+            } else {
+                Err((a, b))
+            }
+        });
+        self.ranges = joined.collect();
+        if self.ranges.len() > RANGES_MAX {
+            self.ranges[1].0 = self.ranges[0].0;
+            self.ranges.remove(0);
+        }
+    }
+}
+
+/// One occurrence of an incident.
+pub(crate) struct Report {
+    incident: Incident,
+    range: Option<(Offset, Offset)>,
+    mismatch: Option<Position>,
+}
+
+impl Report {
+    fn new(code: AlertCode, stream: &str, peer: Option<&str>, what: String) -> Self {
+        Self {
+            incident: Incident::new(code, stream, peer, what),
+            range: None,
+            mismatch: None,
+        }
+    }
+
+    fn over(self, Gap { first, last, .. }: Gap) -> Self {
+        Self {
+            range: Some((first, last)),
+            ..self
+        }
+    }
+
+    /// For what the core reports of a link.
+    pub fn of_link(
+        stream: &str,
+        zone::Alert { peer, role, event }: zone::Alert<'_>,
+    ) -> Option<Self> {
+        let report = |code, what| Self::new(code, stream, Some(peer), what);
+        let log = match role {
+            Role::Source => describe(stream, LogName::Outbox(peer)),
+            Role::Receiver => format!("the {stream} outbox of {peer:?}"),
+        };
+        Some(match event {
+            Event::Gap(gap) => {
+                let what = format!("facts in {log} were not delivered ({})", gap.reason.name());
+                report(AlertCode::Gap, what).over(gap)
+            }
+            Event::HistoryMismatch(position) => {
+                let what = format!(
+                    "{log} was restored, wiped or cloned, so what it retains is sent again"
+                );
+                Self {
+                    mismatch: Some(position),
+                    ..report(AlertCode::HistoryMismatch, what)
+                }
+            }
+            Event::Quarantined(Position { offset, .. }, reason) if role == Role::Source => {
+                let what = format!(
+                    "facts in {log} were quarantined there, not committed ({})",
+                    reason.name()
+                );
+                Self {
+                    range: Some((offset, offset)),
+                    ..report(AlertCode::QuarantinedByPeer, what)
+                }
+            }
+            // Our own quarantine is an alert for as long as it holds anything.
+            Event::Quarantined(..) => return None,
+        })
+    }
+
+    /// For what the core finds in the zone's own storage.
+    pub fn of_finding(stream: &str, finding: Finding<'_>) -> Self {
+        let code = AlertCode::from(finding.code().to_owned());
+        let in_log = |log, what: &dyn Fn(String) -> String| {
+            Self::new(
+                code,
+                stream,
+                LogName::peer(log),
+                what(describe(stream, log)),
+            )
+        };
+        match finding {
+            Finding::TableDamaged(Damage::Harmless) => {
+                let what = "data/state was damaged, and has been written again from memory; check the disk";
+                Self::new(code, "", None, what.into())
+            }
+            Finding::TableDamaged(Damage::Lossy) => Self::new(code, "", None, ROWS_LOST.into()),
+            Finding::Damaged(log, gap) => in_log(log, &|log| {
+                format!("facts in {log} cannot be read (damaged)")
+            })
+            .over(gap),
+            Finding::Missed(log, name, gap) => in_log(log, &|log| {
+                format!(
+                    "consumer {name:?} missed facts in {log} ({})",
+                    gap.reason.name()
+                )
+            })
+            .over(gap),
+            Finding::CursorReset(log) => in_log(log, &|log| {
+                format!(
+                    "{log} has lost facts that were confirmed, so its consumers start again from the oldest"
+                )
+            }),
+            Finding::TornTail(log, torn) => {
+                let (segment, bytes) = (torn.segment, &torn.bytes);
+                tracing::warn!(
+                    segment,
+                    ?bytes,
+                    "{} keeps the bytes of an unfinished write",
+                    describe(stream, log)
+                );
+                in_log(log, &|log| {
+                    format!(
+                        "{log} ended in an unfinished write, which was never acknowledged, and was cut there"
+                    )
+                })
+            }
+        }
+    }
+
+    /// Adds this to its incident's row.
+    pub fn stage(&self, table: &SharedTable) -> Result<Round, StorageError> {
+        table.update(&self.incident.key(), |stored| {
+            let stored = stored.and_then(|value| postcard::from_bytes(value).ok());
+            let mut details = stored.unwrap_or(Details {
+                since_unix_ms: unix_ms(),
+                ..Details::default()
+            });
+            if let Some((first, last)) = self.range {
+                details.add(first, last);
+            }
+            if let Some(position) = self.mismatch {
+                let (count, last) = details.mismatches;
+                details.mismatches = (count + u32::from(last != position), position);
+            }
+            encode(&details)
+        })
+    }
+}
+
+impl Zone {
+    /// Raises an alert that stays until it is acknowledged, and says whether it is stored. On failed
+    /// storage it is only logged.
+    pub fn report(&self, code: AlertCode, stream: &str, peer: Option<&str>, what: String) -> bool {
+        let report = Report::new(code, stream, peer, what);
+        let stored = (report.stage(&self.table)).and_then(|round| self.table.commit(&round));
+        stored
+            .inspect_err(|_| tracing::warn!(code = <&str>::from(code), "{}", report.incident.what))
+            .is_ok()
+    }
+}

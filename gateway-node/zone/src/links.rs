@@ -1,0 +1,138 @@
+//! What is known of each link just now, and who is working it.
+
+use std::collections::{BTreeMap, HashMap};
+use std::sync::Arc;
+use std::time::{Duration, Instant};
+
+use bsfg_base::unix_ms;
+use bsfg_core::Offset;
+use bsfg_core::peer::PullState;
+use bsfg_core::zone::Role;
+use parking_lot::Mutex;
+use tokio::sync::{OwnedMutexGuard, watch};
+use tokio_util::sync::CancellationToken;
+
+use crate::Zone;
+
+/// A peer whose channel has ended opens another within this time.
+const REOPEN_TIME_MAX: Duration = Duration::from_secs(10);
+
+#[derive(Clone, Debug, Default)]
+pub struct LinkState {
+    /// Absent while the link is down.
+    pub transport: Option<String>,
+    /// When it last came up or went down.
+    pub changed_at: Option<Instant>,
+    pub last_error: Option<String>,
+    /// By stream, while this zone is pulling it.
+    pub pulls: BTreeMap<String, Pull>,
+    /// When a fact was last committed from it, or confirmed by it.
+    pub progress_unix_ms: Option<u64>,
+    /// By stream, when the peer last opened a channel to pull it.
+    asked_at: BTreeMap<String, Instant>,
+}
+
+#[derive(Clone, Copy, Debug)]
+pub struct Pull {
+    pub state: PullState,
+    pub offset: Offset,
+}
+
+/// A stream, a peer, and whether this zone is the source.
+type LaneName = (String, String, bool);
+/// What a lane's holder holds, and what interrupts it.
+type LaneLock = (Arc<tokio::sync::Mutex<()>>, CancellationToken);
+
+#[derive(Default)]
+pub struct LinkStates {
+    links: Mutex<HashMap<String, LinkState>>,
+    lanes: Mutex<HashMap<LaneName, LaneLock>>,
+    /// Ticks when sources must be told of a change to the quarantine, or asked for facts again.
+    pub verdicts: watch::Sender<()>,
+}
+
+/// The right to work one direction of one stream with one peer. Its rows have no other writer.
+pub struct Lane {
+    _held: OwnedMutexGuard<()>,
+    /// Asks the holder to let go.
+    pub interrupted: CancellationToken,
+}
+
+impl LinkStates {
+    pub fn set_pull(&self, peer: &str, stream: &str, pull: Option<(PullState, Offset)>) {
+        self.change(peer, |link| match pull {
+            Some((state, offset)) => _ = link.pulls.insert(stream.into(), Pull { state, offset }),
+            None => _ = link.pulls.remove(stream),
+        });
+    }
+
+    /// Takes a lane, as soon as its last holder has finished the step that it is in.
+    pub async fn take(&self, stream: &str, peer: &str, role: Role) -> Lane {
+        if role == Role::Source {
+            self.change(peer, |link| {
+                _ = link.asked_at.insert(stream.into(), Instant::now())
+            });
+        }
+        let (lock, interrupted) = self.interrupt(stream, peer, role);
+        Lane {
+            _held: lock.lock_owned().await,
+            interrupted,
+        }
+    }
+
+    /// Whether the peer has a channel open to pull this stream, or keeps opening one.
+    pub(crate) fn is_serving(&self, stream: &str, peer: &str) -> bool {
+        let asked_at =
+            (self.links.lock().get(peer)).and_then(|link| link.asked_at.get(stream).copied());
+        let lanes = self.lanes.lock();
+        asked_at.is_some_and(|at| at.elapsed() < REOPEN_TIME_MAX)
+            || (lanes.get(&(stream.into(), peer.into(), true)))
+                .is_some_and(|(lock, _)| lock.try_lock().is_err())
+    }
+
+    /// Makes whoever has a lane start over.
+    pub(crate) fn interrupt(&self, stream: &str, peer: &str, role: Role) -> LaneLock {
+        let mut lanes = self.lanes.lock();
+        let lane = lanes
+            .entry((stream.into(), peer.into(), role == Role::Source))
+            .or_default();
+        std::mem::take(&mut lane.1).cancel();
+        lane.clone()
+    }
+
+    fn change(&self, peer: &str, change: impl FnOnce(&mut LinkState)) {
+        change(self.links.lock().entry(peer.into()).or_default());
+    }
+}
+
+impl Zone {
+    pub fn link(&self, peer: &str) -> LinkState {
+        self.links
+            .links
+            .lock()
+            .get(peer)
+            .cloned()
+            .unwrap_or_default()
+    }
+
+    /// Notes that a link is up over `transport`, or down.
+    pub fn set_link(&self, peer: &str, transport: Option<String>, last_error: Option<String>) {
+        self.links.change(peer, |link| {
+            if link.transport.is_some() != transport.is_some() {
+                link.changed_at = Some(Instant::now());
+            }
+            (link.transport, link.last_error) = (transport, last_error);
+        });
+    }
+
+    pub fn note_progress(&self, peer: &str) {
+        self.links
+            .change(peer, |link| link.progress_unix_ms = Some(unix_ms()));
+    }
+
+    /// Notes that a part of an artifact has gone to `peer`, whose cursor cannot move until all has.
+    pub fn note_transfer(&self, stream: &str, peer: &str) {
+        self.note_progress(peer);
+        self.trends.note_transfer(stream, peer);
+    }
+}

@@ -1,0 +1,94 @@
+//! Commits what one peer sends in one stream.
+
+use anyhow::Result;
+use bsfg_core::peer::{Handled, PullOptions, Puller};
+use bsfg_core::zone::Role;
+use bsfg_store::artifact::Claims;
+use bytes::Bytes;
+use tokio::sync::watch;
+use tokio_util::sync::CancellationToken;
+
+use super::PeerStream;
+use crate::StreamHost;
+use crate::links::Lane;
+
+/// Holds any request.
+const REQUEST_BYTES_MAX: usize = 1100;
+
+pub struct Pulling {
+    pub puller: Puller,
+    /// Ticks when the puller has something new to tell its source.
+    pub changes: watch::Receiver<()>,
+    link: PeerStream,
+    lane: Lane,
+}
+
+impl Pulling {
+    /// Takes over from any earlier pull of the same stream and peer.
+    pub async fn start(link: PeerStream, options: PullOptions) -> Self {
+        let links = &link.zone.links;
+        Self {
+            lane: links.take(&link.stream, &link.peer, Role::Receiver).await,
+            changes: links.verdicts.subscribe(),
+            puller: Puller::new(options),
+            link,
+        }
+    }
+
+    /// Cancelled when this must make way for another.
+    pub fn interrupted(&self) -> CancellationToken {
+        self.lane.interrupted.clone()
+    }
+
+    pub fn next_request(&mut self) -> Result<Option<Bytes>> {
+        let PeerStream { zone, stream, peer } = &self.link;
+        let (layout, mut out) = (zone.layout(), [0; REQUEST_BYTES_MAX]);
+        let host = StreamHost::new(zone, &layout, layout.stream(stream)?);
+        let request = self
+            .puller
+            .poll(&host, (stream, peer), self.link.now_ms(), &mut out);
+        Ok(request.map(|bytes| Bytes::copy_from_slice(&out[..bytes])))
+    }
+
+    /// Takes a reply. If that is a page which needs artifacts first, the claims come back.
+    pub fn handle(&mut self, reply: &[u8], claims: Claims) -> Result<Option<Claims>> {
+        let PeerStream { zone, stream, peer } = &self.link;
+        let before = self.puller.offset();
+        let (handled, claims) = zone.on_stream(stream, |host| {
+            host.layout
+                .neighbour(stream, peer)
+                .ok_or_else(|| self.link.forbidden())?;
+            host.claims = claims;
+            let routes = host.routes();
+            let handled = self
+                .puller
+                .handle(host, (&routes, peer), self.link.now_ms(), reply);
+            Ok((handled, std::mem::take(&mut host.claims)))
+        })?;
+        // A slow commit is not the source's silence.
+        self.puller.heard(self.link.now_ms());
+        if self.puller.offset() > before {
+            zone.note_progress(peer);
+        }
+        Ok((handled? == Handled::AwaitingArtifacts).then_some(claims))
+    }
+
+    /// Lets the zone's status know how the pull is going.
+    pub fn show(&self) {
+        let PeerStream { zone, stream, peer } = &self.link;
+        zone.links.set_pull(
+            peer,
+            stream,
+            Some((self.puller.state(), self.puller.offset())),
+        );
+    }
+}
+
+impl Drop for Pulling {
+    fn drop(&mut self) {
+        self.link
+            .zone
+            .links
+            .set_pull(&self.link.peer, &self.link.stream, None);
+    }
+}

@@ -1,0 +1,19 @@
+//! The kinds of row that a gateway keeps in its table.
+
+use serde::Serialize;
+
+/// The first byte of the rows that only a gateway has. The core's own come before.
+#[derive(Clone, Copy, Serialize)]
+#[serde(into = "u8")]
+pub enum RowKind {
+    Layout = 128,
+    Incident,
+    /// A change that has yet to reach the audit stream.
+    Audit,
+}
+
+impl From<RowKind> for u8 {
+    fn from(kind: RowKind) -> Self {
+        kind as Self
+    }
+}

@@ -1,0 +1,129 @@
+//! How each log has changed lately, by the monotonic clock.
+
+use std::collections::{HashMap, VecDeque};
+use std::time::{Duration, Instant};
+
+use bsfg_core::Offset;
+use bsfg_core::zone::state::waiting_after;
+use bsfg_store::SharedLog;
+use parking_lot::Mutex;
+
+use crate::Zone;
+
+pub const INTERVAL: Duration = Duration::from_secs(2);
+/// Five minutes.
+const SAMPLES_MAX: usize = 150;
+
+/// By stream and peer.
+#[derive(Default)]
+pub struct Trends(Mutex<HashMap<(String, Option<String>), Trend>>);
+
+#[derive(Default)]
+struct Trend {
+    /// Oldest first.
+    held_bytes: VecDeque<(Instant, u64)>,
+    /// Where a connected peer's cursor has stood with facts waiting, and since when.
+    no_progress_for: Option<(Offset, Instant)>,
+}
+
+fn key(log: &SharedLog) -> (String, Option<String>) {
+    (log.stream.clone(), log.peer.clone())
+}
+
+impl Zone {
+    /// How fast a log has filled since it was last at its emptiest. Facts that are merely on their
+    /// way do not count: the growth must have lasted from one sample to the next.
+    pub fn bytes_per_second(&self, log: &SharedLog, held_bytes: u64) -> Option<f64> {
+        let trends = self.trends.0.lock();
+        let samples = &trends.get(&key(log))?.held_bytes;
+        let &(since, least) = samples.iter().rev().min_by_key(|sample| sample.1)?;
+        let has_grown = least < held_bytes.min(samples.back()?.1);
+        has_grown.then(|| (held_bytes - least) as f64 / since.elapsed().as_secs_f64())
+    }
+}
+
+impl Trends {
+    pub(crate) fn sample(&self, zone: &Zone, now: Instant) {
+        let trends = &mut *self.0.lock();
+        let mut before = std::mem::take(trends);
+        for (stream, log) in zone.layout().logs() {
+            let mut trend = before.remove(&key(log)).unwrap_or_default();
+            if trend.held_bytes.len() == SAMPLES_MAX {
+                trend.held_bytes.pop_front();
+            }
+            trend
+                .held_bytes
+                .push_back((now, zone.held_bytes(stream, log)));
+            let connected = log
+                .peer
+                .as_ref()
+                .filter(|peer| zone.link(peer).transport.is_some());
+            let cursor = connected.map(|peer| waiting_after(zone.table.rows(), &log.stream, peer));
+            let behind = cursor.filter(|&cursor| cursor < log.view().head().offset);
+            trend.no_progress_for = behind.map(|cursor| {
+                trend
+                    .no_progress_for
+                    .filter(|still| still.0 == cursor)
+                    .unwrap_or((cursor, now))
+            });
+            trends.insert(key(log), trend);
+        }
+    }
+
+    pub fn note_transfer(&self, stream: &str, peer: &str) {
+        if let Some(trend) = self.0.lock().get_mut(&(stream.into(), Some(peer.into()))) {
+            trend.no_progress_for = None;
+        }
+    }
+
+    /// How long an outbox's peer has been connected without confirming any of what waits for it,
+    /// as of the last sample.
+    pub fn no_progress_for(&self, log: &SharedLog) -> Option<Duration> {
+        let trends = self.0.lock();
+        let trend = trends.get(&key(log))?;
+        Some(trend.held_bytes.back()?.0 - trend.no_progress_for?.1)
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use bsfg_base::AlertCode;
+    use bsfg_core::fact::{Draft, FACT_BYTES_MAX};
+
+    use super::*;
+    use crate::EncodedFacts;
+    use crate::config::Config;
+    use bsfg_store::Access;
+
+    #[tokio::test]
+    async fn only_a_connected_peer_that_takes_nothing_for_five_minutes_raises_an_alert() {
+        let dir = tempfile::tempdir().unwrap();
+        let settings = "zone = 'A'\n[[peers]]\nname = 'B'\ncerts = 'b.crt'";
+        let config = Config::parse(dir.path(), settings).unwrap();
+        let backend = config.location().open(Access::Write).unwrap();
+        let (zone, start) = (Zone::open(config, backend).unwrap(), Instant::now());
+        let connect = |is_up: bool| zone.set_link("B", is_up.then(|| "quic".into()), None);
+        let is_stuck_at = |seconds| {
+            let now = start + Duration::from_secs(seconds);
+            zone.trends.sample(&zone, now);
+            (zone.alerts().iter()).any(|alert| alert.code == AlertCode::NoProgress)
+        };
+
+        connect(true);
+        let source = bsfg_core::zone::Role::Source;
+        let _channel = zone.links.take("operational", "B", source).await;
+        assert_eq!([0, 1000].map(is_stuck_at), [false; 2], "nothing waits");
+
+        let (mut draft, mut batch) = (Draft::new("m", "s", "p", "1"), EncodedFacts::default());
+        (draft.from_zone, draft.to_zone) = (Some("A"), Some("B"));
+        batch.push(&draft.encode(&mut vec![0; FACT_BYTES_MAX], &mut []).unwrap());
+        zone.append("operational", batch, false).await.unwrap();
+        assert_eq!([2000, 2300, 2301].map(is_stuck_at), [false, false, true]);
+
+        zone.trends.note_transfer("operational", "B");
+        assert_eq!([2302, 2603].map(is_stuck_at), [false, true]);
+
+        connect(false);
+        assert_eq!([2604, 3000].map(is_stuck_at), [false; 2], "it is cut off");
+    }
+}
