@@ -62,5 +62,12 @@ pub fn run(input: &[u8]) -> bool {
     };
     let options = &OPTIONS[usize::from(choice) % OPTIONS.len()];
     let mut checker = Checker::default();
-    csv::read(bsfg_base::text::decoded(file), options, &mut checker, |_| ()).is_ok() && checker.facts > 0
+    csv::read(
+        bsfg_base::text::decoded(file),
+        options,
+        &mut checker,
+        |_| (),
+    )
+    .is_ok()
+        && checker.facts > 0
 }

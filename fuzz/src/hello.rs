@@ -13,7 +13,8 @@ pub fn run(bytes: &[u8]) -> bool {
         return false;
     };
     Pulled::key("operational", &theirs.from);
-    let ours = Hello::new("B", &theirs.from, 1, bsfg_core::peer::VERSIONS).expect("a name that decodes can be answered");
+    let ours = Hello::new("B", &theirs.from, 1, bsfg_core::peer::VERSIONS)
+        .expect("a name that decodes can be answered");
     let version = ours.agree(&theirs).ok();
     assert_eq!(version, theirs.agree(&ours).ok());
     version.is_some()

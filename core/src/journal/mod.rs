@@ -7,6 +7,7 @@ mod format;
 mod read;
 mod recover;
 mod scan;
+mod tail;
 mod verify;
 mod witness;
 
@@ -275,12 +276,12 @@ impl<S: Storage> Journal<S> {
         self.attempt(|this| {
             let view = &mut this.view;
             // Only the newest segment can be made again. Any before it hold nothing that can be read.
-while view.segments().is_empty() && view.segments_end + 1 < this.stored_end {
-this.storage.erase(view.segments_end)?;
-view.segments_end += 1;
-view.oldest_segment = view.segments_end;
-}
-let block_bytes = this.geometry.align(format::START_BYTES as u32) as usize;
+            while view.segments().is_empty() && view.segments_end + 1 < this.stored_end {
+                this.storage.erase(view.segments_end)?;
+                view.segments_end += 1;
+                view.oldest_segment = view.segments_end;
+            }
+            let block_bytes = this.geometry.align(format::START_BYTES as u32) as usize;
             let start = Start {
                 identity: view.active.identity,
                 after: view.head.offset,

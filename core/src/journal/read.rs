@@ -3,8 +3,8 @@
 use super::{
     View,
     format::{HEADER_BYTES, Header, Record, Start},
-    recover::good_end,
     scan::Scanner,
+    tail::find_tail,
 };
 use crate::{
     position::{Gap, GapReason, Offset, Position, Tag},
@@ -291,12 +291,12 @@ impl<'a> Reader<'a> {
             let next = self.start_of(segment + 1);
             // It is the next start block that rules out a torn tail here.
             let is_vouched_for = next.is_ok() && self.scanner.start(segment + 1)?.is_some();
-            let own = (!is_vouched_for).then(|| good_end(&mut self.scanner, segment));
+            let own = (!is_vouched_for).then(|| find_tail(&mut self.scanner, segment, None));
             let own = own.transpose()?;
-            end = own.map(|(_, end)| end);
+            end = own.as_ref().map(|tail| tail.good_end);
             last = Some(match (next, own) {
-                (Err(_), Some((last, _))) if !self.scanner.geometry.in_order => {
-                    self.view.unknown_at(last)
+                (Err(_), Some(tail)) if !self.scanner.geometry.in_order => {
+                    self.view.unknown_at(tail.last)
                 }
                 (next, _) => next?.position(),
             });

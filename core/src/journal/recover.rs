@@ -14,8 +14,9 @@ use core::ops::Range;
 
 use super::{
     Front, Item, Reach, Reader, View, Witness,
-    format::{Chain, HEADER_BYTES, Header, Identity, Start},
+    format::{Chain, Identity, Start},
     scan::Scanner,
+    tail::{Tail, find_tail},
 };
 use crate::{
     position::{Offset, Tag},
@@ -38,17 +39,6 @@ pub struct Recovered {
     pub(super) is_sealed: bool,
     /// Whether the newest segment can take more frames.
     pub(super) is_open: bool,
-}
-
-/// The end of one segment.
-struct Tail {
-    first: Option<Offset>,
-    last: Offset,
-    sealed: Option<Offset>,
-    /// Where the good frames end.
-    good_end: u32,
-    /// Where whatever was written ends.
-    written_end: u32,
 }
 
 /// The newest segment that was finished.
@@ -257,9 +247,11 @@ impl Recovered {
     ) -> Result<(), StorageError> {
         let view = self.view;
         // A damaged table may give an earlier front, whose sector of flash has since been used again.
-let first = (view.segments_end).saturating_sub(source.geometry().segments_max);
-let mut reader = Reader::new(&view, source, window);
-let Some(front) = front.filter(|front| (first..=view.oldest_segment).contains(&front.segment)) else {
+        let first = (view.segments_end).saturating_sub(source.geometry().segments_max);
+        let mut reader = Reader::new(&view, source, window);
+        let Some(front) =
+            front.filter(|front| (first..=view.oldest_segment).contains(&front.segment))
+        else {
             self.view.oldest = reader.start_of(view.oldest_segment)?;
             return Ok(());
         };
@@ -341,65 +333,4 @@ fn estimate_newest(scanner: &mut Scanner<'_>, segments: Range<u64>) -> Result<St
         }
     }
     Ok(estimate)
-}
-
-/// The last offset that a segment itself vouches for, and the address at which its torn tail, if
-/// it has one, begins.
-pub(super) fn good_end(
-    scanner: &mut Scanner<'_>,
-    segment: u64,
-) -> Result<(Offset, u32), StorageError> {
-    let tail = find_tail(scanner, segment, None)?;
-    Ok((tail.last, tail.good_end))
-}
-
-fn find_tail(
-    scanner: &mut Scanner<'_>,
-    segment: u64,
-    after: Option<Offset>,
-) -> Result<Tail, StorageError> {
-    scanner.enter(segment, None)?;
-    let geometry = scanner.geometry;
-    let mut at = Start::frames_at(&geometry);
-    let mut tail = Tail {
-        first: after.map(Offset::next),
-        last: after.unwrap_or_default(),
-        sealed: None,
-        good_end: at,
-        written_end: at,
-    };
-    let mut unsealed: Option<(Header, bool)> = None;
-    while let Some(header) = scanner.next_header(at)? {
-        let (body, next) = scanner.body(header)?;
-        at = next;
-        tail.first.get_or_insert(header.offset);
-        unsealed = (!header.is_seal()).then_some((header, body.is_some()));
-        if header.is_seal() {
-            (tail.last, tail.good_end) = (header.offset.previous(), next);
-            tail.sealed = Some(tail.last);
-        } else if geometry.in_order {
-            // That this frame was begun shows that all before it were finished.
-            (tail.last, tail.good_end) = (header.offset.previous(), header.at);
-        } else if body.is_some()
-            && (header.at == tail.good_end || header.offset == tail.last.next())
-        {
-            (tail.last, tail.good_end) = (header.offset, next);
-        }
-    }
-    if !geometry.in_order {
-        tail.written_end = scanner.written_end(tail.good_end)?;
-        return Ok(tail);
-    }
-    // Programmed bytes can look blank, so count in all that an unfinished frame might span.
-    let mut known_end = tail.good_end;
-    if let Some((header, is_intact)) = unsealed {
-        known_end = header.end(&geometry);
-        if is_intact && scanner.is_begun(known_end)? {
-            (tail.last, tail.good_end) = (header.offset, known_end);
-        }
-    }
-    let is_begun = scanner.limit > known_end || scanner.is_begun(known_end)?;
-    let begun_end = scanner.limit.max(known_end) + HEADER_BYTES as u32;
-    tail.written_end = if is_begun { begun_end } else { known_end };
-    Ok(tail)
 }

@@ -2,13 +2,17 @@
 
 use serde::{Deserialize, Serialize};
 
+pub use crate::zone::page::Malformed;
 use crate::{
     position::{Gap, LogId, Offset, Position},
+    zone::page::take,
     zone::quarantine::{Outcome, Reason},
 };
 
 /// The most that a message takes before its entries.
 pub const HEADER_BYTES_MAX: usize = 80;
+/// How many fetches a receiver may have in flight.
+pub(super) const FETCHES_MAX: usize = 8;
 
 /// The receiver numbers its attempts, and a reply repeats the number, so that none is taken for
 /// the reply to a later attempt. `Verdicts`, `Noted`, `Page` and `Replayed` are followed by entries.
@@ -75,18 +79,6 @@ pub struct Verdict {
     pub outcome: Outcome,
 }
 
-/// Bytes that break the protocol. The link is closed.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub struct Malformed;
-
-impl core::fmt::Display for Malformed {
-    fn fmt(&self, f: &mut core::fmt::Formatter<'_>) -> core::fmt::Result {
-        f.write_str("the peer sent a malformed message")
-    }
-}
-
-impl core::error::Error for Malformed {}
-
 impl Message {
     /// A message, and its entries.
     pub fn decode(bytes: &[u8]) -> Result<(Self, &[u8]), Malformed> {
@@ -123,18 +115,5 @@ impl Message {
                 _
             ))
         )
-    }
-}
-
-/// Decodes a value from the front of `bytes`, in its shortest encoding only.
-pub(super) fn take<'a, T: Serialize + Deserialize<'a>>(
-    bytes: &'a [u8],
-) -> Result<(T, &'a [u8]), Malformed> {
-    let (value, rest) = postcard::take_from_bytes(bytes).map_err(|_| Malformed)?;
-    let size = postcard::serialize_with_flavor(&value, postcard::ser_flavors::Size::default());
-    if size == Ok(bytes.len() - rest.len()) {
-        Ok((value, rest))
-    } else {
-        Err(Malformed)
     }
 }

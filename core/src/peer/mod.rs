@@ -5,7 +5,7 @@
 //! any. Make a new pair for each connection. Time is in milliseconds, on a clock that never steps.
 
 pub mod message;
-pub mod page;
+pub use crate::zone::page;
 
 mod pace;
 mod pull;
@@ -16,7 +16,8 @@ mod start;
 mod verdicts;
 
 pub use message::{Malformed, Message};
-pub use pull::{Handled, Pause, PullOptions, PullState, Puller};
+pub use pull::{Handled, PullOptions, PullState, Puller};
+pub use receive::Pause;
 pub use serve::Server;
 
 /// The protocol versions that this release speaks. A connection uses the highest that both do.

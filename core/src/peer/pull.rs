@@ -1,13 +1,11 @@
 //! The receiver's side of a link: what to ask the source, and when.
 
 use super::{
-    message::{Body, Malformed, Message, Reply, Request},
+    message::{Body, FETCHES_MAX, Malformed, Message, Reply, Request},
     pace::Pace,
     page::{PAGE_BYTES_MAX, PageWriter},
-    receive::{Fed, Receiver, Stop},
-    replay,
-    serve::FETCHES_MAX,
-    verdicts,
+    receive::{Fed, Pause, Receiver, Stop},
+    replay, verdicts,
 };
 use crate::{
     position::Offset,
@@ -42,14 +40,6 @@ impl PullOptions {
         patience_ms: 10_000,
         can_replay: false,
     };
-}
-
-/// Why this zone is not pulling. It tries again by itself.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub enum Pause {
-    LogFull,
-    QuarantineFull,
-    StorageFailed,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]

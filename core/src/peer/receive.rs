@@ -2,7 +2,6 @@
 //! quarantined facts and gaps; then the position. Only that position is ever confirmed.
 
 use super::{
-    Pause,
     message::Malformed,
     page::{Entries, Entry},
 };
@@ -22,6 +21,14 @@ use crate::{
         witness,
     },
 };
+
+/// Why this zone is not pulling. It tries again by itself.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Pause {
+    LogFull,
+    QuarantineFull,
+    StorageFailed,
+}
 
 /// Why a page was not committed to its end.
 pub(super) enum Stop {

@@ -3,7 +3,7 @@
 use heapless::Deque;
 
 use super::{
-    message::{Body, HEADER_BYTES_MAX, Malformed, Message, Reply, Request},
+    message::{Body, FETCHES_MAX, HEADER_BYTES_MAX, Malformed, Message, Reply, Request},
     page::PageWriter,
     replay,
     start::start,
@@ -21,8 +21,6 @@ use crate::{
     },
 };
 
-/// How many fetches a receiver may have in flight.
-pub(super) const FETCHES_MAX: usize = 8;
 const WAIT_MS_MAX: u32 = 60_000;
 /// A device stores its gateway's cursor this seldom, to spare its flash. That only delays
 /// reclaiming: the gateway's own position says where the two go on from.

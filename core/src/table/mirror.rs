@@ -3,11 +3,10 @@
 //! It is the table's witness: nothing else could show that the end of the table is gone. It also
 //! has the rows, so that the loss of one file costs a quiet zone no cursor.
 
-use super::{Damage, Rows, RowsMut, Table, change, copy, erase_closed, stage};
+use super::{Damage, Rows, RowsMut, Table, change, copy, encode, erase_closed, stage};
 use crate::{
     journal::{Identity, Reach, Reader, Witness},
     storage::{Storage, StorageError},
-    zone::state::encode,
 };
 
 /// The row of a mirror that says how far the table had reached.

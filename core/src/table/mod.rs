@@ -7,6 +7,8 @@ mod mirror;
 
 pub use mirror::Mirror;
 
+use serde::Serialize;
+
 use crate::{
     journal::{Identity, Item, Journal, Stamp, Witness},
     position::Offset,
@@ -15,6 +17,7 @@ use crate::{
 
 /// A segment may grow this far past twice its opening copy.
 const SLACK_BYTES: u32 = 256 << 10;
+const VALUE_BYTES_MAX: usize = 56;
 
 /// The row that a table gives itself on finding damage. It is part of the copy that mends the
 /// table, so that no crash can leave the damage unreported. Its owner removes it.
@@ -43,6 +46,16 @@ impl Damage {
         });
         found
     }
+}
+
+/// The bytes of a row's value.
+pub fn encode(value: &impl Serialize) -> heapless::Vec<u8, VALUE_BYTES_MAX> {
+    let mut bytes = heapless::Vec::from_array([0; VALUE_BYTES_MAX]);
+    let Ok(used) = postcard::to_slice(value, &mut bytes).map(|used| used.len()) else {
+        panic!("a row is larger than any that is defined")
+    };
+    bytes.truncate(used);
+    bytes
 }
 
 /// Read access to a table's rows. Only committed changes show.

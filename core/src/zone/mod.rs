@@ -5,6 +5,7 @@ pub mod consumer;
 pub mod damage;
 pub mod fetch;
 pub mod holds;
+pub mod page;
 pub mod quarantine;
 pub mod reconfigure;
 pub mod reroute;

@@ -14,10 +14,10 @@ use crate::{
     Refusal,
     fact::Fact,
     log::{Arrival, stored_fact},
-    peer::page::{Entries, Entry, PageWriter},
     position::{Gap, Offset},
     route::{LogName, Peer, Routes},
     storage::StorageError,
+    zone::page::{Entries, Entry, PageWriter},
 };
 
 /// What some routes would do with the facts that wait in one outbox.

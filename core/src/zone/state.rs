@@ -3,6 +3,7 @@
 use serde::{Deserialize, Serialize, de::DeserializeOwned};
 
 use super::Host;
+pub use crate::table::encode;
 use crate::{
     checksum::crc32,
     position::{Offset, Position, Tag},
@@ -15,7 +16,6 @@ pub const STREAM_BYTES_MAX: usize = 64;
 pub const CONSUMER_BYTES_MAX: usize = 128;
 const KEY_BYTES_MAX: usize =
     20 + STREAM_BYTES_MAX + crate::fact::ZONE_BYTES_MAX + CONSUMER_BYTES_MAX;
-const VALUE_BYTES_MAX: usize = 56;
 /// How far a link's epoch leaps at a restore. The restored logs may name later epochs than the table
 /// does, but no link goes through this many while a backup is being made.
 const EPOCHS_APART: u32 = 1 << 12;
@@ -53,16 +53,6 @@ pub enum Kind {
     Hole,
     /// A [`Replay`](super::damage::Replay), by peer, then log, then the last offset of its hole.
     Replay,
-}
-
-/// The bytes of a row's value.
-pub fn encode(value: &impl Serialize) -> heapless::Vec<u8, VALUE_BYTES_MAX> {
-    let mut bytes = heapless::Vec::from_array([0; VALUE_BYTES_MAX]);
-    let Ok(used) = postcard::to_slice(value, &mut bytes).map(|used| used.len()) else {
-        panic!("a row is larger than any that is defined")
-    };
-    bytes.truncate(used);
-    bytes
 }
 
 /// A key, or the prefix of several: a kind and a stream, then a peer, then what the kind needs.

@@ -14,8 +14,9 @@ use tokio::sync::{Mutex, Notify, mpsc};
 use tokio::time::timeout;
 
 use crate::channel::Channel;
+use crate::clock::tick;
 use crate::limits::{CHANNELS_MAX, HANDSHAKE_TIME_MAX, KEEP_ALIVE};
-use crate::wire::{Transport, Wire, tick};
+use crate::wire::{Transport, Wire};
 
 /// What a channel is for: its first message. New kinds go at the end.
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]

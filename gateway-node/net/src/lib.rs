@@ -2,6 +2,7 @@
 
 mod channel;
 mod clients;
+mod clock;
 mod congestion;
 mod connection;
 

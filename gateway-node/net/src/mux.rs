@@ -16,8 +16,8 @@ use tokio_util::compat::{FuturesAsyncReadCompatExt, TokioAsyncReadCompatExt};
 use tokio_util::sync::{CancellationToken, DropGuard};
 
 use crate::channel::{Channel, Output};
+use crate::clock::tick;
 use crate::limits::{CHANNELS_MAX, CLOSE_TIME_MAX, KEEP_ALIVE};
-use crate::wire::tick;
 
 /// Bytes arrive in whole frames and records, so these are small enough to show progress at 9.6 kbit/s.
 pub const CHUNK_BYTES: usize = 4096;

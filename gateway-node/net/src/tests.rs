@@ -92,10 +92,10 @@ impl Site {
 }
 
 impl Node {
-async fn start(settings: Arc<Settings>) -> Self {
-let (network, events) = Network::start(settings).await.unwrap();
-Self { network, events }
-}
+    async fn start(settings: Arc<Settings>) -> Self {
+        let (network, events) = Network::start(settings).await.unwrap();
+        Self { network, events }
+    }
 
     async fn event(&mut self) -> Event {
         soon(self.events.recv()).await.unwrap()

@@ -1,11 +1,10 @@
 //! One face for both transports: many streams, a sign of life, and a close that gives its reason.
 
-use std::sync::LazyLock;
+use crate::clock::tick;
 use std::time::Duration;
 use std::{fmt, io};
 
 use bsfg_base::close::{Cause, CloseReason};
-use tokio::time::{Instant, sleep_until};
 
 use crate::channel::Channel;
 use crate::limits::{CLOSE_TIME_MAX, SILENCE_MAX};
@@ -137,11 +136,4 @@ impl Wire {
         };
         tokio::time::timeout(CLOSE_TIME_MAX, gone).await.ok();
     }
-}
-
-/// Waits for the next multiple of `interval`. All connections share these moments, so that an idle
-/// gateway wakes once for all of them.
-pub async fn tick(interval: Duration) {
-    static START: LazyLock<Instant> = LazyLock::new(Instant::now);
-    sleep_until(*START + interval * (START.elapsed().div_duration_f64(interval) as u32 + 1)).await;
 }

@@ -10,7 +10,8 @@ use bsfg_proto::{
     PutObjectRequest, PutObjectResponse,
 };
 use bsfg_store::artifact::catalog::Name;
-use bsfg_store::artifact::read::{Download, Fault};
+use bsfg_store::artifact::download::Download;
+use bsfg_store::artifact::read::Fault;
 use bsfg_store::artifact::{CHUNK_BYTES, storage_failed};
 use bsfg_zone::{Upload, Zone};
 use connectrpc::{ConnectError, InboundStream, ServiceStream};

@@ -139,6 +139,15 @@ pub struct Unreadable {
     pub since: Instant,
 }
 
+impl Location {
+    pub fn open(&self, access: Access) -> Result<Arc<dyn Backend>> {
+        Ok(match self.postgres {
+            Some(_) => Arc::new(postgres::Database::open(self, access)?),
+            None => Arc::new(files::Folder::open(&self.data_dir(), access)?),
+        })
+    }
+}
+
 /// Refuses what a backup or a restore has left half done.
 pub fn ensure_whole(backend: &dyn Backend) -> Result<()> {
     let is_whole = backend.medium(RESTORING).segments()?.is_empty();

@@ -1,13 +1,10 @@
 //! Where one zone's data is kept.
 
 use std::path::PathBuf;
-use std::sync::Arc;
 
-use anyhow::Result;
 use bsfg_base::names::DATA_DIR;
 use serde::Deserialize;
 
-use crate::{Access, Backend, files, postgres};
 
 pub struct Location {
     /// The zone's folder.
@@ -28,12 +25,5 @@ pub struct Postgres {
 impl Location {
     pub fn data_dir(&self) -> PathBuf {
         self.dir.join(DATA_DIR)
-    }
-
-    pub fn open(&self, access: Access) -> Result<Arc<dyn Backend>> {
-        Ok(match self.postgres {
-            Some(_) => Arc::new(postgres::Database::open(self, access)?),
-            None => Arc::new(files::Folder::open(&self.data_dir(), access)?),
-        })
     }
 }

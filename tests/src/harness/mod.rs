@@ -36,6 +36,9 @@ pub fn outside_data(name: &str) -> PathBuf {
 
 /// One of the workspace's binaries, built with the same profile as the running program.
 pub fn binary(name: &str) -> PathBuf {
+    if let Some(path) = env::var_os("BSFG_BINARY").filter(|_| name == "bsfg") {
+        return path.into();
+    }
     let me = env::current_exe().unwrap();
     let folder = me.parent().unwrap();
     let folder = if folder.ends_with("deps") {

@@ -8,7 +8,7 @@ use std::fs;
 use std::io::Write;
 
 use bsfg_core::storage::{Storage, check_conformance};
-use bsfg_store::{ Access, InUse};
+use bsfg_store::{Access, InUse};
 use bsfg_tests::harness::*;
 use bsfg_tests::postgres::Postgres;
 use bsfg_zone::config::Config;

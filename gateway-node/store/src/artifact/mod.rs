@@ -6,6 +6,7 @@
 
 pub mod catalog;
 mod copy;
+pub mod download;
 pub mod inventory;
 pub mod read;
 pub mod write;

@@ -5,7 +5,6 @@ mod medium;
 mod space;
 #[cfg(test)]
 mod tests;
-mod writer;
 
 use std::fs::{self, File, TryLockError};
 use std::io::ErrorKind;

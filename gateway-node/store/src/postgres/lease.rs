@@ -7,7 +7,7 @@
 use std::sync::Arc;
 use std::time::Duration;
 
-use anyhow::{Result, ensure};
+use anyhow::Result;
 use bsfg_base::random;
 use tokio::time::{Instant, sleep};
 use tokio_postgres::types::Type;
@@ -57,12 +57,6 @@ pub struct Candidate {
 
 /// Ends when another host has become the primary.
 type Promotion = AbortOnDropHandle<anyhow::Error>;
-
-/// What the database says of its zone.
-pub(super) struct Stored {
-    holder: Option<String>,
-    pub has_data: bool,
-}
 
 impl Candidate {
     /// For `bsfg run`. Unless the zone `was_wiped`, one that has run takes no empty database. It blocks.
@@ -119,7 +113,7 @@ impl Candidate {
         };
         let at = format!("PostgreSQL at {}", session.address);
         let locking = within(SILENCE_MAX, async {
-            let stored = inspect(&self.server, &session).await?;
+            let stored = self.server.inspect(&session).await?;
             Ok((try_lock(&session).await?, stored))
         });
         let (is_locked, stored) = locking.await.map_err(|error| error.context(at.clone()))?;
@@ -161,56 +155,6 @@ impl Candidate {
     }
 }
 
-/// Refuses a database that is not this zone's, and a newer release's. `None` if it has no schema yet.
-pub(super) async fn inspect(server: &Server, session: &Session) -> Result<Option<Stored>> {
-    let stored = read_zone(server, session).await?;
-    let has_data = stored.as_ref().is_some_and(|stored| stored.has_data);
-    server
-        .whereabouts
-        .check(session, has_data, &server.addresses)?;
-    Ok(stored)
-}
-
-async fn read_zone(server: &Server, session: &Session) -> Result<Option<Stored>> {
-    let client = &session.client;
-    let exists = client.query_typed_one("SELECT to_regclass('bsfg.zone') IS NOT NULL", &[]);
-    if !exists.await?.try_get(0)? {
-        return Ok(None);
-    }
-    let Some(zone) = client
-        .query_typed_opt("SELECT * FROM bsfg.zone", &[])
-        .await?
-    else {
-        return Ok(Some(Stored {
-            holder: None,
-            has_data: has_data(session).await?,
-        }));
-    };
-    let version: i32 = zone.try_get("version")?;
-    ensure!(
-        version <= sql::VERSION,
-        "the database was written by a newer release (schema version {version}); upgrade bsfg"
-    );
-    let name: &str = zone.try_get("name")?;
-    ensure!(
-        name == server.zone,
-        "the database belongs to the zone {name:?}, not {:?}; each zone needs one of its own",
-        server.zone
-    );
-    let holder = zone.try_get("holder")?;
-    let has_data = has_data(session).await?;
-    Ok(Some(Stored { holder, has_data }))
-}
-
-async fn has_data(session: &Session) -> Result<bool> {
-    let asked = "SELECT EXISTS (SELECT FROM bsfg.segments)";
-    Ok(session
-        .client
-        .query_typed_one(asked, &[])
-        .await?
-        .try_get(0)?)
-}
-
 async fn try_lock(session: &Session) -> Result<bool> {
     let began = Instant::now();
     loop {
@@ -228,7 +172,7 @@ async fn try_lock(session: &Session) -> Result<bool> {
 
 async fn take_lease(server: &Server, session: &Session) -> Result<i64> {
     // Again, since whoever had the lock a moment ago may have made the schema.
-    if inspect(server, session).await?.is_none() {
+    if server.inspect(session).await?.is_none() {
         session.client.batch_execute(sql::SCHEMA).await?;
     }
     session.client.batch_execute(END_WRITES).await?;

@@ -6,14 +6,15 @@
 
 mod cache;
 mod lease;
+mod login;
 mod medium;
 mod pool;
 mod server;
 mod session;
 mod sql;
+mod stored;
 mod vacuum;
 mod whereabouts;
-mod writer;
 
 use std::collections::HashMap;
 use std::sync::{Arc, Weak};
@@ -27,9 +28,10 @@ use tokio_util::sync::CancellationToken;
 
 use self::cache::Cache;
 pub use self::lease::Candidate;
+pub use self::login::check_url;
 use self::medium::Rows;
 use self::pool::Pool;
-pub use self::server::{Server, check_url};
+pub use self::server::Server;
 pub use self::session::is_transient;
 use self::session::{RUNTIME, block_on};
 pub use self::whereabouts::Elsewhere;
@@ -64,7 +66,7 @@ impl Database {
     pub fn to_read(server: &Arc<Server>, stop: &CancellationToken) -> Result<Self> {
         let connect = async {
             let session = server.find_primary().await?;
-            let zone = lease::inspect(server, &session).await?;
+            let zone = server.inspect(&session).await?;
             zone.context("the database holds no zone yet; `bsfg run` makes it")?;
             anyhow::Ok(session)
         };

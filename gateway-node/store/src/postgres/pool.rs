@@ -11,7 +11,8 @@ use tokio_postgres::types::ToSql;
 use tokio_postgres::{Row, SimpleQueryMessage};
 use tokio_util::sync::CancellationToken;
 
-use super::server::{Address, Server};
+use super::login::Address;
+use super::server::Server;
 use super::session::{Session, Transient, block_on, within};
 
 const CONNECTIONS_MAX: usize = 4;
@@ -86,7 +87,7 @@ impl Pool {
     }
 
     async fn connect(&self) -> Result<Session> {
-        let session = Session::open(&self.server, &self.address).await?;
+        let session = Session::open(&self.server.login, &self.address).await?;
         // A promoted replica may lack what has been read and written so far.
         ensure!(
             session.server_started == self.server_started,

@@ -20,7 +20,7 @@ use tokio_postgres::{AsyncMessage, Client, Row, Statement};
 use tokio_postgres_rustls::MakeRustlsConnect;
 use tokio_util::task::AbortOnDropHandle;
 
-use super::server::{Address, Server};
+use super::login::{Address, Login};
 
 pub(super) const CONNECT_TIME_MAX: Duration = Duration::from_secs(5);
 /// Keeps a firewall from forgetting an idle connection.
@@ -104,21 +104,21 @@ pub(super) struct Session {
 }
 
 impl Session {
-    pub async fn open(server: &Arc<Server>, address: &Address) -> Result<Self> {
+    pub async fn open(login: &Arc<Login>, address: &Address) -> Result<Self> {
         let opening = within(
             CONNECT_TIME_MAX,
-            Self::connect(server.clone(), address.clone()),
+            Self::connect(login.clone(), address.clone()),
         );
         let opened = AbortOnDropHandle::new(RUNTIME.spawn(opening)).await?;
         opened.with_context(|| format!("PostgreSQL at {address}"))
     }
 
-    async fn connect(server: Arc<Server>, address: Address) -> Result<Self> {
-        let (client, driver) = reach(server.clone(), &address).await?;
+    async fn connect(login: Arc<Login>, address: Address) -> Result<Self> {
+        let (client, driver) = reach(login.clone(), &address).await?;
         let server_started = check_fitness(&client).await?;
         client.batch_execute(SETTINGS).await?;
         let (cluster, timeline) = (cluster(&client).await?, timeline(&client).await?);
-        if server.note(cluster, timeline) > timeline {
+        if login.note(cluster, timeline) > timeline {
             let why = "it is on an earlier timeline than this gateway has seen; if it was restored on purpose, restart the gateway";
             return Err(Transient(why.into()).into());
         }
@@ -148,10 +148,10 @@ impl Session {
 
 /// Logs in to a host, be it a primary or a replica.
 pub(super) async fn reach(
-    server: Arc<Server>,
+    login: Arc<Login>,
     address: &Address,
 ) -> Result<(Client, AbortOnDropHandle<()>)> {
-    let (mut login, tls) = tokio::task::spawn_blocking(move || server.credentials()).await??;
+    let (mut login, tls) = tokio::task::spawn_blocking(move || login.credentials()).await??;
     let unreachable = |error: io::Error| Transient(error.to_string());
     Ok(match address {
         Address::Tcp(host, port) => {

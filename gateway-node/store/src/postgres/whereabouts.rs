@@ -6,7 +6,7 @@ use std::sync::atomic::Ordering::Relaxed;
 
 use parking_lot::Mutex;
 
-use super::server::Address;
+use super::login::Address;
 use super::session::Session;
 use crate::last_run::{Cluster, LastRun};
 

@@ -11,8 +11,8 @@ use bsfg_core::route::LogName;
 use bsfg_core::zone::state::Moved;
 use bsfg_store::artifact::Usage;
 use bsfg_store::artifact::catalog::{self, Name};
+use bsfg_store::artifact::download::Download;
 use bsfg_store::artifact::inventory::Pinned;
-use bsfg_store::artifact::read::Download;
 
 use super::{heal, sweep};
 use crate::Zone;

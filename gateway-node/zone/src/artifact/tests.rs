@@ -12,7 +12,7 @@ use bsfg_core::route::LogName;
 use bsfg_core::zone::{self as rules, Host};
 use bsfg_store::artifact::SEGMENT_BYTES;
 use bsfg_store::artifact::catalog::Name;
-use bsfg_store::artifact::read::Download;
+use bsfg_store::artifact::download::Download;
 use bsfg_store::{ARTIFACTS, Access};
 use sha2::{Digest as _, Sha256};
 use tempfile::TempDir;

@@ -37,13 +37,14 @@ impl Flash {
     }
 
     /// Whatever is in the sector that `segment` belongs in, unless that is erased.
-fn sector_of(&self, segment: u64) -> Option<&Sector> {
-let mut sectors = self.sectors.iter();
-let same = sectors.find(|(other, _)| other.abs_diff(segment) % self.geometry.segments_max == 0);
-same.map(|(_, sector)| sector)
-}
+    fn sector_of(&self, segment: u64) -> Option<&Sector> {
+        let mut sectors = self.sectors.iter();
+        let same =
+            sectors.find(|(other, _)| other.abs_diff(segment) % self.geometry.segments_max == 0);
+        same.map(|(_, sector)| sector)
+    }
 
-fn half_erase(&self, mut sector: Sector) -> Sector {
+    fn half_erase(&self, mut sector: Sector) -> Sector {
         let mut rng = self.machine.rng();
         let odds = 1 << rng.u32(..10);
         for (at, byte) in sector.bytes.iter_mut().enumerate() {
@@ -95,10 +96,10 @@ impl Segments for Flash {
     fn read(&mut self, segment: u64, at: u32, buffer: &mut [u8]) -> Result<(), StorageError> {
         self.machine.read()?;
         let Some(sector) = self.sector_of(segment) else {
-buffer.fill(BLANK);
-return Ok(());
-};
-let range = at as usize..at as usize + buffer.len();
+            buffer.fill(BLANK);
+            return Ok(());
+        };
+        let range = at as usize..at as usize + buffer.len();
         buffer.copy_from_slice(&sector.bytes[range.clone()]);
         for (weak, bits) in sector.weak.range(range) {
             buffer[weak - at as usize] &= !(bits & self.machine.rng().u8(..));
@@ -108,8 +109,10 @@ let range = at as usize..at as usize + buffer.len();
 
     fn extent(&mut self, segment: u64) -> Result<u32, StorageError> {
         self.machine.read()?;
-        let Some(sector) = self.sector_of(segment) else { return Ok(0) };
-let firm = sector.bytes.iter().rposition(|&byte| byte != BLANK);
+        let Some(sector) = self.sector_of(segment) else {
+            return Ok(0);
+        };
+        let firm = sector.bytes.iter().rposition(|&byte| byte != BLANK);
         let mut rng = self.machine.rng();
         let mut weak = sector.weak.iter();
         let weak = weak.rfind(|&(_, bits)| (0..READS).any(|_| bits & rng.u8(..) != 0));

@@ -7,6 +7,7 @@ mod healing;
 mod history;
 mod network;
 mod power_cuts;
+mod remains;
 mod room;
 mod routes;
 mod seeds;

@@ -1,8 +1,8 @@
 //! Peers that hold a real key, and do not keep to the protocol.
 
-use bsfg_gateway::service::network::settings;
 use bsfg_core::peer::message::{Body, HEADER_BYTES_MAX, Message, Reply, Request};
 use bsfg_core::position::Position;
+use bsfg_gateway::service::network::settings;
 use bsfg_net::{Channel, Connection, Event, Network, Purpose};
 use bsfg_tests::harness::{Zone, facts, ids, numbered, wait_until};
 use bsfg_zone::config::Config;
@@ -67,7 +67,7 @@ struct Rogue {
 impl Rogue {
     async fn connect(zone: &Zone) -> Self {
         let config = Config::load(&zone.dir).unwrap();
-let mut network = Network::start(settings(&config).await.unwrap())
+        let mut network = Network::start(settings(&config).await.unwrap())
             .await
             .unwrap();
         let Some(Event::Connected(connection)) = soon(network.1.recv()).await else {

@@ -4,8 +4,8 @@ use std::fs;
 use std::path::{Path, PathBuf};
 use std::process::ExitCode;
 
-use bsfg_base::os::files::{write_new, make_folder, write_durably};
 use anyhow::{Context as _, Result, ensure};
+use bsfg_base::os::files::{make_folder, write_durably, write_new};
 use bsfg_base::text::printable;
 use bsfg_base::tls::identity;
 use bsfg_zone::config::edit::Edit;

@@ -5,7 +5,7 @@ use std::process::ExitCode;
 
 use bsfg_base::text::{printable, printable_json};
 use bsfg_proto::StatusRequest;
-use bsfg_proto::status::{ LinkStatus, LogStatus, Status};
+use bsfg_proto::status::{LinkStatus, LogStatus, Status};
 use bytesize::ByteSize;
 
 use crate::context::Context;
@@ -118,7 +118,11 @@ fn print(status: &Status) -> io::Result<()> {
 
     let usage = &status.artifacts;
     let artifacts = (usage.count + usage.bytes > 0).then(|| {
-        let size = format!("{} of {}", ByteSize(usage.bytes), ByteSize(usage.quota_bytes));
+        let size = format!(
+            "{} of {}",
+            ByteSize(usage.bytes),
+            ByteSize(usage.quota_bytes)
+        );
         [
             usage.count.to_string(),
             size,

@@ -10,7 +10,7 @@ use serde_json::Value;
 use tokio::io::{AsyncBufReadExt, AsyncWriteExt, BufReader};
 use tokio::net::UnixStream;
 
-use super::site::Zone;
+use super::zone::Zone;
 
 pub const NAME: &str = "scale-1";
 

@@ -4,6 +4,7 @@ mod cable;
 mod device;
 mod site;
 mod story;
+mod zone;
 
 use std::process::ExitCode;
 

@@ -6,7 +6,8 @@ use anyhow::{Result, ensure};
 use serde_json::{Value, json};
 
 use super::device;
-use super::site::{Site, Zone, wait_for};
+use super::site::Site;
+use super::zone::{Zone, wait_for};
 
 const BATCH: &str = "batch:PlantA/B1042";
 const RELEASE: &str = "B1042-release";

@@ -7,8 +7,8 @@ use std::time::{Duration, Instant};
 
 use bsfg_core::storage::{Geometry, Segments, Storage, StorageError};
 
-use super::disk::{Disk, DiskFile};
-use super::medium::{Files, absent_is_none};
+use super::{Files, absent_is_none};
+use crate::files::disk::{Disk, DiskFile};
 
 const BUFFER_BYTES_MAX: usize = 256 << 10;
 /// A sync that grows a file must sync its size too, which doubles the cost of a small one. So

@@ -1,5 +1,7 @@
 //! One medium's rows: which segments it has, and reading and changing them.
 
+mod writer;
+
 use std::collections::BTreeMap;
 use std::ops::Range;
 use std::sync::Arc;
@@ -9,8 +11,8 @@ use bsfg_base::random;
 use bsfg_core::storage::{Geometry, Segments, StorageError};
 use parking_lot::Mutex;
 
+use self::writer::RowWriter;
 use super::cache::BLOCK_BYTES;
-use super::writer::RowWriter;
 use super::{Store, sql};
 use crate::{Medium, Writer};
 

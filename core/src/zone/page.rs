@@ -4,7 +4,6 @@ use core::marker::PhantomData;
 
 use serde::{Deserialize, Serialize, Serializer};
 
-use super::message::{Malformed, take};
 use crate::{
     journal::{Item, Reader},
     position::{Gap, GapReason, LogId, Offset, Position, Tag},
@@ -16,6 +15,31 @@ pub const PAGE_BYTES_MAX: usize = 4 << 20;
 pub const PAGE_FACTS_MAX: usize = 10_000;
 /// The most that an entry takes besides its fact.
 pub const ENTRY_BYTES_MAX: usize = 20;
+
+/// Bytes that break the protocol. The link is closed.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct Malformed;
+
+impl core::fmt::Display for Malformed {
+    fn fmt(&self, f: &mut core::fmt::Formatter<'_>) -> core::fmt::Result {
+        f.write_str("the peer sent a malformed message")
+    }
+}
+
+impl core::error::Error for Malformed {}
+
+/// Decodes a value from the front of `bytes`, in its shortest encoding only.
+pub(crate) fn take<'a, T: Serialize + Deserialize<'a>>(
+    bytes: &'a [u8],
+) -> Result<(T, &'a [u8]), Malformed> {
+    let (value, rest) = postcard::take_from_bytes(bytes).map_err(|_| Malformed)?;
+    let size = postcard::serialize_with_flavor(&value, postcard::ser_flavors::Size::default());
+    if size == Ok(bytes.len() - rest.len()) {
+        Ok((value, rest))
+    } else {
+        Err(Malformed)
+    }
+}
 
 /// Every entry ends in a position, so that a page can be committed in part.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
@@ -121,7 +145,7 @@ impl<'a> PageWriter<'a> {
     }
 
     /// As [`fill`](Self::fill), from an outbox whose `moved` facts are passed over.
-    pub(super) fn fill_around(
+    pub(crate) fn fill_around(
         &mut self,
         reader: &mut Reader<'_>,
         moved: Moved,

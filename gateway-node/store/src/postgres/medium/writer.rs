@@ -6,7 +6,7 @@ use std::sync::Arc;
 use anyhow::{Result, ensure};
 use bsfg_core::storage::{Geometry, Segments, Storage, StorageError};
 
-use super::medium::Rows;
+use super::Rows;
 
 /// More than this is committed before its sync, as a disk may write early.
 const PENDING_BYTES_MAX: usize = 4 << 20;

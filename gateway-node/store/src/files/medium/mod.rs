@@ -1,5 +1,7 @@
 //! One medium's folder, and reading from it.
 
+mod writer;
+
 use std::collections::BTreeMap;
 use std::io::{self, ErrorKind};
 use std::ops::Range;
@@ -13,8 +15,8 @@ use bsfg_core::storage::{Geometry, Segments, StorageError};
 use parking_lot::Mutex;
 use rustix::io::Errno;
 
+use self::writer::FileWriter;
 use super::disk::{Disk, DiskFile, FILE_MODE};
-use super::writer::FileWriter;
 use crate::scratch::RECORDS;
 use crate::{Medium, Unreadable, Writer};
 
