@@ -60,7 +60,9 @@ pub enum AlertCode {
     ArtifactsNearlyFull,
     ArtifactsWaiting,
     ClonedZone,
+    ConfigDiffers,
     DiskLow,
+    FlowHeld,
     Gap,
     Healing,
     HistoryMismatch,
@@ -78,6 +80,7 @@ pub enum AlertCode {
     Stranded,
     StreamFull,
     TornTail,
+    Unreachable,
     /// One that only a newer gateway knows.
     Unknown,
 }
@@ -88,7 +91,14 @@ impl AlertCode {
         use AlertCode::*;
         matches!(
             self,
-            StorageFailed | StreamFull | Stalled | Paused | NoProgress | ArtifactsWaiting
+            StorageFailed
+                | StreamFull
+                | Stalled
+                | Paused
+                | NoProgress
+                | ArtifactsWaiting
+                | FlowHeld
+                | Unreachable
         )
     }
 }

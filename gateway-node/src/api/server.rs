@@ -48,9 +48,15 @@ struct Shared {
 }
 
 impl Api {
-    pub fn new(zone: &Arc<Zone>, counters: &Arc<Counters>, reloads: mpsc::Sender<Reload>) -> Self {
+    /// Serves the zone, beside whatever `router` has already.
+    pub fn new(
+        router: Router,
+        zone: &Arc<Zone>,
+        counters: &Arc<Counters>,
+        reloads: mpsc::Sender<Reload>,
+    ) -> Self {
         Self(Arc::new(Shared {
-            service: service(zone, counters, reloads),
+            service: service(router, zone, counters, reloads),
             budgets: Mutex::default(),
         }))
     }
@@ -141,6 +147,7 @@ impl Api {
 }
 
 fn service(
+    router: Router,
     zone: &Arc<Zone>,
     counters: &Arc<Counters>,
     reloads: mpsc::Sender<Reload>,
@@ -153,7 +160,7 @@ fn service(
         zone: zone.clone(),
         reloads,
     };
-    let router = Arc::new(operator).register(Arc::new(boundary).register(Router::new()));
+    let router = Arc::new(operator).register(Arc::new(boundary).register(router));
     let limits = Limits::default()
         .with_max_request_body_size(MESSAGE_BYTES_MAX)
         .with_max_message_size(MESSAGE_BYTES_MAX)

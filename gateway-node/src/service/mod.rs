@@ -76,7 +76,10 @@ impl Service {
         let config = &zone.layout().config;
         let (network, events) = Network::start(network::settings(config).await?).await?;
         let (counters, (reload, reloads)) = (Arc::<Counters>::default(), mpsc::channel(1));
-        let (network, api) = (Arc::new(network), Api::new(&zone, &counters, reload));
+        let (network, api) = (
+            Arc::new(network),
+            Api::new(connectrpc::Router::new(), &zone, &counters, reload),
+        );
         let (remote, remote_stop) = (api.clone(), stop.clone());
         network.serve_clients(move |stream, name| {
             let (api, stop) = (remote.clone(), remote_stop.clone());

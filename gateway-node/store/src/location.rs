@@ -5,7 +5,6 @@ use std::path::PathBuf;
 use bsfg_base::names::DATA_DIR;
 use serde::Deserialize;
 
-
 pub struct Location {
     /// The zone's folder.
     pub dir: PathBuf,

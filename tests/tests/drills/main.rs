@@ -18,6 +18,7 @@ mod observability;
 mod panics;
 mod postgres;
 mod release;
+mod site;
 mod small_disk;
 mod start;
 mod storage;

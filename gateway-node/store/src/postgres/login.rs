@@ -8,8 +8,7 @@ use std::{env, fmt};
 
 use anyhow::{Context, Result, bail, ensure};
 use bsfg_base::{text, tls};
-use futures::StreamExt;
-use itertools::Itertools;
+
 use parking_lot::Mutex;
 use tokio_postgres::config::{Host, SslMode};
 use tokio_postgres_rustls::MakeRustlsConnect;

@@ -21,6 +21,7 @@ mod peer;
 mod quarantine;
 mod restore;
 mod run;
+mod site;
 mod status;
 mod tail;
 mod trace;
@@ -80,6 +81,8 @@ enum Command {
     Alert(alert::Args),
     /// Add, list or remove applications that connect over the network
     Client(client::Args),
+    #[command(flatten)]
+    Site(site::Command),
     /// Rotate the zone's key
     Key(key::Args),
     /// Check every stored record and each log's chain
@@ -114,6 +117,7 @@ impl Cli {
             Command::Quarantine(args) => quarantine::run(args, context).await,
             Command::Alert(args) => alert::run(args, context).await,
             Command::Client(args) => client::run(args, context).await,
+            Command::Site(command) => command.run(context).await,
             Command::Key(args) => key::run(args, context).await,
             Command::Verify(args) => verify::run(args, context).await,
             Command::Backup(args) => backup::run(args, context).await,

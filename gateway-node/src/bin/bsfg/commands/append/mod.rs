@@ -1,10 +1,9 @@
 //! `bsfg append`: one thread reads the input while the batches before are being stored.
 
+mod input;
 mod queue;
 mod report;
 
-use std::fs::File;
-use std::io::{self, IsTerminal, Read};
 use std::path::PathBuf;
 use std::pin::pin;
 use std::process::ExitCode;
@@ -13,17 +12,15 @@ use std::thread;
 use anyhow::{Context as _, Result};
 use bsfg_base::Code;
 use bsfg_base::names::DEFAULT_STREAM;
-use bsfg_base::text::printable;
-use bsfg_connectors::formats::{self, Sink, csv};
+
 use bsfg_proto::Refusal;
 use futures::{FutureExt, StreamExt, stream};
-use indicatif::ProgressBar;
+
 use tokio::task::block_in_place;
 
 use self::queue::{Producer, Queue};
 use self::report::Report;
 use crate::context::Context;
-use crate::output::byte_progress;
 
 /// One is being synced, one checked, and one is on its way.
 const LOCAL_IN_FLIGHT: usize = 3;
@@ -34,8 +31,6 @@ const LOCAL_IN_FLIGHT: usize = 3;
     \"predicate\":\"step_completed\",\"object\":{\"result\":\"ok\"}}\n\n\
     A bad line is reported and costs no other. Running the same input again is safe.")]
 pub struct Args {
-    /// One JSON fact a line, or a table with --csv [default: standard input]
-    file: Option<PathBuf>,
     /// Where facts without a `to_zone` go; repeat it to send a copy to each zone
     #[arg(long, value_name = "ZONE")]
     to: Vec<String>,
@@ -51,15 +46,16 @@ pub struct Args {
     #[arg(long, conflicts_with = "json")]
     dry_run: bool,
     #[command(flatten)]
-    csv: csv::Options,
+    input: input::Options,
 }
 
 pub async fn run(args: Args, context: &Context) -> Result<ExitCode> {
-    let (input, progress) = open(&args)?;
-    let mut report = Report::new(args.json, progress.clone());
+    let prints = args.json || args.dry_run;
+    let (input, progress) = args.input.open(prints)?;
+    let mut report = Report::new(args.json, progress);
     if args.dry_run {
         let mut sink = report::DryRun::new(&mut report, &args.to);
-        let outcome = block_in_place(|| read(input, &args.csv, &mut sink, &progress));
+        let outcome = block_in_place(|| input.read(&mut sink));
         return report.finish(outcome, true);
     }
 
@@ -67,7 +63,7 @@ pub async fn run(args: Args, context: &Context) -> Result<ExitCode> {
     let queue = Queue::new();
     let attached = super::object::attach(&client, &args.attach).await?;
     let mut producer = Producer::new(&queue, args.to, attached);
-    let reader = thread::spawn(move || read(input, &args.csv, &mut producer, &progress));
+    let reader = thread::spawn(move || input.read(&mut producer));
     // A remote client's commands share one allowance of memory, and its link may be slow.
     let in_flight = if context.remote.is_empty() {
         LOCAL_IN_FLIGHT
@@ -99,45 +95,6 @@ pub async fn run(args: Args, context: &Context) -> Result<ExitCode> {
     };
     let outcome = outcome.await;
     report.finish(outcome, false)
-}
-
-fn open(args: &Args) -> Result<(Box<dyn Read + Send>, ProgressBar)> {
-    let (input, size): (Box<dyn Read + Send>, _) = match &args.file {
-        Some(path) if path.as_os_str() != "-" => {
-            let file =
-                File::open(path).with_context(|| format!("cannot open {}", path.display()))?;
-            let size = Some(file.metadata()?)
-                .filter(|m| m.is_file())
-                .map(|m| m.len());
-            (Box::new(file), size)
-        }
-        _ => (Box::new(io::stdin()), None),
-    };
-    let typed = size.is_none() && io::stdin().is_terminal();
-    let printed = (args.json || args.dry_run) && io::stdout().is_terminal();
-    Ok((
-        input,
-        if typed || printed {
-            ProgressBar::hidden()
-        } else {
-            byte_progress(size)
-        },
-    ))
-}
-
-fn read(
-    input: impl Read,
-    csv: &csv::Options,
-    sink: &mut impl Sink,
-    progress: &ProgressBar,
-) -> Result<()> {
-    let input = bsfg_base::text::decoded(progress.wrap_read(input));
-    if csv.csv {
-        let note = |note: &str| progress.suspend(|| eprintln!("note: {}", printable(note)));
-        csv::read(input, csv, sink, note)
-    } else {
-        formats::lines::read(input, sink)
-    }
 }
 
 /// The zones that a fact goes to: its own, or else each `--to`.

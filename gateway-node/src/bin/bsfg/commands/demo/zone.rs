@@ -10,7 +10,7 @@ use bsfg_client::connect_local;
 use bsfg_proto::StatusRequest;
 use bsfg_proto::status::Status;
 use serde_json::Value;
-use tokio::io::{AsyncBufReadExt, AsyncWriteExt};
+use tokio::io::AsyncWriteExt;
 use tokio::process::{Child, Command};
 
 const PATIENCE: Duration = Duration::from_secs(60);

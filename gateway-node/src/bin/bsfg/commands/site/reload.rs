@@ -1,0 +1,24 @@
+//! `bsfg reload`: what SIGHUP does, with an answer.
+
+use std::process::ExitCode;
+
+use bsfg_proto::ReloadRequest;
+
+use crate::context::Context;
+
+#[derive(clap::Args)]
+pub struct Args {
+    /// Go ahead even if waiting facts lose their route
+    #[arg(long)]
+    force: bool,
+}
+
+pub async fn run(args: Args, context: &Context) -> anyhow::Result<ExitCode> {
+    let request = ReloadRequest {
+        force: args.force,
+        note: "bsfg reload".into(),
+    };
+    context.connect().await?.operator().reload(request).await?;
+    eprintln!("bsfg.toml is in force");
+    Ok(ExitCode::SUCCESS)
+}
