@@ -178,8 +178,6 @@ pub enum GapReason {
     Damaged,
     /// An earlier board of this device confirmed them, so they are not sent again.
     Skipped,
-    /// An operator gave up the held flow that they belong to.
-    Discarded,
 }
 
 impl GapReason {
@@ -188,7 +186,6 @@ impl GapReason {
             Self::Trimmed => "trimmed",
             Self::Damaged => "damaged",
             Self::Skipped => "skipped",
-            Self::Discarded => "discarded",
         }
     }
 }

@@ -26,8 +26,6 @@ pub enum Refusal {
     RoutingLoop,
     /// The sender may not speak for the fact's origin.
     ForeignOrigin,
-    /// The sender's `may_send_to` leaves out the destination.
-    DestinationNotAllowed,
     /// The next peer does not carry this stream.
     StreamNotCarried,
     /// The device does not take facts from this origin.
@@ -67,8 +65,6 @@ pub enum Fullness {
     Disk,
     /// Facts that a lost consumer may need. An operator must acknowledge that loss first.
     Frozen,
-    /// Facts that the next zone cannot take yet. Only their own flow is refused.
-    Held,
 }
 
 impl Refusal {
@@ -81,7 +77,6 @@ impl Refusal {
             Self::ConflictingDuplicate { .. } => "conflicting_duplicate",
             Self::NoRoute | Self::RoutingLoop => "no_route",
             Self::ForeignOrigin
-            | Self::DestinationNotAllowed
             | Self::StreamNotCarried
             | Self::OriginNotAccepted
             | Self::ArtifactsToDevice => "forbidden",
@@ -112,8 +107,7 @@ impl fmt::Display for Refusal {
             Self::NoRoute => "no peer leads to to_zone; check its spelling, or add a route",
             Self::RoutingLoop => "the route to to_zone leads back towards from_zone",
             Self::ForeignOrigin => "from_zone is not the sender's to name",
-            Self::DestinationNotAllowed => "to_zone is not in the sender's may_send_to",
-Self::StreamNotCarried => "the peer that leads to to_zone does not carry this stream",
+            Self::StreamNotCarried => "the peer that leads to to_zone does not carry this stream",
             Self::OriginNotAccepted => "from_zone is not in the device's accept_from",
             Self::ArtifactsToDevice => "a device takes no fact with artifacts",
             Self::MissingArtifact => "an artifact is absent; put it before its fact",
@@ -124,8 +118,7 @@ Self::StreamNotCarried => "the peer that leads to to_zone does not carry this st
             }
             Self::StreamFull(Fullness::Disk) => "the disk has no room for this log",
             Self::StreamFull(Fullness::Frozen) => "the log is full, and is not being trimmed",
-            Self::StreamFull(Fullness::Held) => "facts for to_zone are held, and no more can wait",
-Self::StorageFailed => "storage failed; it is safe to try again",
+            Self::StorageFailed => "storage failed; it is safe to try again",
             Self::HistoryMismatch => "the log was restored or replaced; fetch again",
             Self::InvalidConsumer => "a consumer's name is 1 to 128 bytes",
             Self::TooManyConsumers => "a log has at most 1000 consumers; remove one",

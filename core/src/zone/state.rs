@@ -53,10 +53,6 @@ pub enum Kind {
     Hole,
     /// A [`Replay`](super::damage::Replay), by peer, then log, then the last offset of its hole.
     Replay,
-    /// By log and consumer: which facts the consumer wants.
-    Filter,
-    /// By log: what is known of its facts that expired.
-    Expired,
 }
 
 /// A key, or the prefix of several: a kind and a stream, then a peer, then what the kind needs.

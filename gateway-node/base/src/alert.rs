@@ -60,9 +60,7 @@ pub enum AlertCode {
     ArtifactsNearlyFull,
     ArtifactsWaiting,
     ClonedZone,
-    ConfigDiffers,
     DiskLow,
-    FlowHeld,
     Gap,
     Healing,
     HistoryMismatch,
@@ -80,7 +78,6 @@ pub enum AlertCode {
     Stranded,
     StreamFull,
     TornTail,
-    Unreachable,
     /// One that only a newer gateway knows.
     Unknown,
 }
@@ -91,14 +88,7 @@ impl AlertCode {
         use AlertCode::*;
         matches!(
             self,
-            StorageFailed
-                | StreamFull
-                | Stalled
-                | Paused
-                | NoProgress
-                | ArtifactsWaiting
-                | FlowHeld
-                | Unreachable
+            StorageFailed | StreamFull | Stalled | Paused | NoProgress | ArtifactsWaiting
         )
     }
 }

@@ -104,7 +104,6 @@ fn check_peers<'a>(config: &'a Config, routed: &mut Routed<'a>) -> Result<(), Fa
                 .try_for_each(|address| check_address(address)),
         )?;
         key("streams", known_streams(config, &peer.streams))?;
-        key("may_send_to", zone_names(peer.may_send_to.listed()))?;
         let identified = !peer.certs.is_empty() || peer.expected_name.is_some();
         key(
             "certs",

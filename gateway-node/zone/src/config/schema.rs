@@ -91,9 +91,6 @@ pub struct Peer {
     pub dial: Vec<String>,
     #[serde(default, deserialize_with = "values::list")]
     pub behind: Vec<String>,
-    /// The zones that facts from this peer may be relayed to.
-    #[serde(default)]
-    pub may_send_to: Allowed,
     #[serde(default)]
     pub streams: Allowed,
     /// Overrides the zone's `transport`.

@@ -207,7 +207,7 @@ fn a_partial_copy_that_was_damaged_is_pulled_again() {
     dmz.stop();
     // As if it had been killed just before it entered the bytes in its catalog.
     flip_a_byte(&dmz);
-    for part in ["catalog", "logs", "state", "index"] {
+    for part in ["catalog", "logs", "state", "mirror", "index"] {
         let _ = fs::remove_dir_all(dmz.dir.join("data").join(part));
     }
     dmz.start();
