@@ -25,6 +25,9 @@ use format::{CRC_BYTES, HEADER_BYTES, Header, STAMP_BYTES_MAX, Start, TAG_BYTES,
 
 const WRITE_UNIT_MAX: usize = 32;
 
+/// Stores a journal's new front somewhere else. It is lent the journal's scratch space.
+pub type Announce<'a> = dyn FnMut(Front, &mut [u8]) -> Result<(), StorageError> + 'a;
+
 /// The scratch space needed to write and read payloads of up to `payload_bytes`.
 pub const fn scratch_bytes(payload_bytes: usize) -> usize {
     HEADER_BYTES + TAG_BYTES + STAMP_BYTES_MAX + payload_bytes + CRC_BYTES + WRITE_UNIT_MAX
@@ -327,7 +330,7 @@ impl<S: Storage> Journal<S> {
     pub fn erase_oldest(
         &mut self,
         scratch: &mut [u8],
-        announce: &mut dyn FnMut(Front, &mut [u8]) -> Result<(), StorageError>,
+        announce: &mut Announce<'_>,
     ) -> Result<(), StorageError> {
         let segment = self.view.oldest_segment;
         assert!(

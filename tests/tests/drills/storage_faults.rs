@@ -1,7 +1,7 @@
 //! Trouble with one file, one log or one stream, which must be said and must stay where it is.
 
 use std::fs;
-use std::path::PathBuf;
+use std::path::{Path, PathBuf};
 use std::process::Command;
 
 use bsfg_tests::harness::*;
@@ -33,8 +33,8 @@ fn audited(zone: &Zone, predicate: &str) -> Vec<Value> {
 }
 
 /// Root reads any file whatever its mode, but not a link that leads to itself.
-fn make_unreadable(zone: &Zone, file: &PathBuf) -> impl FnOnce() + use<> {
-    let (file, kept) = (file.clone(), zone.scratch("kept"));
+fn make_unreadable(zone: &Zone, file: &Path) -> impl FnOnce() + use<> {
+    let (file, kept) = (file.to_owned(), zone.scratch("kept"));
     fs::rename(&file, &kept).unwrap();
     std::os::unix::fs::symlink(&file, &file).unwrap();
     move || fs::rename(kept, file).unwrap()

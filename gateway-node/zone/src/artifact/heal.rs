@@ -15,7 +15,8 @@ const WAIT_MAX: Duration = Duration::from_mins(5);
 /// Asks for an artifact, once in each run. Says whether a new copy is worth waiting for. It blocks.
 pub(super) fn ask(zone: &Zone, digest: Digest) -> bool {
     let store = &zone.artifacts;
-    if !store.inventory.lock().asked.contains_key(&digest) {
+    let is_asked = store.inventory.lock().asked.contains_key(&digest);
+    if !is_asked {
         let mut listing = zone.listing.lock();
         if listing.catch_up(zone).is_err() {
             return false;
