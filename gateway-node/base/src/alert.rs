@@ -60,6 +60,7 @@ pub enum AlertCode {
     ArtifactsNearlyFull,
     ArtifactsWaiting,
     ClonedZone,
+    ConfigDiffers,
     DiskLow,
     Gap,
     Healing,

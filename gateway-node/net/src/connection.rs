@@ -115,6 +115,11 @@ impl Connection {
         &self.0.remote
     }
 
+    /// Whether it was this end that dialled.
+    pub(crate) fn is_dialled(&self) -> bool {
+        self.0.remote.presented.role == Role::Listener
+    }
+
     pub(crate) fn is(&self, other: &Self) -> bool {
         Arc::ptr_eq(&self.0, &other.0)
     }

@@ -158,9 +158,19 @@ impl Network {
         self.clients.review();
 
         let plan = |peer: &str| settings.peers.get(peer)?.plan.as_ref();
-        running
-            .diallers
-            .retain(|peer, (dialled, _)| plan(peer) == Some(dialled));
+        let outdated =
+            (running.diallers).extract_if(|peer, (dialled, _)| plan(peer) != Some(dialled));
+        for (peer, (earlier, dialler)) in outdated.collect::<Vec<_>>() {
+            // Once it has ended, it can make no link by the earlier plan.
+            dialler.abort();
+            dialler.await.ok();
+            if let Some(connection) = self.links.connection(&peer)
+                && connection.is_dialled()
+                && !plan(&peer).is_some_and(|plan| plan.covers(&earlier, connection.transport()))
+            {
+                connection.close("`dial` or `transport` was changed");
+            }
+        }
         for peer in settings.peers.keys() {
             if let Some(plan) = plan(peer)
                 && !running.diallers.contains_key(peer)

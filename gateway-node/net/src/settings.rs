@@ -36,6 +36,14 @@ pub struct DialPlan {
     pub transports: &'static [Transport],
 }
 
+impl DialPlan {
+    /// Whether a connection that was dialled under `earlier` could have been dialled under this plan.
+    pub(crate) fn covers(&self, earlier: &Self, transport: Transport) -> bool {
+        self.transports.contains(&transport)
+            && (earlier.addresses.iter()).all(|address| self.addresses.contains(address))
+    }
+}
+
 impl Settings {
     /// The client that the certificates stand for. With the API switched off there is none.
     pub fn client(&self, presented: &Presented) -> Result<&String, TrustError> {

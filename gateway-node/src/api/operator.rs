@@ -7,6 +7,7 @@ use bsfg_core::Offset;
 use bsfg_core::fact::{Fact, line};
 use bsfg_core::storage::StorageError;
 use bsfg_proto::*;
+use bsfg_zone::config::Difference;
 use bsfg_zone::{Change, LogRef, Quarantined, Zone};
 use connectrpc::{RequestContext, Response, ServiceRequest, ServiceResult};
 use tokio::sync::{mpsc, oneshot};
@@ -16,7 +17,8 @@ use crate::monitor::status;
 use crate::trace;
 
 /// A request to put `bsfg.toml` in force. It goes to the service, whose network must change too.
-pub type Reload = (Change, oneshot::Sender<anyhow::Result<()>>);
+/// The reply says what has changed.
+pub type Reload = (Change, oneshot::Sender<anyhow::Result<Vec<Difference>>>);
 
 /// The guard has checked the caller's right before any call gets here.
 pub struct Operator {
@@ -40,7 +42,7 @@ impl Operator {
         )
     }
 
-    async fn request_reload(&self, change: Change) -> anyhow::Result<()> {
+    async fn request_reload(&self, change: Change) -> anyhow::Result<Vec<Difference>> {
         let (reply, outcome) = oneshot::channel();
         self.reloads.send((change, reply)).await?;
         outcome.await?
@@ -101,17 +103,18 @@ impl OperatorService for Operator {
             note,
             by: caller(&context).name().into(),
         };
-        self.request_reload(change).await.map_err(|error| {
-            let error = error
-                .downcast::<StorageError>()
-                .map_or_else(|error| error, |error| Refusal::from(error).into());
-            refused(
-                error.downcast::<Refusal>().unwrap_or_else(|error| {
+        let changes =
+            self.request_reload(change).await.map_err(|error| {
+                let error = error
+                    .downcast::<StorageError>()
+                    .map_or_else(|error| error, |error| Refusal::from(error).into());
+                refused(error.downcast::<Refusal>().unwrap_or_else(|error| {
                     Refusal::new(Code::InvalidConfig, format!("{error:#}"))
-                }),
-            )
-        })?;
-        Response::ok(ReloadResponse {})
+                }))
+            })?;
+        Response::ok(ReloadResponse {
+            changes: changes.iter().map(ToString::to_string).collect(),
+        })
     }
 
     async fn add_consumer(
@@ -171,6 +174,7 @@ impl OperatorService for Operator {
                 } else {
                     content(fact)
                 },
+                remedy: zone.remedy(fact).unwrap_or_default(),
                 ..describe(fact)
             };
             Ok(QuarantineResponse {
@@ -193,6 +197,7 @@ impl OperatorService for Operator {
                     .err()
                     .map(|refusal| format!("{}: {refusal}", refusal.code()));
                 QuarantinedFact {
+                    remedy: (refusal.as_ref().and_then(|_| zone.remedy(fact))).unwrap_or_default(),
                     refusal: refusal.unwrap_or_default(),
                     ..describe(fact)
                 }

@@ -2,6 +2,7 @@
 
 pub mod network;
 
+mod drift;
 mod ports;
 mod responder;
 mod standby;
@@ -12,14 +13,16 @@ use anyhow::{Context, Result};
 use bsfg_base::os::socket;
 use bsfg_net::Network;
 use bsfg_store::Access;
-use bsfg_zone::config::Config;
+use bsfg_zone::config::{Config, Difference};
 use bsfg_zone::{Change, Zone, wipe};
 use tokio::signal::unix::{Signal, SignalKind, signal};
 use tokio::sync::{mpsc, watch};
 use tokio::task::{JoinError, JoinSet, block_in_place, spawn_blocking};
+use tokio::time::{MissedTickBehavior, interval};
 use tokio_util::sync::CancellationToken;
 use tokio_util::task::AbortOnDropHandle;
 
+use self::drift::Drift;
 use crate::api::{Api, Caller, Reload};
 use crate::monitor::{self, Counters, GatewayState};
 use crate::{device, link, trace};
@@ -161,13 +164,16 @@ impl Gateway {
             by: "signal".into(),
             force: false,
         };
+        let (mut drift, mut reviews) = (Drift::new(), interval(drift::REVIEW_INTERVAL));
+        reviews.set_missed_tick_behavior(MissedTickBehavior::Delay);
         loop {
             tokio::select! {
+                _ = reviews.tick() => drift.review(zone).await,
                 Some((change, reply)) = reloads.recv() => {
-                    let _ = reply.send(reload(zone, network, change).await);
+                    let _ = reply.send(reload(zone, network, change, &mut drift).await);
                 }
                 _ = self.hangups.recv() => {
-                    let _ = reload(zone, network, hangup.clone()).await;
+                    let _ = reload(zone, network, hangup.clone(), &mut drift).await;
                 }
                 Some(Err(error)) = tasks.join_next() => return error,
             }
@@ -176,11 +182,17 @@ impl Gateway {
 }
 
 /// Puts `bsfg.toml` in force, in the network and in the zone, or in neither.
-async fn reload(zone: &Zone, network: &Network, change: Change) -> Result<()> {
+async fn reload(
+    zone: &Zone,
+    network: &Network,
+    change: Change,
+    drift: &mut Drift,
+) -> Result<Vec<Difference>> {
     let (before, force) = (zone.layout(), change.force);
     let reloaded = async {
         let check = move |zone: &Zone| zone.check(&Config::load(&zone.layout().config.dir)?, force);
         let config = zone.blocking(check).await?.config.clone();
+        let differences = before.config.differences(&config);
         network.apply(network::settings(&config).await?).await?;
         let changed = zone
             .blocking(move |zone| zone.reconfigure(config, &change))
@@ -190,12 +202,14 @@ async fn reload(zone: &Zone, network: &Network, change: Change) -> Result<()> {
                 .apply(network::settings(&before.config).await?)
                 .await?;
         }
-        changed
+        changed.map(|()| differences)
     };
-    let outcome: Result<()> = reloaded.await;
-    match &outcome {
-        Ok(()) => tracing::info!("reloaded the configuration"),
-        Err(error) => tracing::error!(reason = ?format!("{error:#}"), "kept the old configuration"),
+    let outcome: Result<_> = reloaded.await;
+    let failure = outcome.as_ref().err().map(|error| format!("{error:#}"));
+    match &failure {
+        None => tracing::info!("reloaded the configuration"),
+        Some(reason) => tracing::error!(?reason, "kept the old configuration"),
     }
+    drift.note_reload(zone, failure).await;
     outcome
 }

@@ -93,7 +93,7 @@ fn server(dir: PathBuf, reason: Reason) -> Server {
             let checked = spawn_blocking(move || Config::load(&dir)).await;
             let checked = checked.map_err(|error| ConnectError::internal(error.to_string()))?;
             checked.map_err(|error| Refusal::new(Code::InvalidConfig, error))?;
-            Response::ok(ReloadResponse {})
+            Response::ok(ReloadResponse::default())
         }
     });
     let router = Router::new().route::<_, _, ReloadResponse>(

@@ -5,6 +5,7 @@ use std::time::{Duration, Instant};
 
 use bsfg_base::names::DEFAULT_STREAM;
 use bsfg_base::{Alert, AlertCode, Code, Refusal, unix_ms};
+use bsfg_core::table::Rows;
 use bsfg_core::zone::{holds, start};
 use itertools::Itertools;
 use parking_lot::MutexGuard;
@@ -12,6 +13,7 @@ use serde_json::json;
 
 use crate::Zone;
 use crate::incident::Incident;
+use crate::open_alerts::{self, OpenAlerts};
 
 /// An alert that keeps changing, or comes and goes, is audited no more often than this.
 const AUDIT_INTERVAL: Duration = Duration::from_secs(60);
@@ -19,14 +21,42 @@ const UNRECORDED_MAX: usize = 256;
 
 type Ranges = Vec<[u64; 2]>;
 
+/// The start or the end of an alert, for the audit stream.
+#[derive(Clone)]
+pub(crate) enum Notice {
+    Raised(Alert),
+    Cleared(Alert),
+}
+
 #[derive(Default)]
 pub(crate) struct Conditions {
     /// Since when each has held, and the ranges that it was acknowledged with. A restart forgets both.
     holding: HashMap<String, (u64, Option<Ranges>)>,
     /// Announced, but not yet in the audit stream, by the zone that they are for.
-    unrecorded: HashMap<String, VecDeque<Alert>>,
+    unrecorded: HashMap<String, VecDeque<Notice>>,
     /// When each alert was last audited, and as what.
     audited: HashMap<String, (Instant, Alert)>,
+    /// Announced, and not yet seen to have ended.
+    open: OpenAlerts,
+}
+
+impl Conditions {
+    pub fn resume(rows: &dyn Rows) -> Self {
+        Self {
+            open: open_alerts::load(rows),
+            ..Self::default()
+        }
+    }
+
+    /// The alerts whose end is not yet in every audit log that it is for.
+    fn unfinished(&self) -> OpenAlerts {
+        let queued = self.unrecorded.values().flatten();
+        let ended = queued.filter_map(|notice| match notice {
+            Notice::Raised(_) => None,
+            Notice::Cleared(alert) => Some((alert.id.clone(), alert.clone())),
+        });
+        ended.chain(self.open.clone()).collect()
+    }
 }
 
 impl Zone {
@@ -111,9 +141,17 @@ impl Zone {
     }
 
     /// Logs the alerts that are new, or that now cover more, and queues them for the audit stream.
+    /// With `alerts_to`, it queues their ends too.
     pub(crate) fn announce_alerts(&self) {
         self.measure();
+        // Taken first, so that an alert which another thread announces meanwhile is not missed below.
+        let open: Vec<_> = self.conditions.lock().open.keys().cloned().collect();
         let mut alerts = self.alerts();
+        for id in open {
+            if alerts.iter().all(|alert| alert.id != id) {
+                self.announce_end(&id);
+            }
+        }
         {
             let audited = &mut self.conditions.lock().audited;
             let is_recent = |at: &Instant| at.elapsed() < AUDIT_INTERVAL;
@@ -134,12 +172,32 @@ impl Zone {
         }
         for alert in alerts {
             tracing::warn!(code = <&str>::from(alert.code), "{}", alert.message);
-            let unrecorded = &mut self.conditions.lock().unrecorded;
-            for zone in self.audit_zones() {
-                let queue = unrecorded.entry(zone).or_default();
-                if queue.len() < UNRECORDED_MAX {
-                    queue.push_back(alert.clone());
-                }
+            let conditions = &mut *self.conditions.lock();
+            (conditions.open).insert(alert.id.clone(), open_alerts::brief(&alert));
+            self.queue(conditions, &Notice::Raised(alert));
+        }
+    }
+
+    fn announce_end(&self, id: &str) {
+        let conditions = &mut *self.conditions.lock();
+        // A condition that was acknowledged is hidden, but has not ended.
+        if !conditions.holding.contains_key(id)
+            && let Some(alert) = conditions.open.remove(id)
+            && self.announces_ends()
+        {
+            self.queue(conditions, &Notice::Cleared(alert));
+        }
+    }
+
+    fn announces_ends(&self) -> bool {
+        !self.layout().config.alerts_to.is_empty()
+    }
+
+    fn queue(&self, conditions: &mut Conditions, notice: &Notice) {
+        for zone in self.audit_zones() {
+            let queue = conditions.unrecorded.entry(zone).or_default();
+            if queue.len() < UNRECORDED_MAX {
+                queue.push_back(notice.clone());
             }
         }
     }
@@ -150,9 +208,11 @@ impl Zone {
         let zones: Vec<_> = unrecorded().keys().cloned().collect();
         for zone in zones {
             let next = || unrecorded().get(&zone)?.front().cloned();
-            while next().is_some_and(|alert| self.audit_alert(&alert, &zone)) {
+            while next().is_some_and(|notice| self.audit_alert(&notice, &zone)) {
                 unrecorded().get_mut(&zone).map(VecDeque::pop_front);
             }
         }
+        let unfinished = (self.announces_ends()).then(|| self.conditions.lock().unfinished());
+        open_alerts::store(&self.table, &unfinished.unwrap_or_default());
     }
 }

@@ -1,6 +1,6 @@
 //! Alerts and operators' changes, as facts in the audit stream of this zone and of `alerts_to`.
 
-use bsfg_base::{Alert, Code, Refusal, random, unix_ms};
+use bsfg_base::{Code, Refusal, random, unix_ms};
 use bsfg_core::fact::{Draft, FACT_BYTES_MAX};
 use bsfg_core::log::Arrival;
 use bsfg_core::storage::StorageError;
@@ -12,6 +12,7 @@ use serde_json::{Value, json};
 use sha2::{Digest, Sha256};
 
 use crate::Zone;
+use crate::alerts::Notice;
 use crate::rows::RowKind;
 
 pub(crate) const STREAM: &str = "audit";
@@ -134,11 +135,15 @@ impl Zone {
     }
 
     /// Its id comes from its content, so that a restart does not record an alert twice.
-    pub(crate) fn audit_alert(&self, alert: &Alert, to_zone: &str) -> bool {
+    pub(crate) fn audit_alert(&self, notice: &Notice, to_zone: &str) -> bool {
+        let (predicate, salt, alert) = match notice {
+            Notice::Raised(alert) => ("alert_raised", "", alert),
+            Notice::Cleared(alert) => ("alert_cleared", "cleared", alert),
+        };
         let object = json!(alert).to_string();
         let entry = Entry {
-            id: &Sha256::digest(&object)[..16],
-            predicate: "alert_raised",
+            id: &Sha256::digest(format!("{salt}{object}"))[..16],
+            predicate,
             by: None,
             object: &object,
             unix_ms: unix_ms(),

@@ -157,9 +157,12 @@ impl Zone {
                     Err((a, b))
                 }
             };
-            let message = format!(
+            let mut message = format!(
                 "{count} {stream} facts on the link with {peer:?} are in quarantine; see `bsfg quarantine list`"
             );
+            if let Some(remedy) = self.first_remedy(&stream, &peer) {
+                message += &format!(": {remedy}");
+            }
             alerts.push(Alert {
                 ranges: runs.coalesce(join).collect(),
                 ..Alert::condition(AlertCode::Quarantined, &stream, Some(&peer), message)

@@ -11,7 +11,7 @@ use bsfg_core::storage::StorageError;
 use bsfg_core::table::Rows;
 use bsfg_core::zone::holds::{LogHolds, Notes};
 use bsfg_core::zone::reconfigure::Outboxes;
-use bsfg_core::zone::{Alert, Artifacts, Finding, Host, Limits, start};
+use bsfg_core::zone::{Alert, Artifacts, Event, Finding, Host, Limits, Role, start};
 use bsfg_store::artifact::Claims;
 use bsfg_store::group::{Round, Turn};
 use bsfg_store::log::LogWriter;
@@ -223,8 +223,15 @@ impl Host for StreamHost<'_> {
     }
 
     fn raise(&mut self, alert: Alert<'_>) -> Result<(), StorageError> {
-        Report::of_link(&self.stream.name, alert)
-            .map_or(Ok(()), |report| self.stage_report(&report))
+        let remedy = match alert.event {
+            Event::Quarantined(position, reason) if alert.role == Role::Source => {
+                self.remedy_at(alert.peer, position, reason)
+            }
+            _ => None,
+        };
+        Report::of_link(&self.stream.name, alert).map_or(Ok(()), |report| {
+            self.stage_report(&report.with_remedy(remedy))
+        })
     }
 
     fn report(&mut self, finding: Finding<'_>) -> Result<(), StorageError> {

@@ -36,6 +36,9 @@ pub(crate) struct Details {
     ranges: Vec<(Offset, Offset)>,
     /// The positions that did not match: how many, and the last.
     mismatches: (u32, Position),
+    /// What to do about the latest occurrence. It follows the rest in the row, if there is one.
+    #[serde(skip)]
+    remedy: Option<String>,
 }
 
 impl Incident {
@@ -63,7 +66,7 @@ impl Incident {
             all.extend(
                 postcard::from_bytes(&key[1..])
                     .ok()
-                    .zip(postcard::from_bytes(value).ok()),
+                    .zip(Details::decode(value)),
             );
         });
         all
@@ -91,7 +94,7 @@ impl Incident {
                 format!("{first} to {last}")
             }
         };
-        match (&details.ranges[..], details.mismatches.0) {
+        let message = match (&details.ranges[..], details.mismatches.0) {
             ([], 0 | 1) => self.what.clone(),
             ([], times) => format!("{} ({times} times)", self.what),
             (ranges, _) => format!(
@@ -99,11 +102,27 @@ impl Incident {
                 self.what,
                 ranges.iter().map(range).join(", ")
             ),
-        }
+        };
+        [&message].into_iter().chain(&details.remedy).join("; ")
     }
 }
 
 impl Details {
+    fn decode(row: &[u8]) -> Option<Self> {
+        let (details, rest) = postcard::take_from_bytes(row).ok()?;
+        Some(Self {
+            remedy: postcard::from_bytes(rest).ok(),
+            ..details
+        })
+    }
+
+    fn encode(&self) -> Vec<u8> {
+        match &self.remedy {
+            Some(remedy) => encode(&(self, remedy)),
+            None => encode(self),
+        }
+    }
+
     pub fn ranges(&self) -> Vec<[u64; 2]> {
         self.ranges
             .iter()
@@ -133,6 +152,7 @@ pub(crate) struct Report {
     incident: Incident,
     range: Option<(Offset, Offset)>,
     mismatch: Option<Position>,
+    remedy: Option<String>,
 }
 
 impl Report {
@@ -141,7 +161,12 @@ impl Report {
             incident: Incident::new(code, stream, peer, what),
             range: None,
             mismatch: None,
+            remedy: None,
         }
+    }
+
+    pub fn with_remedy(self, remedy: Option<String>) -> Self {
+        Self { remedy, ..self }
     }
 
     fn over(self, Gap { first, last, .. }: Gap) -> Self {
@@ -243,7 +268,7 @@ impl Report {
     /// Adds this to its incident's row.
     pub fn stage(&self, table: &SharedTable) -> Result<Round, StorageError> {
         table.update(&self.incident.key(), |stored| {
-            let stored = stored.and_then(|value| postcard::from_bytes(value).ok());
+            let stored = stored.and_then(Details::decode);
             let mut details = stored.unwrap_or(Details {
                 since_unix_ms: unix_ms(),
                 ..Details::default()
@@ -255,7 +280,8 @@ impl Report {
                 let (count, last) = details.mismatches;
                 details.mismatches = (count + u32::from(last != position), position);
             }
-            encode(&details)
+            details.remedy = self.remedy.clone().or(details.remedy);
+            details.encode()
         })
     }
 }

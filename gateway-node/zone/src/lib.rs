@@ -15,9 +15,11 @@ mod incident;
 mod layout;
 mod links;
 mod maintenance;
+mod open_alerts;
 mod peer;
 mod quarantine;
 mod reconfigure;
+mod remedy;
 mod room;
 mod rows;
 mod saved_routes;
@@ -84,6 +86,7 @@ impl Zone {
         let layout = Layout::open(config, (&*backend, &table), None, &saved.outboxes)?;
         let (name, limits) = (&layout.config.zone, layout.config.artifacts.limits());
         let artifacts = store::artifact::Store::open(name, limits, &backend, &names)?;
+        let conditions = alerts::Conditions::resume(table.rows());
         let zone = Arc::new_cyclic(|me| Self {
             me: me.clone(),
             artifacts: Arc::new(artifacts),
@@ -97,7 +100,7 @@ impl Zone {
             disk: room::Disk::default(),
             auditing: Mutex::default(),
             appends: append::Queues::default(),
-            conditions: Mutex::default(),
+            conditions: Mutex::new(conditions),
             started: Instant::now(),
         });
         zone.resume(&saved, &names)?;

@@ -4,16 +4,18 @@ use std::collections::BTreeMap;
 
 use bsfg_base::{Code, Refusal};
 use bsfg_core::fact::Fact;
+use bsfg_core::journal::Item;
 use bsfg_core::position::Position;
+use bsfg_core::route::LogName;
 use bsfg_core::table::Rows;
 use bsfg_core::zone::Host;
-use bsfg_core::zone::quarantine::{Held, Outcome, Quarantine};
+use bsfg_core::zone::quarantine::{Held, Outcome, Quarantine, Reason};
 use bsfg_core::zone::state::Kind;
 use bsfg_store::table::encode;
 use serde_json::json;
 use sha2::{Digest, Sha256};
 
-use crate::{Appended, StreamHost, Zone};
+use crate::{Appended, StreamHost, Zone, remedy};
 
 #[derive(Clone, Debug)]
 pub struct Quarantined {
@@ -81,6 +83,35 @@ impl Zone {
         offsets
     }
 
+    /// What would let a fact through, if its origin or its destination is what holds it.
+    pub fn remedy(&self, fact: &Quarantined) -> Option<String> {
+        self.remedy_of((&fact.stream, &fact.peer), fact.held, &fact.bytes)
+    }
+
+    /// The remedy of the first fact from `peer` that is held for its origin or its destination.
+    pub(crate) fn first_remedy(&self, stream: &str, peer: &str) -> Option<String> {
+        let mut first = None;
+        Quarantine { stream, peer }.each(self.rows(), Kind::Quarantine, |_, held, fact| {
+            if first.is_none()
+                && held.outcome == Outcome::Kept
+                && remedy::is_about_routes(held.reason)
+            {
+                first = Some((held, fact.to_vec()));
+            }
+        });
+        let (held, fact) = first?;
+        self.remedy_of((stream, peer), held, &fact)
+    }
+
+    fn remedy_of(&self, (stream, peer): (&str, &str), held: Held, fact: &[u8]) -> Option<String> {
+        if held.is_outbound || !remedy::is_about_routes(held.reason) {
+            return None;
+        }
+        let layout = self.layout();
+        let routes = layout.routes(layout.stream(stream).ok()?);
+        remedy::at_receiver(&routes, &Fact::decode(fact).ok()?, peer)
+    }
+
     /// The quarantined facts with these ids, or all if there are none.
     pub fn select_quarantined(&self, ids: &[String]) -> Result<Vec<Quarantined>, Refusal> {
         let mut all = self.quarantined();
@@ -130,6 +161,27 @@ impl Zone {
         let outcome = self.audited(what, object, |_| self.on_stream(&fact.stream, work))?;
         self.links.verdicts.send_replace(());
         Ok(outcome)
+    }
+}
+
+impl StreamHost<'_> {
+    /// What would let through the fact that `peer` has quarantined. The peer names only its
+    /// position, so the fact is read from the outbox.
+    pub(crate) fn remedy_at(&mut self, peer: &str, at: Position, reason: Reason) -> Option<String> {
+        if !remedy::is_about_routes(reason) {
+            return None;
+        }
+        let routes = self.routes();
+        let remedy = self.read(LogName::Outbox(peer), |reader| {
+            reader.seek(at.offset.previous());
+            let Some(Item::Record(record)) = reader.next_item()? else {
+                return Ok(None);
+            };
+            let fact = Fact::decode(record.payload).ok();
+            let fact = fact.filter(|_| record.position.offset == at.offset);
+            Ok(fact.and_then(|fact| remedy::at_source(&routes, &fact, peer, reason)))
+        });
+        remedy.ok()?
     }
 }
 

@@ -10,6 +10,8 @@ pub enum RowKind {
     Incident,
     /// A change that has yet to reach the audit stream.
     Audit,
+    /// An alert whose end has yet to be announced.
+    OpenAlert,
 }
 
 impl From<RowKind> for u8 {

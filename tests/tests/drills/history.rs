@@ -428,9 +428,9 @@ fn facts_discarded_on_a_wrong_route_can_be_appended_again() {
     plant.start();
     plant.append(facts("f", 1..=3, "Enterprise/erp"));
     plant.add_peer(&Zone::new("Wrong"), &["--behind", "Enterprise/erp"]);
-    plant.ok(&["peer", "set", "IDMZ", "--behind", "Elsewhere"]);
+    plant.ok(&["peer", "set", "IDMZ", "--remove-behind", "Enterprise"]);
     plant.ok(&["peer", "remove", "Wrong", "--force"]);
-    plant.ok(&["peer", "set", "IDMZ", "--behind", "Enterprise"]);
+    plant.ok(&["peer", "set", "IDMZ", "--add-behind", "Enterprise"]);
     assert_eq!(
         plant.append(facts("f", 1..=3, "Enterprise/erp"))[0]["status"],
         "appended"

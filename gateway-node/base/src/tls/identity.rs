@@ -10,6 +10,8 @@ use rustls::pki_types::pem::PemObject;
 use rustls::pki_types::{CertificateDer, PrivateKeyDer, ServerName};
 use rustls::sign::CertifiedKey;
 use sha2::{Digest, Sha256};
+use x509_cert::der::Decode;
+use x509_cert::der::oid::db::rfc4519::COMMON_NAME;
 
 use super::PROVIDER;
 use crate::os::files::write_new;
@@ -80,6 +82,21 @@ fn self_signed(name: &str) -> anyhow::Result<(String, String)> {
     params.distinguished_name = DistinguishedName::new();
     params.distinguished_name.push(DnType::CommonName, name);
     Ok((params.self_signed(&key)?.pem(), key.serialize_pem()))
+}
+
+/// The zone or client that a certificate was made for, if BSFG made it. Any other names a host.
+pub fn made_for(certificate: &CertificateDer<'_>) -> Option<String> {
+    let parsed = webpki::EndEntityCert::try_from(certificate).ok()?;
+    parsed.verify_is_valid_for_subject_name(&host_name()).ok()?;
+    let fields = x509_cert::Certificate::from_der(certificate).ok()?;
+    let (subject, issuer) = (
+        fields.tbs_certificate.subject,
+        fields.tbs_certificate.issuer,
+    );
+    let mut attributes = subject.0.iter().flat_map(|part| part.0.iter());
+    let name = attributes.find(|attribute| attribute.oid == COMMON_NAME)?;
+    let name = String::from_utf8_lossy(name.value.value());
+    (subject == issuer).then(|| name.into_owned())
 }
 
 /// The SHA-256 of a certificate's public key, which is all that pinning looks at.
@@ -194,6 +211,15 @@ mod tests {
             Fingerprint::read(&saved).unwrap(),
             Fingerprint::read(&clean).unwrap()
         );
+    }
+
+    #[test]
+    fn only_a_certificate_made_here_names_a_zone() {
+        let (pem, _) = self_signed("Werk Süd/Linie 1").unwrap();
+        let ours = CertificateDer::from_pem_slice(pem.as_bytes()).unwrap();
+        assert_eq!(made_for(&ours).unwrap(), "Werk Süd/Linie 1");
+        let other = rcgen::generate_simple_self_signed(["plant.example".to_owned()]).unwrap();
+        assert_eq!(made_for(other.cert.der()), None);
     }
 
     #[test]

@@ -1,15 +1,17 @@
 //! Changing `bsfg.toml` for the user: comments stay, and a crash leaves the old file or the new.
 
-use std::fs::File;
+use std::fs::{File, TryLockError};
 use std::os::unix::fs::OpenOptionsExt;
 use std::path::Path;
 
 use anyhow::{Context, Result, anyhow};
 use bsfg_base::names::CONFIG_FILE;
 use bsfg_base::os::files::write_durably;
-use toml_edit::{Array, ArrayOfTables, DocumentMut, Item, Table};
+use toml_edit::{Array, ArrayOfTables, DocumentMut, InlineTable, Item, Table};
 
 use super::{Config, read_text};
+
+const LOCK_FILE: &str = ".bsfg.toml.lock";
 
 /// An edit in progress. Other edits of the same zone wait until it is dropped.
 pub struct Edit {
@@ -24,7 +26,7 @@ impl Edit {
     pub fn begin(dir: &Path) -> Result<Self> {
         // Leave no lock file in a folder that is not a zone's.
         read_text(dir)?;
-        let lock = dir.join(".bsfg.toml.lock");
+        let lock = dir.join(LOCK_FILE);
         let lock = File::open(&lock)
             .or_else(|_| {
                 File::options()
@@ -61,11 +63,34 @@ impl Edit {
     /// Adds a table to `list`, below any comments that end the file.
     pub fn push(&mut self, list: &str, mut table: Table) {
         if self.tables(list).is_empty() {
-            let comments = self.document.trailing().as_str().unwrap_or_default();
-            table.decor_mut().set_prefix(format!("{comments}\n"));
-            self.document.set_trailing("");
+            self.put_below_comments(&mut table);
         }
         self.tables(list).push(table);
+    }
+
+    /// The table `[streams.NAME]`, which is added if the file has none.
+    pub fn stream(&mut self, name: &str) -> &mut Item {
+        if !self.document.contains_key("streams") {
+            let (mut streams, mut stream) = (Table::new(), Table::new());
+            self.put_below_comments(&mut stream);
+            streams.set_implicit(true);
+            streams[name] = Item::Table(stream);
+            self.document["streams"] = Item::Table(streams);
+        }
+        let streams = &mut self.document["streams"];
+        let empty = if streams.is_inline_table() {
+            toml_edit::value(InlineTable::new())
+        } else {
+            toml_edit::table()
+        };
+        streams[name].or_insert(empty)
+    }
+
+    /// The comments that end the file may be keys to uncomment, which must not fall into `table`.
+    fn put_below_comments(&mut self, table: &mut Table) {
+        let comments = self.document.trailing().as_str().unwrap_or_default();
+        table.decor_mut().set_prefix(format!("{comments}\n"));
+        self.document.set_trailing("");
     }
 
     /// Removes a table from `list`, but not the comments above it, which may be about anything.
@@ -108,6 +133,13 @@ impl Edit {
         write_durably(&path, text.as_bytes(), 0o644)
             .with_context(|| format!("cannot write {}", path.display()))
     }
+}
+
+/// Runs `read`, unless an edit is under way, which may yet be taken back. It writes nothing.
+pub fn between_edits<R>(dir: &Path, read: impl FnOnce() -> R) -> Option<R> {
+    let lock = File::open(dir.join(LOCK_FILE)).ok();
+    let locked = lock.as_ref().map(File::try_lock_shared);
+    (!matches!(locked, Some(Err(TryLockError::WouldBlock)))).then(read)
 }
 
 /// A list of strings, as a value for a table.

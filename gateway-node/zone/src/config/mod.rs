@@ -1,6 +1,7 @@
 //! `bsfg.toml`: what it may say, and reading it with each mistake reported by line.
 
 mod check;
+mod diff;
 pub mod edit;
 
 mod schema;
@@ -15,6 +16,7 @@ use std::{fmt, fs, io};
 
 use bsfg_base::names::{CONFIG_FILE, DATA_DIR};
 use bsfg_store::Location;
+pub use diff::Difference;
 pub use schema::*;
 pub use streams::{Retention, Stream, WhenFull};
 pub use values::check_address;

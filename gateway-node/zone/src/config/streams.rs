@@ -38,6 +38,36 @@ pub enum WhenFull {
     DropOldest,
 }
 
+impl Retention {
+    pub const KEYS: [&str; 3] = ["keep", "max_bytes", "when_full"];
+
+    /// The value of each of [`Self::KEYS`], as it could be written in the file.
+    pub fn spelt(&self) -> [String; 3] {
+        let Self {
+            keep,
+            max_bytes,
+            when_full,
+        } = *self;
+        [
+            keep.map_or("forever".into(), values::spell_duration),
+            values::spell_size(max_bytes),
+            when_full.as_str().into(),
+        ]
+    }
+}
+
+impl WhenFull {
+    pub const ALL: [Self; 3] = [Self::DropConfirmed, Self::Refuse, Self::DropOldest];
+
+    pub fn as_str(self) -> &'static str {
+        match self {
+            Self::DropConfirmed => "drop_confirmed",
+            Self::Refuse => "refuse",
+            Self::DropOldest => "drop_oldest",
+        }
+    }
+}
+
 impl Stream {
     fn with_defaults(name: &str) -> Self {
         let operational = name == DEFAULT_STREAM;

@@ -8,6 +8,7 @@ pub fn render(
     zone: &str,
     listen: Option<SocketAddr>,
     metrics: Option<SocketAddr>,
+    alerts_to: &[String],
     postgres: Option<&str>,
 ) -> String {
     let setting = |key: &str, value: Option<String>, example: &str| match value {
@@ -17,6 +18,10 @@ pub fn render(
     let zone = Value::from(zone);
     let listen = setting("listen", listen.map(|a| a.to_string()), "0.0.0.0:9443");
     let metrics = setting("metrics", metrics.map(|a| a.to_string()), "127.0.0.1:9464");
+    let alerts_to = match alerts_to {
+        [] => r#"# alerts_to = ["Enterprise"]"#.to_owned(),
+        zones => format!("alerts_to = {}", Value::from_iter(zones)),
+    };
     let postgres_table = if postgres.is_some() {
         "[postgres]"
     } else {
@@ -29,8 +34,8 @@ pub fn render(
     );
     format!(
         r#"# One zone of a BSFG site. Paths are relative to this file's folder.
-# After editing, send the gateway SIGHUP. Commands such as `bsfg peer add` edit
-# this file too, and keep your comments.
+# After editing, run `bsfg reload`. Commands such as `bsfg peer add` edit this
+# file too, and keep your comments.
 
 # The name that facts are addressed to. `/` nests: PlantA/line-1 lies in PlantA.
 zone = {zone}
@@ -43,7 +48,7 @@ zone = {zone}
 {metrics}
 
 # Zones that also get this zone's alerts, as facts in the audit stream.
-# alerts_to = ["Enterprise"]
+{alerts_to}
 
 # "auto" uses QUIC, or TCP while UDP does not pass; "quic" or "tcp" pins one.
 # transport = "auto"

@@ -97,7 +97,7 @@ fn a_list_left_out_allows_any_and_an_empty_one_none() {
 
 #[test]
 fn the_templates_examples_are_valid_and_show_the_defaults() {
-    let text = template::render("A \"1\"", None, None, None);
+    let text = template::render("A \"1\"", None, None, &[], None);
     let uncommented: Vec<_> = (text.lines())
         .map(|line| {
             line.strip_prefix("# ")
@@ -117,6 +117,39 @@ fn the_templates_examples_are_valid_and_show_the_defaults() {
     assert_eq!(
         (plain.streams, plain.artifacts),
         (full.streams, full.artifacts)
+    );
+}
+
+fn differences(before: &str, after: &str) -> Vec<String> {
+    let [before, after] =
+        [before, after].map(|rest| parse(&format!("zone = 'A'\n{rest}")).unwrap());
+    let differences = before.differences(&after);
+    differences.iter().map(ToString::to_string).collect()
+}
+
+#[test]
+fn order_spelling_and_stated_defaults_are_no_difference() {
+    let before =
+        "peers = [{name = 'B', certs = 'b', behind = ['X', 'Y']}, {name = 'C', certs = 'c'}]";
+    let after = "transport = 'auto'\nstreams.operational.inbox.keep = '168h'\n\
+        peers = [{name = 'C', certs = ['./c']}, {name = 'B', certs = 'b', behind = ['Y', 'X']}]";
+    assert_eq!(differences(before, after), [""; 0]);
+}
+
+#[test]
+fn differences_are_exact_and_tell_an_empty_list_from_none() {
+    let before = "clients = [{name = 'a.b', cert = 'c', append = {}, operate = true}]";
+    let after = "clients = [{name = 'a.b', cert = 'c', append = {to = []}, consume = {}}]\n\
+        artifacts = {max_bytes = 17179869185, grace = '45 days'}";
+    assert_eq!(
+        differences(before, after),
+        [
+            r#"artifacts.grace: "1 day" -> "45 days""#,
+            r#"artifacts.max_bytes: "16 GiB" -> "17179869185 B""#,
+            r#"clients."a.b".append.to: set to []"#,
+            r#"clients."a.b".consume: set to true"#,
+            r#"clients."a.b".operate: unset; it was true"#,
+        ]
     );
 }
 

@@ -46,6 +46,37 @@ pub(super) fn size<'de, D: Deserializer<'de>>(input: D) -> Result<u64, D::Error>
     })
 }
 
+/// In the largest unit that says it exactly.
+pub(super) fn spell_size(bytes: u64) -> String {
+    use bytesize::{GB, GIB, KB, KIB, MB, MIB, TB, TIB};
+    let units = [
+        (TIB, "TiB"),
+        (TB, "TB"),
+        (GIB, "GiB"),
+        (GB, "GB"),
+        (MIB, "MiB"),
+        (MB, "MB"),
+        (KIB, "KiB"),
+        (KB, "kB"),
+    ];
+    let fits = |(unit, _): &(u64, _)| bytes > 0 && bytes.is_multiple_of(*unit);
+    let (unit, name) = units.into_iter().find(fits).unwrap_or((1, "B"));
+    format!("{} {name}", bytes / unit)
+}
+
+/// Whole days stay days, since a month is not a whole number of them.
+pub(super) fn spell_duration(duration: Duration) -> String {
+    const DAY_NANOS: u128 = Duration::from_hours(24).as_nanos();
+    match (
+        duration.as_nanos() / DAY_NANOS,
+        duration.as_nanos() % DAY_NANOS,
+    ) {
+        (1, 0) => "1 day".into(),
+        (days @ 2.., 0) => format!("{days} days"),
+        _ => humantime::format_duration(duration).to_string(),
+    }
+}
+
 pub(super) fn parse_duration(text: &str) -> Result<Duration, String> {
     humantime::parse_duration(text)
         .map_err(|_| format!("{text:?} is not a duration: write one like \"7 days\" or \"90min\""))

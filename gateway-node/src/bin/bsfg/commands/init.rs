@@ -10,6 +10,7 @@ use anyhow::{Context as _, Result, anyhow, ensure};
 use bsfg_base::names::CONFIG_FILE;
 use bsfg_base::os::files::{make_folder, sync_name, write_durably};
 use bsfg_base::text::printable;
+use bsfg_base::tls::identity::{CURRENT, Fingerprint};
 use bsfg_zone::config::{Config, template};
 
 use crate::context::Context;
@@ -28,6 +29,9 @@ pub struct Args {
     /// Serve /metrics, /healthz and /readyz at IP:PORT
     #[arg(long, value_name = "ADDR")]
     metrics: Option<SocketAddr>,
+    /// Send this zone's alerts to ZONE too, in the audit stream; repeatable
+    #[arg(long, value_name = "ZONE")]
+    alerts_to: Vec<String>,
     /// Keep the zone in this PostgreSQL database, and not in files
     #[arg(long, value_name = "URL")]
     postgres: Option<String>,
@@ -42,6 +46,7 @@ pub async fn run(args: Args, _: &Context) -> Result<ExitCode> {
         &args.zone,
         args.listen,
         args.metrics,
+        &args.alerts_to,
         args.postgres.as_deref(),
     );
     let config = Config::parse(dir, &text).map_err(|mistake| anyhow!(mistake.reason))?;
@@ -70,6 +75,10 @@ pub async fn run(args: Args, _: &Context) -> Result<ExitCode> {
         "Made the zone {} in {dir}. Give {dir}/zone.crt to its peers, and start it with `bsfg run --dir {dir}`.",
         printable(&args.zone),
         dir = dir.display(),
+    );
+    eprintln!(
+        "Its key is {}, which `bsfg peer add` must print at each peer.",
+        Fingerprint::read(&dir.join(CURRENT.certificate))?
     );
     Ok(ExitCode::SUCCESS)
 }

@@ -59,8 +59,10 @@ fn next(dir: &Path, zone: &str) -> Result<()> {
     );
     NEXT.generate(dir, zone)?;
     eprintln!(
-        "Made {}. Have each peer pin it beside {}, add it to each client's credentials, then run `bsfg key switch`.",
-        NEXT.certificate, CURRENT.certificate
+        "Made {}, with the key {}. Have each peer pin it beside {}, add it to each client's credentials, then run `bsfg key switch`.",
+        NEXT.certificate,
+        Fingerprint::read(&dir.join(NEXT.certificate))?,
+        CURRENT.certificate
     );
     Ok(())
 }

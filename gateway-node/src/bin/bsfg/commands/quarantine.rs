@@ -4,7 +4,8 @@ use std::io::{self, Write};
 use std::process::ExitCode;
 
 use bsfg_base::text::{printable, printable_json};
-use bsfg_proto::QuarantineRequest;
+use bsfg_proto::{QuarantineRequest, QuarantinedFact};
+use itertools::Itertools;
 
 use crate::context::Context;
 use crate::output::table;
@@ -58,7 +59,7 @@ pub async fn run(args: Args, context: &Context) -> anyhow::Result<ExitCode> {
                 .await?
                 .into_owned()
                 .facts;
-            let rows = facts.into_iter().map(|fact| {
+            let rows = facts.iter().cloned().map(|fact| {
                 [
                     fact.id,
                     fact.stream,
@@ -72,6 +73,7 @@ pub async fn run(args: Args, context: &Context) -> anyhow::Result<ExitCode> {
                 ["ID", "STREAM", "PEER", "OFFSET", "REASON", "MESSAGE_ID"],
                 rows,
             )?;
+            print_remedies(&facts);
         }
         Action::Show { ids } => {
             for fact in operator
@@ -96,6 +98,7 @@ pub async fn run(args: Args, context: &Context) -> anyhow::Result<ExitCode> {
             staying
                 .iter()
                 .for_each(|fact| eprintln!("{}: {}", fact.id, printable(&fact.refusal)));
+            print_remedies(&facts);
             eprintln!(
                 "{} appended, {} still in quarantine",
                 facts.len() - staying.len(),
@@ -116,4 +119,17 @@ pub async fn run(args: Args, context: &Context) -> anyhow::Result<ExitCode> {
         }
     }
     Ok(ExitCode::SUCCESS)
+}
+
+/// Prints each remedy once, with the first of the facts that it is for.
+fn print_remedies(facts: &[QuarantinedFact]) {
+    let facts = facts.iter().filter(|fact| !fact.remedy.is_empty());
+    let counts = facts.clone().counts_by(|fact| &fact.remedy);
+    for fact in facts.unique_by(|fact| &fact.remedy) {
+        let others = match counts[&fact.remedy] - 1 {
+            0 => String::new(),
+            count => format!(" and {count} more"),
+        };
+        eprintln!("{}{others}: {}", fact.id, printable(&fact.remedy));
+    }
 }

@@ -1,6 +1,8 @@
 //! The commands that set a site up, and show whether it works.
 
+mod config;
 mod reload;
+mod stream;
 
 use std::process::ExitCode;
 
@@ -10,6 +12,10 @@ use crate::context::Context;
 
 #[derive(clap::Subcommand)]
 pub enum Command {
+    /// Add, list or change streams
+    Stream(stream::Args),
+    /// Check bsfg.toml
+    Config(config::Args),
     /// Put an edited bsfg.toml in force
     Reload(reload::Args),
 }
@@ -17,6 +23,8 @@ pub enum Command {
 impl Command {
     pub async fn run(self, context: &Context) -> Result<ExitCode> {
         match self {
+            Self::Stream(args) => stream::run(args, context).await,
+            Self::Config(args) => config::run(args, context).await,
             Self::Reload(args) => reload::run(args, context).await,
         }
     }

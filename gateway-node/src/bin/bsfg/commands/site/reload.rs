@@ -4,6 +4,7 @@ use std::process::ExitCode;
 
 use bsfg_proto::ReloadRequest;
 
+use crate::commands::change;
 use crate::context::Context;
 
 #[derive(clap::Args)]
@@ -18,7 +19,8 @@ pub async fn run(args: Args, context: &Context) -> anyhow::Result<ExitCode> {
         force: args.force,
         note: "bsfg reload".into(),
     };
-    context.connect().await?.operator().reload(request).await?;
+    let reloaded = context.connect().await?.operator().reload(request).await?;
+    change::print(&reloaded.into_owned().changes);
     eprintln!("bsfg.toml is in force");
     Ok(ExitCode::SUCCESS)
 }

@@ -1,20 +1,19 @@
 //! `bsfg peer`: the neighbouring gateways in `bsfg.toml`.
 
-use std::fs;
-use std::path::{Path, PathBuf};
+mod behind;
+mod certificate;
+
+use std::path::PathBuf;
 use std::process::ExitCode;
 
 use anyhow::{Context as _, Result, ensure};
-use bsfg_base::os::files::{make_folder, write_durably};
-use bsfg_base::text::printable;
-use bsfg_base::tls::identity;
+use bsfg_base::tls::identity::Fingerprint;
 use bsfg_zone::config::Config;
 use bsfg_zone::config::edit::{Edit, strings};
-use rustls::pki_types::CertificateDer;
-use rustls::pki_types::pem::PemObject;
-use sha2::{Digest, Sha256};
 use toml_edit::{Table, value};
 
+pub use self::behind::refuse_patterns;
+pub use self::certificate::Certificate;
 use super::change;
 use crate::context::Context;
 use crate::output::table;
@@ -33,6 +32,9 @@ enum Action {
         name: String,
         #[command(flatten)]
         settings: Settings,
+        /// Go ahead even if the certificate seems to be another zone's, or waiting facts lose their route
+        #[arg(long)]
+        force: bool,
     },
     /// List the peers
     List,
@@ -41,10 +43,13 @@ enum Action {
         name: String,
         #[command(flatten)]
         settings: Settings,
+        #[command(flatten)]
+        amendment: behind::Amendment,
         /// Take a setting away
         #[arg(long, value_name = "SETTING")]
         unset: Vec<Setting>,
-        /// Go ahead even if waiting facts lose their route
+        /// Go ahead even if --behind drops a zone, the certificate seems to be another zone's, or
+        /// waiting facts lose their route
         #[arg(long)]
         force: bool,
     },
@@ -104,9 +109,13 @@ impl Setting {
 
 pub async fn run(args: Args, context: &Context) -> Result<ExitCode> {
     let dir = context.local_dir()?;
-    let (edit, force, note) = match args.action {
+    let (edit, force, note, keys) = match args.action {
         Action::List => return list(&context.config()?),
-        Action::Add { name, settings } => {
+        Action::Add {
+            name,
+            settings,
+            force,
+        } => {
             let mut edit = Edit::begin(dir)?;
             ensure!(
                 edit.before.peer(&name).is_none(),
@@ -119,18 +128,20 @@ pub async fn run(args: Args, context: &Context) -> Result<ExitCode> {
             );
             let mut peer = Table::new();
             peer["name"] = value(&name);
-            settings.apply(&mut peer, dir)?;
+            let keys = settings.apply(&mut peer, &name, &edit.before, force)?;
             edit.push("peers", peer);
-            (edit, false, format!("added the peer {name}"))
+            (edit, force, format!("added the peer {name}"), keys)
         }
         Action::Set {
             name,
             settings,
+            amendment,
             unset,
             force,
         } => {
             let mut edit = Edit::begin(dir)?;
-            let index = find(&edit.before, &name)?;
+            let before = edit.before.clone();
+            let index = find(&before, &name)?;
             let peer = edit
                 .tables("peers")
                 .get_mut(index)
@@ -138,18 +149,24 @@ pub async fn run(args: Args, context: &Context) -> Result<ExitCode> {
             for setting in unset {
                 peer.remove(setting.key());
             }
-            settings.apply(peer, dir)?;
-            (edit, force, format!("changed the peer {name}"))
+            let listed = match peer.contains_key(Setting::Behind.key()) {
+                true => &before.peers[index].behind[..],
+                false => &[],
+            };
+            amendment.apply(peer, listed)?;
+            let keys = settings.apply(peer, &name, &before, force)?;
+            (edit, force, format!("changed the peer {name}"), keys)
         }
         Action::Remove { name, force } => {
             let mut edit = Edit::begin(dir)?;
             edit.remove("peers", find(&edit.before, &name)?);
-            (edit, force, format!("removed the peer {name}"))
+            (edit, force, format!("removed the peer {name}"), Vec::new())
         }
     };
-    let zone = edit.before.zone.clone();
-    change::commit(edit, force, &note).await?;
-    eprintln!("{}", printable(&format!("{zone}: {note}")));
+    change::commit_and_tell(edit, force, &note).await?;
+    for key in keys {
+        eprintln!("Its key is {key}; compare that with `bsfg key show` in its zone.");
+    }
     Ok(ExitCode::SUCCESS)
 }
 
@@ -159,10 +176,24 @@ fn find(config: &Config, name: &str) -> Result<usize> {
 }
 
 impl Settings {
-    fn apply(self, peer: &mut Table, dir: &Path) -> Result<()> {
-        let certs = self.cert.iter().map(|cert| keep_certificate(cert, dir));
+    /// Writes the settings into the table of the peer `name`, and gives the keys that they pin.
+    fn apply(
+        self,
+        peer: &mut Table,
+        name: &str,
+        config: &Config,
+        force: bool,
+    ) -> Result<Vec<Fingerprint>> {
+        let listed = config.peer(name).map_or(&[][..], |peer| &peer.behind);
+        refuse_patterns(&self.behind, listed)?;
+        if !force {
+            behind::refuse_drops(&self.behind, listed)?;
+        }
+        let accept = |path: &PathBuf| Certificate::accept(path, config, name, force);
+        let certs = self.cert.iter().map(accept).collect::<Result<Vec<_>>>()?;
+        let kept = certs.iter().map(|cert| cert.keep(&config.dir));
         for (setting, list) in [
-            (Setting::Cert, certs.collect::<Result<_>>()?),
+            (Setting::Cert, kept.collect::<Result<_>>()?),
             (Setting::Dial, self.dial),
             (Setting::Behind, self.behind),
             (Setting::Stream, self.stream),
@@ -177,40 +208,8 @@ impl Settings {
         if let Some(transport) = self.transport {
             peer[Setting::Transport.key()] = value(transport);
         }
-        Ok(())
+        Ok(certs.iter().map(|cert| cert.key).collect())
     }
-}
-
-/// Copies a certificate into the zone's folder, under a name made from its content.
-fn keep_certificate(source: &Path, dir: &Path) -> Result<String> {
-    let file =
-        fs::File::open(source).with_context(|| format!("cannot read {}", source.display()))?;
-    let certificate = CertificateDer::from_pem_reader(bsfg_base::text::decoded(file))
-        .ok()
-        .filter(|der| rustls::server::ParsedCertificate::try_from(der).is_ok())
-        .with_context(|| {
-            format!(
-                "{} is not a PEM certificate; give the peer's zone.crt",
-                source.display()
-            )
-        })?;
-    let own = CertificateDer::from_pem_file(dir.join("zone.crt"));
-    ensure!(
-        own.ok().as_ref() != Some(&certificate),
-        "{} is this zone's own certificate; give the peer's zone.crt",
-        source.display()
-    );
-
-    // Written anew, so that a private key in the same file is left behind.
-    let pem = identity::to_pem(&certificate);
-    let name = format!(
-        "peers/{}.crt",
-        hex::encode(&Sha256::digest(&certificate)[..8])
-    );
-    make_folder(&dir.join("peers"))
-        .and_then(|()| write_durably(&dir.join(&name), pem.as_bytes(), 0o644))
-        .with_context(|| format!("cannot write {name}"))?;
-    Ok(name)
 }
 
 fn list(config: &Config) -> Result<ExitCode> {
