@@ -157,12 +157,11 @@ impl Zone {
                     Err((a, b))
                 }
             };
-            let mut message = format!(
-                "{count} {stream} facts on the link with {peer:?} are in quarantine; see `bsfg quarantine list`"
+            let remedy = self.first_remedy(&stream, &peer);
+            let remedy = remedy.map_or(String::new(), |remedy| remedy + "; ");
+            let message = format!(
+                "{count} {stream} facts on the link with {peer:?} are in quarantine; {remedy}see `bsfg quarantine list`"
             );
-            if let Some(remedy) = self.first_remedy(&stream, &peer) {
-                message += &format!(": {remedy}");
-            }
             alerts.push(Alert {
                 ranges: runs.coalesce(join).collect(),
                 ..Alert::condition(AlertCode::Quarantined, &stream, Some(&peer), message)

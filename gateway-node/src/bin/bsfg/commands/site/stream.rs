@@ -102,6 +102,11 @@ impl Settings {
                 if let Some((new, decor)) = setting.as_value_mut().zip(decor) {
                     *new.decor_mut() = decor;
                 }
+                if let Some(inline) = stream[log].as_inline_table_mut()
+                    && !inline.to_string().contains('\n')
+                {
+                    inline.fmt();
+                }
             }
         }
     }
