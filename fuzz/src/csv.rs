@@ -3,6 +3,7 @@
 
 use std::sync::LazyLock;
 
+use bsfg_connectors::formats::table::{Import, Options};
 use bsfg_connectors::formats::{Sink, csv};
 use bsfg_core::fact::Draft;
 use bsfg_proto::Refusal;
@@ -12,15 +13,19 @@ use serde_json::value::RawValue;
 #[derive(Parser)]
 struct Flags {
     #[command(flatten)]
-    options: csv::Options,
+    options: Options,
 }
 
-static OPTIONS: LazyLock<[csv::Options; 4]> = LazyLock::new(|| {
+static OPTIONS: LazyLock<[Options; 8]> = LazyLock::new(|| {
     [
         "",
-        "--time time",
+        "--time time --time-zone UTC",
         "--time time --time-zone Europe/Berlin --repeated-hour in-order --text tag",
         "--delimiter ; --header-line 2",
+        "--time date --time time --time-zone Europe/Berlin --repeated-hour in-order",
+        "--columns time,tag,value --time time --time-zone +01:00 --date-order mdy",
+        "--short-rows --multiline --totals skip --decimal comma",
+        "--data-line 4 --number value",
     ]
     .map(|flags| {
         let flags = format!("bsfg --csv --id {{row}} --subject s --predicate p {flags}");
@@ -62,12 +67,8 @@ pub fn run(input: &[u8]) -> bool {
     };
     let options = &OPTIONS[usize::from(choice) % OPTIONS.len()];
     let mut checker = Checker::default();
-    csv::read(
-        bsfg_base::text::decoded(file),
-        options,
-        &mut checker,
-        |_| (),
-    )
+let import = Import { options, file: None, note: &|_| () };
+csv::read(bsfg_base::text::decoded(file), import, &mut checker)
     .is_ok()
         && checker.facts > 0
 }

@@ -3,9 +3,13 @@
 use std::io::{BufRead, BufReader, Read};
 
 use anyhow::{Context, Result, ensure};
+use bsfg_base::Code;
+use bsfg_client::proto::Refusal;
 use bsfg_core::fact::line;
 
-use super::{LINE_BYTES_MAX, Sink, too_long};
+use super::input::failure;
+use super::writers::Unfinished;
+use super::{LINE_BYTES_MAX, NAME_THE_ENCODING, Sink, too_long};
 
 pub fn read(input: impl Read, sink: &mut impl Sink) -> Result<()> {
     let mut input = BufReader::with_capacity(256 << 10, input);
@@ -17,8 +21,15 @@ pub fn read(input: impl Read, sink: &mut impl Sink) -> Result<()> {
             .by_ref()
             .take(LINE_BYTES_MAX as u64)
             .read_until(b'\n', &mut text);
-        if read.context("cannot read the input")? == 0 {
-            break;
+        match read.map_err(failure) {
+            Ok(0) => break,
+            Ok(_) => {}
+            // Half an object does not parse, so the line itself can settle a doubt.
+            Err(error) if error.downcast_ref() == Some(&Unfinished::Unseen) => {
+                let parsed = line::parse_draft(&text, &mut scratch).map_err(|_| error)?;
+                return sink.fact(number, parsed.draft());
+            }
+            Err(error) => return Err(error),
         }
         if line::is_blank(&text) {
             continue;
@@ -29,11 +40,15 @@ pub fn read(input: impl Read, sink: &mut impl Sink) -> Result<()> {
         }
         if cut {
             sink.refuse(number, too_long())?;
-            input.skip_until(b'\n').context("cannot read the input")?;
+            input.skip_until(b'\n').map_err(failure)?;
             continue;
         }
         match line::parse_draft(&text, &mut scratch) {
             Ok(parsed) => sink.fact(number, parsed.draft())?,
+            Err(_) if str::from_utf8(&text).is_err() => {
+                let why = format!("line: is not UTF-8; {NAME_THE_ENCODING}");
+                sink.refuse(number, Refusal::new(Code::InvalidFact, why))?;
+            }
             Err(error) => sink.refuse(number, error.into())?,
         }
     }

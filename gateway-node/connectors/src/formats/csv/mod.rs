@@ -1,116 +1,132 @@
-//! CSV exports: each row becomes a fact whose object is keyed by the header.
+//! CSV and its relatives: tables as delimited text.
 
-mod layout;
-mod number;
+mod delimiter;
 mod records;
-mod rows;
-#[cfg(test)]
-mod tests;
-mod time;
 
-use std::io::Read;
+use std::io::{self, Read};
 
-use anyhow::{Context, Result, bail};
-use bsfg_base::Code;
-use bsfg_client::proto::Refusal;
-use jiff::tz::TimeZone;
+use anyhow::{Result, anyhow, ensure};
 
-use self::layout::Layout;
-use self::records::Records;
-use self::rows::Rows;
-use super::Sink;
-use super::template::Template;
+use self::records::{Next, Records};
+use super::input::failure;
+use super::table::{Import, Record, SAMPLE_BYTES, Table};
+use super::{NAME_THE_ENCODING, Sink};
 
-/// How much of the file's start decides its delimiter, header, decimal mark and date order.
-const SAMPLE_BYTES: u64 = 1 << 20;
-
-#[derive(Clone, clap::Args)]
-#[command(next_help_heading = "CSV (templates take {column} and {row})")]
-pub struct Options {
-    /// Read a table with a header, and make a fact of each row
-    #[arg(long, requires_all = ["id", "subject", "predicate"])]
-    pub csv: bool,
-    /// Each fact's message_id, such as 'export-7-{row}'
-    #[arg(long, value_name = "TEMPLATE", requires = "csv")]
-    id: Option<Template>,
-    /// Each fact's subject, such as 'sensor:PlantA/{tag}'
-    #[arg(long, value_name = "TEMPLATE", requires = "csv")]
-    subject: Option<Template>,
-    /// Each fact's predicate, such as 'measured'
-    #[arg(long, value_name = "TEMPLATE", requires = "csv")]
-    predicate: Option<Template>,
-    /// The column that says when each row was produced
-    #[arg(long, value_name = "COLUMN", requires = "csv")]
-    time: Option<String>,
-    /// The time zone of times without an offset, such as Europe/Berlin or +01:00 [default: UTC]
-    #[arg(long, value_name = "TZ", requires = "time", value_parser = time::zone, allow_hyphen_values = true)]
-    time_zone: Option<TimeZone>,
-    /// How to read 01/02/2024, where the file does not show it
-    #[arg(long, value_name = "ORDER", requires = "time")]
-    date_order: Option<time::DateOrder>,
-    /// Any other spelling of the time, in strptime's notation
-    #[arg(long, value_name = "FORMAT", requires = "time")]
-    time_format: Option<String>,
-    /// How to read the hour that comes twice when clocks go back
-    #[arg(long, value_name = "WHICH", requires = "time")]
-    repeated_hour: Option<time::RepeatedHour>,
-    /// The decimal mark, where the file does not show it
-    #[arg(long, value_name = "MARK", requires = "csv")]
-    decimal: Option<number::Mark>,
-    /// Keep this column as text, even where it looks like a number; repeatable
-    #[arg(long, value_name = "COLUMN", requires = "csv")]
-    text: Vec<String>,
-    /// One character, or `tab` [default: found from the file]
-    #[arg(long, value_name = "CHAR", requires = "csv", value_parser = layout::delimiter)]
-    delimiter: Option<u8>,
-    /// The line that names the columns [default: found from the file]
-    #[arg(long, value_name = "N", requires = "csv")]
-    header_line: Option<u64>,
-}
-
-/// Why a row is not a fact.
-#[derive(Debug, PartialEq)]
-enum Fault {
-    /// The row is wrong, and the next may be right.
-    Invalid(String),
-    /// The row has two readings, and a flag must choose. Going on would store rows out of order.
-    Ambiguous(String),
-}
-
-/// `note` is told what was skipped or assumed.
-pub fn read(
-    mut input: impl Read,
-    options: &Options,
-    sink: &mut impl Sink,
-    note: impl Fn(&str),
-) -> Result<()> {
-    let mut sample = Vec::new();
-    input
-        .by_ref()
-        .take(SAMPLE_BYTES)
-        .read_to_end(&mut sample)
-        .context("cannot read the input")?;
-    let layout = Layout::find(&sample, sample.len() as u64 == SAMPLE_BYTES, options)?;
-    if layout.title_rows > 0 {
-        note(&format!(
-            "the header is on line {}; the rows above it were skipped",
-            layout.header.line
-        ));
-    }
-    let mut rows = Rows::new(&layout, options, &note)?;
-
-    let mut records = Records::new(sample.as_slice().chain(input), layout.delimiter);
-    while let Some(record) = records.next()? {
-        if record.line <= layout.header.line || layout.repeats_header(record) {
-            continue;
+/// Reads UTF-8 text. `Interrupted` from `input` means that a pipe has paused.
+pub fn read(mut input: impl Read, import: Import<'_>, sink: &mut impl Sink) -> Result<()> {
+    ensure!(
+        import.options.sheet.is_none(),
+        "--sheet is for a workbook, and the input is not one"
+    );
+    let (start, end) = read_start(&mut input, import)?;
+    let opened = sample(&start, matches!(end, End::Reached), import)
+        .and_then(|(delimiter, rows)| Ok((delimiter, Table::new(&rows, Some(delimiter), import)?)));
+    let (delimiter, mut table) = match (opened, end) {
+        (Ok(opened), _) => opened,
+        // Half a header is no fault in a file that has only been begun.
+        (Err(_), End::Failed(error)) if rows(whole_lines(&start), b',', 2).len() < 2 => {
+            return Err(error);
         }
-        match rows.draft(record) {
-            Ok(draft) => sink.fact(record.line, draft)?,
-            Err(Fault::Invalid(why)) => {
-                sink.refuse(record.line, Refusal::new(Code::InvalidFact, why))?
+        (Err(error), _) => return Err(error),
+    };
+
+    let mut records = Records::new(start.as_slice().chain(input), delimiter);
+    loop {
+        match records.next() {
+            Ok(Next::Row(record)) => table.push(record, sink)?,
+            Ok(Next::Pause) => table.pause(sink)?,
+            Ok(Next::End) => return table.finish(sink),
+            Err(error) => return table.finish(sink).and(Err(error)),
+        }
+    }
+}
+
+enum End {
+    Reached,
+    NotYet,
+    Failed(anyhow::Error),
+}
+
+/// Reads as much as decides the layout: [`SAMPLE_BYTES`], or less if a pipe pauses when it is clear.
+fn read_start(input: &mut impl Read, import: Import<'_>) -> Result<(Vec<u8>, End)> {
+    let (mut start, mut chunk) = (Vec::new(), vec![0; 64 << 10]);
+    let mut has_said_why = false;
+    while start.len() < SAMPLE_BYTES {
+        let room = chunk.len().min(SAMPLE_BYTES - start.len());
+        match input.read(&mut chunk[..room]) {
+            Ok(0) => return Ok((start, End::Reached)),
+            Ok(len) => start.extend_from_slice(&chunk[..len]),
+            Err(error) if error.kind() == io::ErrorKind::Interrupted => {
+                let Ok((delimiter, rows)) = sample(&start, false, import) else {
+                    continue;
+                };
+                match Table::is_clear(&rows, Some(delimiter), import) {
+                    Ok(true) => break,
+                    Err(doubt) if rows.len() > 1 && !has_said_why => {
+                        (import.note)(&format!("waiting for more rows, since {doubt:#}"));
+                        has_said_why = true;
+                    }
+                    _ => {}
+                }
             }
-            Err(Fault::Ambiguous(why)) => bail!("line {}: {why}", record.line),
+            // An unfinished file fails in the same way again, when its rows have been read.
+            Err(error) => match failure(error) {
+                error if error.is::<super::Unfinished>() => return Ok((start, End::Failed(error))),
+                error => return Err(error),
+            },
         }
     }
-    Ok(())
+    Ok((start, End::NotYet))
+}
+
+/// The delimiter and the rows of the input's `start`, which may be the `whole` of it.
+fn sample(start: &[u8], whole: bool, import: Import<'_>) -> Result<(u8, Vec<Record>)> {
+    ensure!(
+        !start.starts_with(b"PK\x03\x04"),
+        "a workbook cannot be read from a pipe; give its file's name"
+    );
+    ensure!(
+        !start.starts_with(b"\xd0\xcf\x11\xe0"),
+        "the input is an .xls workbook, or has a password; save it as .xlsx without one, or as CSV"
+    );
+    ensure!(
+        !start.iter().take(64).any(|&byte| byte == 0),
+        "the input is not UTF-8 text; {NAME_THE_ENCODING} or utf-16le"
+    );
+    let start = if whole { start } else { whole_lines(start) };
+
+    // Spreadsheets may name the delimiter in a first line of their own.
+    let declared = match start {
+        [b's', b'e', b'p', b'=', delimiter, ..] => Some(*delimiter),
+        [b'"', b's', b'e', b'p', b'=', delimiter, b'"', ..] => Some(*delimiter),
+        _ => None,
+    };
+    let delimiter = match import.options.delimiter.or(declared) {
+        Some(delimiter) => delimiter,
+        None => delimiter::likeliest(start, import.options)?,
+    };
+    let mut rows = rows(start, delimiter, usize::MAX);
+    if declared.is_some() && !rows.is_empty() {
+        rows.remove(0);
+    }
+    if rows.is_empty() {
+        let fault = Records::new(start, delimiter).next().err();
+        return Err(fault.unwrap_or_else(|| anyhow!("the input is empty, or its first row is far too long")));
+    }
+    Ok((delimiter, rows))
+}
+
+fn whole_lines(text: &[u8]) -> &[u8] {
+    let last_end = text.iter().rposition(|byte| matches!(byte, b'\r' | b'\n'));
+    &text[..last_end.map_or(0, |end| end + 1)]
+}
+
+/// Up to `count` rows. One that cannot be read ends them; it is reported when the import reaches it.
+fn rows(text: &[u8], delimiter: u8, count: usize) -> Vec<Record> {
+    let mut records = Records::new(text, delimiter);
+    let next = || match records.next() {
+        Ok(Next::Row(record)) => Some(record.clone()),
+        _ => None,
+    };
+    std::iter::from_fn(next).take(count).collect()
 }

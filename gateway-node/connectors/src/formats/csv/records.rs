@@ -2,42 +2,23 @@
 
 use std::io::{self, BufRead, BufReader, Read};
 
-use anyhow::{Context, Result, bail};
+use anyhow::{Result, bail};
 use csv::{ByteRecord, Reader, ReaderBuilder};
 
 use crate::formats::LINE_BYTES_MAX;
+use crate::formats::input::failure;
+use crate::formats::table::{Record, Type};
 
-#[derive(Clone, Default)]
-pub struct Record {
-    pub line: u64,
-    cells: ByteRecord,
-}
-
-impl Record {
-    pub fn len(&self) -> usize {
-        self.cells.len()
-    }
-
-    /// The cells without the white space around them; `None` for one that is not UTF-8.
-    pub fn cells(&self) -> impl Iterator<Item = Option<&str>> {
-        let padding = |c: char| c.is_whitespace() || c == '\u{feff}';
-        self.cells
-            .iter()
-            .map(move |cell| Some(str::from_utf8(cell).ok()?.trim_matches(padding)))
-    }
-
-    /// How many cells there are up to the last that holds something.
-    pub fn extent(&self) -> usize {
-        let filled = self
-            .cells()
-            .enumerate()
-            .filter(|(_, cell)| *cell != Some(""));
-        filled.last().map_or(0, |(index, _)| index + 1)
-    }
+pub enum Next<'a> {
+    Row(&'a Record),
+    /// A pipe has nothing more for now.
+    Pause,
+    End,
 }
 
 pub struct Records<R> {
     reader: Reader<ByLine<R>>,
+    cells: ByteRecord,
     record: Record,
 }
 
@@ -46,10 +27,12 @@ impl<R: Read> Records<R> {
         let input = ByLine {
             input: BufReader::with_capacity(64 << 10, input),
             delimiter,
-            line: 1,
+            text: Vec::new(),
+            given: None,
+            line: 0,
             after_cr: false,
-            row: None,
-            ended: false,
+            row_bytes: 0,
+            quoting: Quoting::CellStart,
         };
         let mut builder = ReaderBuilder::new();
         builder
@@ -58,40 +41,54 @@ impl<R: Read> Records<R> {
             .flexible(true);
         Self {
             reader: builder.from_reader(input),
+            cells: ByteRecord::new(),
             record: Record::default(),
         }
     }
 
     /// The next row that is not blank.
-    pub fn next(&mut self) -> Result<Option<&Record>> {
+    pub fn next(&mut self) -> Result<Next<'_>> {
         loop {
-            let found = self.reader.read_byte_record(&mut self.record.cells);
-            let found = found.context("cannot read the input")?;
             let source = self.reader.get_mut();
-            let Some(row) = source.row.take() else {
-                return Ok(None);
-            };
-            // Every line is given an ending, so only an open quote can run into the end.
-            if row.bytes > LINE_BYTES_MAX || source.ended {
-                bail!(
-                    "line {}: a quote is never closed, or the row is far too long",
-                    row.line
-                );
+            (source.row_bytes, source.quoting) = (0, Quoting::CellStart);
+            match source.load() {
+                Ok(true) if source.text == b"\n" => continue,
+                Ok(true) => self.parse_row()?,
+                Ok(false) => return Ok(Next::End),
+                Err(error) if error.kind() == io::ErrorKind::Interrupted => return Ok(Next::Pause),
+                Err(error) => return Err(failure(error)),
             }
-            // The parser forgives text after a closing quote, and so would make one cell of many rows.
-            let last = source.line - 1;
-            if row.quoting == Quoting::Stray && last > row.line {
-                bail!(
-                    "line {}: a stray quote joins this row to those up to line {last}; \
-                     put its cell in quotes, and double the quote within",
-                    row.line
-                );
-            }
-            self.record.line = row.line;
-            if found && self.record.cells().any(|cell| cell != Some("")) {
-                return Ok(Some(&self.record));
+            if self.record.extent() > 0 {
+                return Ok(Next::Row(&self.record));
             }
         }
+    }
+
+    /// Reads the row that starts with the line just loaded.
+    fn parse_row(&mut self) -> Result<()> {
+        let first = self.reader.get_ref().line;
+        let parsed = self.reader.read_byte_record(&mut self.cells);
+        parsed.map_err(|error| match error.into_kind() {
+            csv::ErrorKind::Io(error) => failure(error),
+            kind => unreachable!("rows are bytes, and of any length: {kind:?}"),
+        })?;
+        let source = self.reader.get_ref();
+        let last = source.line;
+        if source.row_bytes > LINE_BYTES_MAX || source.quoting == Quoting::Open {
+            bail!("line {first}: a quote is never closed, or the row is far too long");
+        }
+        // The parser forgives text after a closing quote, and so would make one cell of many rows.
+        if source.quoting == Quoting::Stray && last > first {
+            bail!(
+                "line {first}: a stray quote joins this row to those up to line {last}; \
+                 put its cell in quotes, and double the quote within"
+            );
+        }
+        self.record.start(first, last);
+        for cell in &self.cells {
+            self.record.push(&String::from_utf8_lossy(cell), Type::Text);
+        }
+        Ok(())
     }
 }
 
@@ -99,18 +96,99 @@ impl<R: Read> Records<R> {
 struct ByLine<R> {
     input: BufReader<R>,
     delimiter: u8,
+    text: Vec<u8>,
+    /// How much of `text` the parser has had. `None` until it is a whole line.
+    given: Option<usize>,
     line: u64,
     after_cr: bool,
-    row: Option<Row>,
-    ended: bool,
+    row_bytes: usize,
+    quoting: Quoting,
 }
 
-/// The row that is being read.
-struct Row {
-    line: u64,
-    bytes: usize,
-    at_line_end: bool,
-    quoting: Quoting,
+impl<R: Read> ByLine<R> {
+    /// Reads the next line, or gives false at the end. After a pause, it goes on where it was.
+    fn load(&mut self) -> io::Result<bool> {
+        if self.given.take().is_some() {
+            self.text.clear();
+        }
+        while self.text.len() <= LINE_BYTES_MAX {
+            let available = self.input.fill_buf()?;
+            if std::mem::take(&mut self.after_cr) && available.starts_with(b"\n") {
+                self.input.consume(1);
+                continue;
+            }
+            if available.is_empty() && self.text.is_empty() {
+                return Ok(false);
+            }
+            let end = available.iter().position(|b| matches!(b, b'\r' | b'\n'));
+            let len = end.unwrap_or(available.len());
+            self.text.extend_from_slice(&available[..len]);
+            self.after_cr = end.is_some_and(|end| available[end] == b'\r');
+            self.input.consume(len + usize::from(end.is_some()));
+            if end.is_some() || len == 0 {
+                break;
+            }
+        }
+        self.text.push(b'\n');
+        // Some loggers write a byte-order mark each time that they open the file.
+        if self.text.starts_with("\u{feff}".as_bytes()) {
+            let marks = self.text.chunks(3).take_while(|&bytes| bytes == "\u{feff}".as_bytes());
+            self.text.drain(..3 * marks.count());
+        }
+        // Most lines are a whole row without a quote.
+        if self.text.contains(&b'"') {
+            self.follow_quotes();
+        }
+        self.row_bytes += self.text.len();
+        self.line += 1;
+        self.given = Some(0);
+        Ok(true)
+    }
+
+    /// Also drops the spaces before an opening quote, which would make the parser miss it.
+    fn follow_quotes(&mut self) {
+        let (mut kept, mut spaces) = (0, 0);
+        for index in 0..self.text.len() {
+            let byte = self.text[index];
+            if self.quoting == Quoting::CellStart && byte == b' ' && byte != self.delimiter {
+                spaces += 1;
+            } else {
+                if byte == b'"' {
+                    kept -= spaces;
+                }
+                spaces = 0;
+                self.quoting = self.quoting.after(byte, self.delimiter);
+            }
+            self.text[kept] = byte;
+            kept += 1;
+        }
+        self.text.truncate(kept);
+    }
+}
+
+impl<R: Read> Read for ByLine<R> {
+    fn read(&mut self, out: &mut [u8]) -> io::Result<usize> {
+        loop {
+            if let Some(given) = self.given.filter(|&given| given < self.text.len()) {
+                let len = (&self.text[given..]).read(out)?;
+                self.given = Some(given + len);
+                return Ok(len);
+            }
+            if self.row_bytes > LINE_BYTES_MAX {
+                return Ok(0);
+            }
+            match self.load() {
+                Ok(true) => {}
+                Ok(false) => {
+                    // Every line is given an ending, so only an open quote can run into the end.
+                    self.quoting = Quoting::Open;
+                    return Ok(0);
+                }
+                Err(error) if error.kind() == io::ErrorKind::Interrupted => {}
+                Err(error) => return Err(error),
+            }
+        }
+    }
 }
 
 /// Where a row stands among its quotes.
@@ -137,57 +215,5 @@ impl Quoting {
             _ if byte.is_ascii_whitespace() => Self::Padded,
             _ => Self::Stray,
         }
-    }
-}
-
-impl<R: Read> Read for ByLine<R> {
-    fn read(&mut self, out: &mut [u8]) -> io::Result<usize> {
-        if std::mem::take(&mut self.after_cr) && self.input.fill_buf()?.starts_with(b"\n") {
-            self.input.consume(1);
-        }
-        let available = self.input.fill_buf()?;
-        let available = &available[..available.len().min(out.len())];
-        let len = match available
-            .iter()
-            .position(|byte| matches!(byte, b'\r' | b'\n'))
-        {
-            Some(end) => end + 1,
-            None => available.len(),
-        };
-        out[..len].copy_from_slice(&available[..len]);
-        self.input.consume(len);
-
-        let unfinished = self.row.as_ref().is_some_and(|row| !row.at_line_end);
-        let oversized = self
-            .row
-            .as_ref()
-            .is_some_and(|row| row.bytes > LINE_BYTES_MAX);
-        if oversized || (len == 0 && !unfinished) {
-            self.ended = true;
-            return Ok(0);
-        }
-        let at_line_end = len == 0 || matches!(out[len - 1], b'\r' | b'\n');
-        let (text, len) = (&out[..len], len.max(1));
-        if self.row.is_some() || len > 1 || !at_line_end {
-            let row = self.row.get_or_insert(Row {
-                line: self.line,
-                bytes: 0,
-                at_line_end,
-                quoting: Quoting::CellStart,
-            });
-            // Most lines are a whole row without a quote.
-            if row.bytes > 0 || !at_line_end || text.contains(&b'"') {
-                for &byte in text {
-                    row.quoting = row.quoting.after(byte, self.delimiter);
-                }
-            }
-            row.bytes += len;
-            row.at_line_end = at_line_end;
-        }
-        if at_line_end {
-            self.after_cr = std::mem::replace(&mut out[len - 1], b'\n') == b'\r';
-            self.line += 1;
-        }
-        Ok(len)
     }
 }

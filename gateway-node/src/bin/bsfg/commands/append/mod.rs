@@ -2,12 +2,14 @@
 
 mod input;
 mod queue;
+mod repeats;
 mod report;
 
 use std::path::PathBuf;
 use std::pin::pin;
 use std::process::ExitCode;
 use std::thread;
+use std::time::Duration;
 
 use anyhow::{Context as _, Result};
 use bsfg_base::Code;
@@ -17,6 +19,7 @@ use bsfg_proto::Refusal;
 use futures::{FutureExt, StreamExt, stream};
 
 use tokio::task::block_in_place;
+use tokio::time::timeout;
 
 use self::queue::{Producer, Queue};
 use self::report::Report;
@@ -24,6 +27,8 @@ use crate::context::Context;
 
 /// One is being synced, one checked, and one is on its way.
 const LOCAL_IN_FLIGHT: usize = 3;
+/// After so long without a line, the refusals that were being counted are shown.
+const LULL: Duration = Duration::from_secs(2);
 
 #[derive(clap::Args)]
 #[command(after_help = "A fact line:\n  \
@@ -51,8 +56,8 @@ pub struct Args {
 
 pub async fn run(args: Args, context: &Context) -> Result<ExitCode> {
     let prints = args.json || args.dry_run;
-    let (input, progress) = args.input.open(prints)?;
-    let mut report = Report::new(args.json, progress);
+    let (input, progress) = args.input.check(prints)?;
+    let mut report = Report::new(args.json, input.names(), progress);
     if args.dry_run {
         let mut sink = report::DryRun::new(&mut report, &args.to);
         let outcome = block_in_place(|| input.read(&mut sink));
@@ -84,10 +89,17 @@ pub async fn run(args: Args, context: &Context) -> Result<ExitCode> {
                 .map(|results| (results, entries))
         });
         let mut replies = pin!(calls.buffered(in_flight));
-        while let Some((results, entries)) = replies.next().await {
+        loop {
+            let Ok(reply) = timeout(LULL, replies.next()).await else {
+                report.show_repeats();
+                continue;
+            };
+            let Some((results, entries)) = reply else {
+                break;
+            };
             let results = results.with_context(|| {
-                let line = entries.first_line();
-                format!("stopped at line {line} (running the whole input again is safe)")
+                let place = report.place(entries.first());
+                format!("stopped at {place} (running the whole input again is safe)")
             })?;
             block_in_place(|| report.batch(&entries, results))?;
         }

@@ -13,6 +13,7 @@ use bsfg_proto::Refusal;
 use parking_lot::{Condvar, Mutex};
 use tokio::sync::Notify;
 
+use super::input::FileSink;
 use super::{destinations, no_destination};
 
 /// Bounds what refused lines take up, since they add nothing to the batch.
@@ -26,6 +27,7 @@ pub struct Entries {
 }
 
 struct Entry {
+    file: usize,
     line: u64,
     message_id: Range<usize>,
     to_zone: Range<usize>,
@@ -36,20 +38,22 @@ struct Entry {
 /// A fact's place in the input. A name that is not known is empty.
 #[derive(Clone, Copy)]
 pub struct Origin<'a> {
+    pub file: usize,
     pub line: u64,
     pub message_id: &'a str,
     pub to_zone: &'a str,
 }
 
 impl Entries {
-    pub fn first_line(&self) -> u64 {
-        self.entries[0].line
+    pub fn first(&self) -> Origin<'_> {
+        self.iter().next().expect("a batch has an entry").0
     }
 
     pub fn iter(&self) -> impl Iterator<Item = (Origin<'_>, Option<&Refusal>)> {
         self.entries.iter().map(|entry| {
             let origin = Origin {
-                line: entry.line,
+                file: entry.file,
+line: entry.line,
                 message_id: &self.text[entry.message_id.clone()],
                 to_zone: &self.text[entry.to_zone.clone()],
             };
@@ -72,7 +76,8 @@ impl Entries {
             start..self.text.len()
         });
         self.entries.push(Entry {
-            line: origin.line,
+            file: origin.file,
+line: origin.line,
             message_id,
             to_zone,
             refusal: refusal.map(Box::new),
@@ -134,6 +139,7 @@ pub struct Producer {
     queue: Arc<Queue>,
     to: Vec<String>,
     attached: Vec<Digest>,
+    file: usize,
 }
 
 impl Producer {
@@ -142,8 +148,15 @@ impl Producer {
             queue: queue.clone(),
             to,
             attached,
+file: 0,
         }
     }
+}
+
+impl FileSink for Producer {
+fn begin(&mut self, file: usize) {
+self.file = file;
+}
 }
 
 impl Sink for Producer {
@@ -155,6 +168,7 @@ impl Sink for Producer {
                 .filter(|digest| !draft.artifacts.contains(digest)),
         );
         let origin = |to_zone| Origin {
+file: self.file,
             line,
             message_id: draft.message_id,
             to_zone,
@@ -175,7 +189,8 @@ impl Sink for Producer {
     fn refuse(&mut self, line: u64, refusal: Refusal) -> anyhow::Result<()> {
         self.queue.push(
             Origin {
-                line,
+file: self.file,
+            line,
                 message_id: "",
                 to_zone: "",
             },

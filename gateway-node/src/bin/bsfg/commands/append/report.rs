@@ -13,7 +13,9 @@ use bsfg_proto::facts::Encoder;
 use indicatif::ProgressBar;
 use serde::Serialize;
 
+use super::input::FileSink;
 use super::queue::{Entries, Origin};
+use super::repeats::Repeats;
 use super::{destinations, no_destination};
 
 pub struct Report {
@@ -22,14 +24,16 @@ pub struct Report {
     appended: u64,
     duplicates: u64,
     refused: u64,
-    /// The last reason shown, and how many facts have had it since, up to which line.
-    last_refusal: Option<Refusal>,
-    repeats: u64,
-    last_line: u64,
+    /// Each file's name, if there are several, and which of them is being reported on.
+    names: Vec<String>,
+    file: usize,
+    repeats: Repeats,
 }
 
 #[derive(Serialize)]
 struct ResultLine<'a> {
+    #[serde(skip_serializing_if = "Option::is_none")]
+    file: Option<&'a str>,
     line: u64,
     message_id: Option<&'a str>,
     to_zone: Option<&'a str>,
@@ -43,16 +47,16 @@ struct ResultLine<'a> {
 }
 
 impl Report {
-    pub fn new(json: bool, progress: ProgressBar) -> Self {
+    pub fn new(json: bool, names: Vec<String>, progress: ProgressBar) -> Self {
         Self {
             json,
             progress,
             appended: 0,
             duplicates: 0,
             refused: 0,
-            last_refusal: None,
-            repeats: 0,
-            last_line: 0,
+names,
+file: 0,
+repeats: Repeats::default(),
         }
     }
 
@@ -64,18 +68,19 @@ impl Report {
     ) -> Result<()> {
         let (mut results, mut out) = (results.iter(), String::new());
         for (origin, refusal) in entries.iter() {
+            self.turn_to(origin.file);
             let result =
                 refusal.map_or_else(|| results.next().expect("a result for each").as_ref(), Err);
             let status = match result {
                 Ok(Appended {
                     duplicate: false, ..
                 }) => {
-                    self.end_repeats();
-                    self.last_refusal = None;
+self.repeats.accept();
                     self.appended += 1;
                     "appended"
                 }
                 Ok(_) => {
+self.repeats.accept();
                     self.duplicates += 1;
                     "duplicate"
                 }
@@ -85,43 +90,59 @@ impl Report {
                 }
             };
             if self.json {
-                out += &serde_json::to_string(&ResultLine::new(origin, status, result))?;
+                let file = self.names.get(origin.file).map(String::as_str);
+out += &serde_json::to_string(&ResultLine::new(file, origin, status, result))?;
                 out.push('\n');
             }
         }
+self.show_due_repeats();
         Ok(io::stdout().write_all(printable_json(&out).as_bytes())?)
     }
 
-    /// A bad line is always named. A full or failed log would say the same of every line, so says it once.
-    fn refuse(&mut self, line: u64, refusal: &Refusal) {
-        self.refused += 1;
-        if refusal.is_temporary() && self.last_refusal.as_ref() == Some(refusal) {
-            self.repeats += 1;
-        } else {
-            self.end_repeats();
-            self.say(&format!("line {line}: {refusal}"));
-            self.last_refusal = Some(refusal.clone());
+    pub fn place(&self, origin: Origin<'_>) -> String {
+        match self.names.get(origin.file) {
+            Some(name) => format!("line {} of {name}", origin.line),
+            None => format!("line {}", origin.line),
         }
-        self.last_line = line;
     }
 
-    fn end_repeats(&mut self) {
-        let repeats = std::mem::take(&mut self.repeats);
-        if repeats > 0 {
-            self.say(&format!(
-                "and the same for {repeats} more, up to line {}",
-                self.last_line
-            ));
+    fn turn_to(&mut self, file: usize) {
+        if file != self.file {
+            self.show_repeats();
+            self.file = file;
+        }
+    }
+
+    fn refuse(&mut self, line: u64, refusal: &Refusal) {
+        self.refused += 1;
+        if let Some(message) = self.repeats.refuse(line, refusal) {
+            self.say(&message);
+        }
+    }
+
+    pub fn show_repeats(&mut self) {
+        for message in self.repeats.take() {
+            self.say(&message);
+        }
+    }
+
+    fn show_due_repeats(&mut self) {
+        if self.repeats.is_due() {
+            self.show_repeats();
         }
     }
 
     fn say(&self, text: &str) {
+        let text = match self.names.get(self.file) {
+            Some(name) => &format!("{name}: {text}"),
+            None => text,
+        };
         self.progress.suspend(|| eprintln!("{}", printable(text)));
     }
 
     pub fn finish(mut self, outcome: Result<()>, dry_run: bool) -> Result<ExitCode> {
         self.progress.finish_and_clear();
-        self.end_repeats();
+        self.show_repeats();
         let Self {
             appended,
             duplicates,
@@ -144,12 +165,14 @@ impl Report {
 
 impl<'a> ResultLine<'a> {
     fn new(
+file: Option<&'a str>,
         origin: Origin<'a>,
         status: &'static str,
         result: Result<&Appended, &'a Refusal>,
     ) -> Self {
         let known = |name: &'a str| Some(name).filter(|name| !name.is_empty());
         Self {
+file,
             line: origin.line,
             message_id: known(origin.message_id),
             to_zone: known(origin.to_zone),
@@ -178,6 +201,12 @@ impl<'a> DryRun<'a> {
     }
 }
 
+impl FileSink for DryRun<'_> {
+fn begin(&mut self, file: usize) {
+self.report.turn_to(file);
+}
+}
+
 impl Sink for DryRun<'_> {
     fn fact(&mut self, number: u64, draft: Draft<'_>) -> Result<()> {
         /// Stands in for the zone's name, which only the gateway knows, and is then left out.
@@ -200,12 +229,15 @@ impl Sink for DryRun<'_> {
             }
             writeln!(io::stdout(), "{}", printable_json(&text))?;
             self.report.appended += 1;
+self.report.repeats.accept();
         }
+self.report.show_due_repeats();
         Ok(())
     }
 
     fn refuse(&mut self, line: u64, refusal: Refusal) -> Result<()> {
         self.report.refuse(line, &refusal);
+self.report.show_due_repeats();
         Ok(())
     }
 }

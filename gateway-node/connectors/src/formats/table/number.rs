@@ -2,8 +2,6 @@
 
 use std::borrow::Cow;
 
-use super::Fault;
-
 #[derive(Clone, Copy, Debug, PartialEq, Eq, clap::ValueEnum)]
 pub enum Mark {
     /// 1,234.5
@@ -15,8 +13,24 @@ pub enum Mark {
 /// Spaces and apostrophes, which group thousands whatever the decimal mark is.
 const SPACERS: [char; 6] = [' ', '\u{a0}', '\u{202f}', '\u{2009}', '\'', '’'];
 
+/// With fewer digits, a plus is a sign and no telephone number.
+const DIALLED_DIGITS_MIN: usize = 7;
+
+/// Some numbers are as likely to be names for things as amounts.
+#[derive(Clone, Copy, PartialEq)]
+pub enum Form {
+    Amount,
+    /// 007
+    Padded,
+    /// +4930123
+    Dialled,
+    /// 1E5
+    BareExponent,
+}
+
 /// A cell that is a number under some decimal mark.
-struct Number<'a> {
+pub struct Number<'a> {
+    pub form: Form,
     negative: bool,
     whole: &'a str,
     fraction: Option<&'a str>,
@@ -62,12 +76,25 @@ impl<'a> Number<'a> {
         } else if whole.is_empty() {
             fraction.is_some()
         } else {
-            // 007 and +4930123 are names for things, not amounts.
-            let dialled = cell.starts_with('+') && fraction.is_none();
-            digits(whole) && (whole == "0" || !whole.starts_with('0')) && !dialled
+            digits(whole)
+        };
+        let is_padded = whole.len() > 1 && whole.starts_with('0');
+        let form = if fraction.is_some() || exponent.contains(['+', '-']) {
+            Form::Amount
+        } else if cell.starts_with('+') && !is_padded && whole.len() >= DIALLED_DIGITS_MIN {
+            Form::Dialled
+        } else if cell.starts_with(['+', '-', '−']) {
+            Form::Amount
+        } else if is_padded {
+            Form::Padded
+        } else if exponent.is_empty() {
+            Form::Amount
+        } else {
+            Form::BareExponent
         };
         let valid = whole_valid && fraction.is_none_or(digits) && exponent_valid;
         valid.then_some(Self {
+            form,
             negative: negated.is_some(),
             whole,
             fraction,
@@ -75,14 +102,20 @@ impl<'a> Number<'a> {
         })
     }
 
-    fn write(&self, out: &mut String) {
+    /// Whether it has what no code has: a minus, a fraction, or a sign in its exponent.
+    pub fn is_measured(&self) -> bool {
+        self.negative || self.fraction.is_some() || self.exponent.contains(['+', '-'])
+    }
+
+    pub fn write(&self, out: &mut String) {
         if self.negative {
             out.push('-');
         }
-        if self.whole.is_empty() {
+        let whole = self.whole.trim_start_matches('0');
+        if whole.is_empty() {
             out.push('0');
         }
-        out.extend(self.whole.chars().filter(char::is_ascii_digit));
+        out.extend(whole.chars().filter(char::is_ascii_digit));
         if let Some(fraction) = self.fraction {
             out.push('.');
             out.push_str(fraction);
@@ -92,7 +125,7 @@ impl<'a> Number<'a> {
 }
 
 /// The cell with full-width digits and signs as ASCII.
-fn narrow(cell: &str) -> Cow<'_, str> {
+pub fn narrow(cell: &str) -> Cow<'_, str> {
     let narrow = |c: char| match c {
         '！'..='～' => char::from((u32::from(c) - 0xfee0) as u8),
         _ => c,
@@ -104,62 +137,17 @@ fn narrow(cell: &str) -> Cow<'_, str> {
     }
 }
 
+/// The cell under a decimal point, and under a decimal comma.
+pub fn readings(cell: &str) -> [Option<Number<'_>>; 2] {
+    if !cell.contains(|c: char| c.is_ascii_digit()) {
+        return [None, None];
+    }
+    [Mark::Point, Mark::Comma].map(|mark| Number::parse(cell, mark))
+}
+
+/// Whether `cell` is an amount, whatever its column holds.
 pub fn is_number(cell: &str) -> bool {
-    let cell = &narrow(cell);
-    [Mark::Point, Mark::Comma]
-        .into_iter()
-        .any(|mark| Number::parse(cell, mark).is_some())
-}
-
-/// The mark that these cells show, if some can be read only one way and they all agree.
-pub fn shown_mark<'a>(cells: impl Iterator<Item = &'a str>) -> Option<Mark> {
-    let mut marks = cells.filter_map(|cell| {
-        match (
-            Number::parse(cell, Mark::Point),
-            Number::parse(cell, Mark::Comma),
-        ) {
-            (Some(_), None) => Some(Mark::Point),
-            (None, Some(_)) => Some(Mark::Comma),
-            _ => None,
-        }
-    });
-    let first = marks.next()?;
-    marks.all(|mark| mark == first).then_some(first)
-}
-
-/// What is known of a column's decimal mark.
-#[derive(Clone, Copy)]
-pub enum Style {
-    /// The user has said; what is no number under this mark is text.
-    Given(Mark),
-    /// The file shows it.
-    Shown(Mark),
-    /// A column of words in a file of commas, where `1,2` is a list and no number.
-    Remarks,
-    /// Nothing shows it. A point is taken at its word, unless semicolons or other columns cast doubt.
-    Unknown { points_are_decimal: bool },
-}
-
-/// Adds the cell to `out` as a JSON number, or gives false if it is text.
-pub fn write(cell: &str, style: Style, out: &mut String) -> Result<bool, Fault> {
-    let narrowed = narrow(cell);
-    let read = |mark| Number::parse(&narrowed, mark);
-    let number = match style {
-        Style::Given(mark) => read(mark),
-        Style::Remarks if cell.contains(',') && !cell.contains('.') => None,
-        Style::Remarks => read(Mark::Point),
-        Style::Shown(Mark::Point) => read(Mark::Point).or_else(|| read(Mark::Comma)),
-        Style::Shown(Mark::Comma) => read(Mark::Comma).or_else(|| read(Mark::Point)),
-        Style::Unknown { points_are_decimal } => match (read(Mark::Point), read(Mark::Comma)) {
-            (Some(_), Some(_))
-                if cell.contains(',') || (cell.contains('.') && !points_are_decimal) =>
-            {
-                return Err(Fault::Ambiguous(format!(
-                    "{cell:?} could be a fraction or thousands; give --decimal point or --decimal comma"
-                )));
-            }
-            (point, comma) => point.or(comma),
-        },
-    };
-    Ok(number.map(|number| number.write(out)).is_some())
+    let cell = narrow(cell);
+    let mut numbers = readings(&cell).into_iter().flatten();
+    numbers.any(|number| number.form == Form::Amount)
 }
