@@ -67,8 +67,10 @@ pub fn run(input: &[u8]) -> bool {
     };
     let options = &OPTIONS[usize::from(choice) % OPTIONS.len()];
     let mut checker = Checker::default();
-let import = Import { options, file: None, note: &|_| () };
-csv::read(bsfg_base::text::decoded(file), import, &mut checker)
-    .is_ok()
-        && checker.facts > 0
+    let import = Import {
+        options,
+        file: None,
+        note: &|_| (),
+    };
+    csv::read(bsfg_base::text::decoded(file), import, &mut checker).is_ok() && checker.facts > 0
 }

@@ -149,7 +149,11 @@ fn a_time_with_two_readings_is_settled_by_a_flag() {
     ] {
         let (file, object) = (format!("at\n{cell}\n"), format!(r#"{{"at":"{time}"}}"#));
         dry_run(&file, &["--time=at", "--time-zone=UTC"]).refused(flag);
-        assert_reads(&file, &["--time=at", "--time-zone=UTC", flag, value], &[&object]);
+        assert_reads(
+            &file,
+            &["--time=at", "--time-zone=UTC", flag, value],
+            &[&object],
+        );
     }
 }
 
@@ -192,13 +196,22 @@ fn a_row_that_its_logger_has_not_finished_is_stored_whole_by_the_next_run() {
     zone.start();
     let path = zone.dir.join("log.csv");
     let import = || {
-        let mut command = zone.command(&["append", "--id={tank}-{time}", "--time=time", "--time-zone=UTC"]);
+        let mut command = zone.command(&[
+            "append",
+            "--id={tank}-{time}",
+            "--time=time",
+            "--time-zone=UTC",
+        ]);
         run(command.args(FLAGS).arg(&path), "").success().stderr
     };
     let mut logger = File::create(&path).unwrap();
-    logger.write_all(b"time,tank,level\n2024-05-01 10:00:00,T1,1234.5\n2024-05-01 10:01:00,T1,12").unwrap();
+    logger
+        .write_all(b"time,tank,level\n2024-05-01 10:00:00,T1,1234.5\n2024-05-01 10:01:00,T1,12")
+        .unwrap();
     assert!(import().contains("still being written"));
-    logger.write_all(b"36.0\n2024-05-01 10:02:00,T1,1237.5\n").unwrap();
+    logger
+        .write_all(b"36.0\n2024-05-01 10:02:00,T1,1237.5\n")
+        .unwrap();
     assert!(import().contains("2 appended, 1 duplicate"));
     assert_eq!(zone.tail(&[])[1]["object"]["level"], 1236.0);
 }
@@ -216,29 +229,43 @@ fn each_row_of_an_open_pipe_is_stored_as_it_comes() {
 
     import.stdin().write_all(b"T1,1,2\nT1,3,4\n").unwrap();
     import.wait_for_stderr("line 6: invalid_fact");
-    import.finish().refused("3 appended, 0 duplicate, 2 refused");
+    import
+        .finish()
+        .refused("3 appended, 0 duplicate, 2 refused");
 }
 
 #[test]
 fn several_files_go_in_with_one_command() {
     let mut zone = Zone::new("PlantA");
     zone.start();
-    let paths = [("a.csv", "v,w\n1,2\n"), ("b.csv", "w;v\n3;4\n5;6;7\n8;9\n")].map(|(name, text)| {
-        let path = zone.dir.join(name);
-        fs::write(&path, text).unwrap();
-        path
-    });
-    let import = |id| run(zone.command(&["append", "--json", "--id", id]).args(FLAGS).args(&paths), "");
+    let paths =
+        [("a.csv", "v,w\n1,2\n"), ("b.csv", "w;v\n3;4\n5;6;7\n8;9\n")].map(|(name, text)| {
+            let path = zone.dir.join(name);
+            fs::write(&path, text).unwrap();
+            path
+        });
+    let import = |id| {
+        run(
+            zone.command(&["append", "--json", "--id", id])
+                .args(FLAGS)
+                .args(&paths),
+            "",
+        )
+    };
 
     import("{row}").refused("put {file} in it");
-    let results = import("{file}-{row}").refused("b.csv: line 3: invalid_fact").json_lines();
+    let results = import("{file}-{row}")
+        .refused("b.csv: line 3: invalid_fact")
+        .json_lines();
     assert_eq!(results[2]["file"], paths[1].to_str().unwrap());
     assert_eq!(ids(&zone.tail(&[])), ["a.csv-1", "b.csv-1", "b.csv-3"]);
 }
 
 #[test]
 fn one_wrong_flag_gives_one_message_with_a_count() {
-    let rows: String = (0..1_000).map(|n| format!("2024-05-01 10:00:00,T{n}\n")).collect();
+    let rows: String = (0..1_000)
+        .map(|n| format!("2024-05-01 10:00:00,T{n}\n"))
+        .collect();
     let flags = ["--time=time", "--time-zone=UTC", "--time-format=%d.%m.%Y"];
     let said = dry_run(&format!("time,tag\n{rows}"), &flags)
         .refused("and 999 more like line 2, up to line 1001")

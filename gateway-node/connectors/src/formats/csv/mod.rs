@@ -111,7 +111,8 @@ fn sample(start: &[u8], whole: bool, import: Import<'_>) -> Result<(u8, Vec<Reco
     }
     if rows.is_empty() {
         let fault = Records::new(start, delimiter).next().err();
-        return Err(fault.unwrap_or_else(|| anyhow!("the input is empty, or its first row is far too long")));
+        return Err(fault
+            .unwrap_or_else(|| anyhow!("the input is empty, or its first row is far too long")));
     }
     Ok((delimiter, rows))
 }

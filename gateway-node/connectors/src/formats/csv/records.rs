@@ -132,7 +132,10 @@ impl<R: Read> ByLine<R> {
         self.text.push(b'\n');
         // Some loggers write a byte-order mark each time that they open the file.
         if self.text.starts_with("\u{feff}".as_bytes()) {
-            let marks = self.text.chunks(3).take_while(|&bytes| bytes == "\u{feff}".as_bytes());
+            let marks = self
+                .text
+                .chunks(3)
+                .take_while(|&bytes| bytes == "\u{feff}".as_bytes());
             self.text.drain(..3 * marks.count());
         }
         // Most lines are a whole row without a quote.

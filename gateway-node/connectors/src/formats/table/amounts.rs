@@ -128,9 +128,11 @@ impl Amounts {
             self.locale.presume(cell)
         };
         self.relied_on = mark;
-        mark.ok_or_else(|| Fault::Ambiguous(format!(
-            "{cell:?} could be a fraction or thousands; give --decimal point or --decimal comma"
-        )))
+        mark.ok_or_else(|| {
+            Fault::Ambiguous(format!(
+                "{cell:?} could be a fraction or thousands; give --decimal point or --decimal comma"
+            ))
+        })
     }
 
     fn learn(&mut self, mark: Mark, cell: &str) -> Result<Mark, Fault> {

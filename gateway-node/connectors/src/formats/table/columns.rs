@@ -83,8 +83,14 @@ impl Columns {
         if let (Some(given), Some(shown)) = (options.decimal, columns.locale.shown.only())
             && given != shown
         {
-            let mark = if shown == Mark::Point { "point" } else { "comma" };
-            bail!("the file's numbers have a decimal {mark}; give --decimal {mark}, or --text for a column that holds no numbers");
+            let mark = if shown == Mark::Point {
+                "point"
+            } else {
+                "comma"
+            };
+            bail!(
+                "the file's numbers have a decimal {mark}; give --decimal {mark}, or --text for a column that holds no numbers"
+            );
         }
         for (index, column) in columns.list.iter_mut().enumerate() {
             let is_forced = number.contains(&index);
@@ -112,7 +118,12 @@ impl Columns {
         let before: HashMap<_, _> = named.map(|column| (&*column.name, column)).collect();
         let profile = |name| before.get(name).map(|column| column.profile.clone());
         let profiles = header.cells().map(|name| profile(name).unwrap_or_default());
-        let mut columns = Self::new(header.clone(), profiles.collect(), self.locale.delimiter, import)?;
+        let mut columns = Self::new(
+            header.clone(),
+            profiles.collect(),
+            self.locale.delimiter,
+            import,
+        )?;
         for column in &mut columns.list {
             if let Some(before) = before.get(&*column.name) {
                 column.kind = before.kind.clone();
@@ -129,7 +140,9 @@ impl Columns {
             let names: Vec<_> = names.collect();
             match self.header.line {
                 0 => format!("there is no column {name:?}; --columns has {names:?}"),
-                line => format!("there is no column {name:?}; the header on line {line} has {names:?}"),
+                line => {
+                    format!("there is no column {name:?}; the header on line {line} has {names:?}")
+                }
             }
         })
     }

@@ -127,7 +127,10 @@ fn by_shape(rows: &[Record]) -> Result<usize> {
         })
     };
     match rival.or_else(wider) {
-        Some(rival) => Err(rivals(rows[first.min(rival)].line, rows[first.max(rival)].line)),
+        Some(rival) => Err(rivals(
+            rows[first.min(rival)].line,
+            rows[first.max(rival)].line,
+        )),
         None => Ok(first),
     }
 }

@@ -45,7 +45,12 @@ impl Held {
 
 impl Sink for Held {
     fn fact(&mut self, line: u64, draft: Draft<'_>) -> Result<()> {
-        let texts = [draft.message_id, draft.subject, draft.predicate, draft.object_json];
+        let texts = [
+            draft.message_id,
+            draft.subject,
+            draft.predicate,
+            draft.object_json,
+        ];
         self.bytes += texts.iter().map(|text| text.len()).sum::<usize>();
         let fact = Fact {
             texts: texts.map(str::to_owned),

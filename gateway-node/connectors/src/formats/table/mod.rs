@@ -86,7 +86,12 @@ impl<'a> Table<'a> {
     /// Finds the layout from the file's first rows. A workbook has no `delimiter`.
     pub fn new(sample: &[Record], delimiter: Option<u8>, import: Import<'a>) -> Result<Self> {
         let options = import.options;
-        let Header { mut names, above, below, is_guessed } = Header::find(sample, options)?;
+        let Header {
+            mut names,
+            above,
+            below,
+            is_guessed,
+        } = Header::find(sample, options)?;
         if delimiter.is_none() {
             // A workbook stores no empty cells, not even those above a column without a name.
             let width = below.iter().map(Record::len).max().unwrap_or(0);
@@ -101,7 +106,11 @@ impl<'a> Table<'a> {
 
         let unit_rows = match options.data_line {
             Some(line) => below.iter().take_while(|row| row.line < line).count(),
-            None => match below.iter().take(UNIT_ROWS_MAX + 1).position(Record::holds_data) {
+            None => match below
+                .iter()
+                .take(UNIT_ROWS_MAX + 1)
+                .position(Record::holds_data)
+            {
                 None | Some(0) => 0,
                 Some(leading) => {
                     let (leading, body) = below.split_at(leading);
@@ -114,10 +123,14 @@ impl<'a> Table<'a> {
         let columns = profiled(body, import)?;
         let shape = Shape::new(&columns, body.len(), options);
         // Above a later header there may be readings, and a reading may come twice.
-        let preamble = units.iter().chain(above).filter(|row| !shape.could_be_reading(row));
+        let preamble = units
+            .iter()
+            .chain(above)
+            .filter(|row| !shape.could_be_reading(row));
         let preamble: Vec<_> = preamble.take(PREAMBLE_ROWS_MAX).cloned().collect();
         let is_header = |row: &&Record| {
-            shape.role(row, || false) == Ok(Role::OtherHeader) && !preamble.iter().any(|known| known.same_as(row))
+            shape.role(row, || false) == Ok(Role::OtherHeader)
+                && !preamble.iter().any(|known| known.same_as(row))
         };
         if is_guessed && let Some(rival) = body.iter().find(is_header) {
             return Err(header::rivals(names.line, rival.line));
@@ -158,7 +171,9 @@ impl<'a> Table<'a> {
         }
         let mut table = Self::new(sample, delimiter, import.in_silence())?;
         let mut facts = Counter(0);
-        sample.iter().try_for_each(|row| table.push(row, &mut facts))?;
+        sample
+            .iter()
+            .try_for_each(|row| table.push(row, &mut facts))?;
         table.held.release(&mut facts)?;
         // Until then, rows of words may be units.
         let has_data = sample.last().is_some_and(Record::holds_data);
@@ -183,7 +198,9 @@ impl<'a> Table<'a> {
                 return Ok(());
             }
             Ok(Role::ChangedHeader) => {
-                return self.change_header(record).with_context(|| format!("line {line}: the header changes"));
+                return self
+                    .change_header(record)
+                    .with_context(|| format!("line {line}: the header changes"));
             }
             Ok(Role::OtherHeader) => bail!(
                 "line {line}: this looks like the header of another table; \
@@ -222,13 +239,18 @@ impl<'a> Table<'a> {
     pub fn finish(mut self, sink: &mut impl Sink) -> Result<()> {
         if self.skipped > SKIPS_NAMED {
             let more = self.skipped - SKIPS_NAMED;
-            (self.import.note)(&format!("{more} more rows that are no readings were skipped"));
+            (self.import.note)(&format!(
+                "{more} more rows that are no readings were skipped"
+            ));
         }
         self.release(sink)
     }
 
     fn release(&mut self, sink: &mut impl Sink) -> Result<()> {
-        match (self.held.first_line(), self.clock.as_ref().and_then(Clock::doubt)) {
+        match (
+            self.held.first_line(),
+            self.clock.as_ref().and_then(Clock::doubt),
+        ) {
             (Some(line), Some(why)) => Err(anyhow!("line {line}: {why}")),
             _ => self.held.release(sink),
         }
@@ -249,7 +271,11 @@ impl<'a> Table<'a> {
                 record.last_line
             )));
         }
-        let is_time = || self.clock.as_ref().is_some_and(|clock| clock.can_read(record));
+        let is_time = || {
+            self.clock
+                .as_ref()
+                .is_some_and(|clock| clock.can_read(record))
+        };
         let role = self.shape.role(record, is_time);
         if role != Ok(Role::SameHeader) && self.preamble.iter().any(|row| row.same_as(record)) {
             return Ok(Role::Aside("a repeat of a row above the readings"));
@@ -281,7 +307,10 @@ impl<'a> Table<'a> {
 
 impl Import<'_> {
     fn in_silence(self) -> Self {
-        Self { note: &|_| (), ..self }
+        Self {
+            note: &|_| (),
+            ..self
+        }
     }
 }
 

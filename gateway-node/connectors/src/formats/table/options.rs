@@ -87,7 +87,9 @@ fn delimiter(text: &str) -> Result<u8, &'static str> {
 impl Options {
     /// Id, subject and predicate.
     pub(super) fn templates(&self) -> impl Iterator<Item = &Template> {
-        [&self.id, &self.subject, &self.predicate].into_iter().flatten()
+        [&self.id, &self.subject, &self.predicate]
+            .into_iter()
+            .flatten()
     }
 
     /// The columns that flags other than templates name.

@@ -50,7 +50,9 @@ impl Record {
         let Some(&(end, _)) = self.cells.get(index) else {
             return "";
         };
-        let start = index.checked_sub(1).map_or(0, |before| self.cells[before].0);
+        let start = index
+            .checked_sub(1)
+            .map_or(0, |before| self.cells[before].0);
         &self.text[start..end]
     }
 
@@ -83,7 +85,8 @@ impl Record {
         if self.text.is_ascii() {
             return None;
         }
-        self.cells().position(|cell| cell.contains(char::REPLACEMENT_CHARACTER))
+        self.cells()
+            .position(|cell| cell.contains(char::REPLACEMENT_CHARACTER))
     }
 
     pub fn holds_data(&self) -> bool {

@@ -42,7 +42,9 @@ impl Shape {
         let list = &columns.list;
         let is_free = |&index: &usize| matches!(list[index].kind, Kind::NumberOrText(_));
         let free = (0..list.len()).filter(is_free);
-        let timed = list.iter().position(|column| matches!(column.kind, Kind::Time));
+        let timed = list
+            .iter()
+            .position(|column| matches!(column.kind, Kind::Time));
         let has_dates = |&index: &usize| {
             let profile = &list[index].profile;
             profile.is_dates(rows) || profile.is_times_of_day()
@@ -50,10 +52,15 @@ impl Shape {
         Self {
             header: columns.header.clone(),
             names: columns.header.filled().map(str::to_lowercase).collect(),
-            first: list.iter().position(|column| !column.is_unnamed).unwrap_or(0),
+            first: list
+                .iter()
+                .position(|column| !column.is_unnamed)
+                .unwrap_or(0),
             dated: timed.or_else(|| free.clone().find(has_dates)),
             is_timed: timed.is_some(),
-            numeric: free.filter(|&index| list[index].profile.is_numbers()).collect(),
+            numeric: free
+                .filter(|&index| list[index].profile.is_numbers())
+                .collect(),
             totals: options.totals,
         }
     }
@@ -99,7 +106,9 @@ impl Shape {
         }
         let is_alone = is_wide && lead == self.first && row.extent() == lead + 1;
         let is_dated = |cell: &str| {
-            (starts_as_number(cell) && !is_alone) || is_reading(cell) || (self.is_timed && is_time())
+            (starts_as_number(cell) && !is_alone)
+                || is_reading(cell)
+                || (self.is_timed && is_time())
         };
         if self.dated.is_some_and(|dated| is_dated(row.get(dated))) {
             return Ok(Role::Reading);
@@ -151,9 +160,11 @@ impl Shape {
         if self.dated.is_some() || !words::is_total(label) || !row.holds_data() {
             return Ok(false);
         }
-        self.totals.map(|_| true).ok_or_else(|| Fault::Ambiguous(format!(
-            "{label:?} could be a total or a reading; give --totals skip or --totals keep"
-        )))
+        self.totals.map(|_| true).ok_or_else(|| {
+            Fault::Ambiguous(format!(
+                "{label:?} could be a total or a reading; give --totals skip or --totals keep"
+            ))
+        })
     }
 
     fn as_header(&self, row: &Record) -> Option<Role> {
@@ -175,7 +186,8 @@ impl Shape {
         let measured = self.dated.iter().chain(&self.numeric).map(|&i| row.get(i));
         let strange: HashSet<_> = measured.filter(|cell| !words::is_missing(cell)).collect();
         let has_word_for_date = self.dated.is_some_and(|i| !words::is_missing(row.get(i)));
-        let is_header = strange.len() > 1 || (strange.len() == 1 && (shared > 0 || has_word_for_date));
+        let is_header =
+            strange.len() > 1 || (strange.len() == 1 && (shared > 0 || has_word_for_date));
         (is_header && filled > 1).then_some(Role::OtherHeader)
     }
 

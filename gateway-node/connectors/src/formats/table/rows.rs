@@ -63,7 +63,8 @@ impl<'a> Rows<'a> {
             series.extend(of_words.filter(is_not_time));
         }
 
-        let is_needed = |&index: &usize| !list[index].is_unnamed && !words::is_comment(&list[index].name);
+        let is_needed =
+            |&index: &usize| !list[index].is_unnamed && !words::is_comment(&list[index].name);
         let is_padded = import.options.short_rows || columns.locale.delimiter.is_none();
         let last_needed = (0..list.len()).rfind(is_needed).filter(|_| !is_padded);
         Ok(Self {
@@ -90,7 +91,9 @@ impl<'a> Rows<'a> {
         self.values.iter_mut().for_each(String::clear);
         let series = || {
             let mut hasher = DefaultHasher::new();
-            self.series.iter().for_each(|&i| record.get(i).hash(&mut hasher));
+            self.series
+                .iter()
+                .for_each(|&i| record.get(i).hash(&mut hasher));
             hasher.finish()
         };
         let time = clock.map(|clock| clock.read(record, series, &mut self.values));
@@ -145,7 +148,9 @@ impl<'a> Rows<'a> {
             let (mut cell, value) = (record.get(index), &mut self.values[index]);
             let is_number = match (&mut column.kind, record.type_of(index)) {
                 (Kind::NumberOrText(_), Type::Number) => true,
-                (Kind::Text | Kind::NumberOrText(_), Type::Date) if !column.profile.has_timed_dates => {
+                (Kind::Text | Kind::NumberOrText(_), Type::Date)
+                    if !column.profile.has_timed_dates =>
+                {
                     cell = cell.strip_suffix(time::MIDNIGHT).unwrap_or(cell);
                     false
                 }

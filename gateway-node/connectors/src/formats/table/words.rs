@@ -13,11 +13,14 @@ const TOTALS: &str = "total totals subtotal sub-total sum average avg mean summa
 /// These may be names too, so they count only in a row that lacks what a reading has.
 const STATISTICS: &str = "min max minimum maximum median count stdev stddev anzahl";
 
-const MISSING: &str = "n/a na nan null none nil bad error err fault invalid inf -inf +inf over under off";
+const MISSING: &str =
+    "n/a na nan null none nil bad error err fault invalid inf -inf +inf over under off";
 
 fn is_among(words: &str, cell: &str) -> bool {
     let is_same = |word: &str| word.chars().eq(cell.chars().flat_map(char::to_lowercase));
-    words.split(' ').any(|word| word.len() == cell.len() && is_same(word))
+    words
+        .split(' ')
+        .any(|word| word.len() == cell.len() && is_same(word))
 }
 
 fn is_unit(cell: &str) -> bool {
@@ -34,7 +37,9 @@ fn is_unit(cell: &str) -> bool {
 /// Whether `row` has units, and nothing else but single signs such as `V` and `-`.
 pub fn are_units(row: &Record) -> bool {
     let mut cells = row.filled();
-    cells.clone().all(|cell| is_unit(cell) || cell.chars().count() == 1)
+    cells
+        .clone()
+        .all(|cell| is_unit(cell) || cell.chars().count() == 1)
         && cells.any(is_unit)
         && !row.holds_data()
 }
@@ -58,7 +63,10 @@ pub fn is_missing(cell: &str) -> bool {
 
 /// Whether a column of this name is the free text that loggers leave out when there is none.
 pub fn is_comment(name: &str) -> bool {
-    is_among("comment comments remark remarks note notes kommentar bemerkung commentaire", name)
+    is_among(
+        "comment comments remark remarks note notes kommentar bemerkung commentaire",
+        name,
+    )
 }
 
 /// Whether a column of this name is likely to hold the time of day, whatever its spelling.

@@ -2,13 +2,17 @@
 
 use super::*;
 
-const CLEAN: &str = "time,tag,value\n2024-01-31 14:05:00,007,1.10\n2024-02-01 09:00:00,T2,-1234.5\n";
+const CLEAN: &str =
+    "time,tag,value\n2024-01-31 14:05:00,007,1.10\n2024-02-01 09:00:00,T2,-1234.5\n";
 
 #[test]
 fn a_row_becomes_an_object_with_its_digits_intact() {
     let imported = import(CLEAN, UTC).whole();
     assert_eq!(imported.ids, ["1", "2"]);
-    assert_eq!(imported.objects[0], r#"{"time":"2024-01-31 14:05:00","tag":"007","value":1.10}"#);
+    assert_eq!(
+        imported.objects[0],
+        r#"{"time":"2024-01-31 14:05:00","tag":"007","value":1.10}"#
+    );
     assert_eq!(imported.times[0], "2024-01-31 14:05:00");
 }
 
@@ -43,8 +47,15 @@ fn files_as_people_save_them_give_the_same_facts() {
     ];
     for flags in ["", UTC, "--time TIME --time-zone UTC"] {
         let clean = import(CLEAN, flags).whole();
-        for variant in variants.iter().map(String::as_bytes).chain([utf16.as_slice()]) {
-            let found = Imported { notes: Vec::new(), ..import(variant, flags) };
+        for variant in variants
+            .iter()
+            .map(String::as_bytes)
+            .chain([utf16.as_slice()])
+        {
+            let found = Imported {
+                notes: Vec::new(),
+                ..import(variant, flags)
+            };
             assert_eq!(found, clean, "{}", String::from_utf8_lossy(variant));
         }
     }
@@ -56,7 +67,10 @@ fn a_byte_order_mark_before_each_row_changes_nothing() {
         \u{feff}\"2024-05-01 10:01:00.045\",39.98\n";
     let expected = ["2024-05-01 10:00:00.045", "2024-05-01 10:01:00.045"];
     assert_eq!(times(file, UTC), expected);
-    assert_eq!(column(file, "", "Time"), expected.map(|time| format!("{time:?}")));
+    assert_eq!(
+        column(file, "", "Time"),
+        expected.map(|time| format!("{time:?}"))
+    );
 }
 
 #[test]
@@ -69,17 +83,34 @@ fn another_encoding_is_read_only_when_it_is_named() {
     import(header, "").stops(0, "--encoding");
     assert!(import(cells, "").refusals[0].contains("--encoding"));
 
-    assert_eq!(column(b"a,b\n1,\x89\xb7\x93\x78\n", "--encoding shift_jis", "b"), [r#""温度""#]);
-    assert_eq!(import(b"a,b\n1,\x89\n", "--encoding shift_jis").refusals.len(), 1);
+    assert_eq!(
+        column(b"a,b\n1,\x89\xb7\x93\x78\n", "--encoding shift_jis", "b"),
+        [r#""温度""#]
+    );
+    assert_eq!(
+        import(b"a,b\n1,\x89\n", "--encoding shift_jis")
+            .refusals
+            .len(),
+        1
+    );
     assert_eq!(column("\u{feff}a,b\n1,°C\n", flag, "b"), [r#""°C""#]);
 }
 
 #[test]
 fn a_bad_row_is_named_by_its_line_and_keeps_its_number() {
-    let imported = import(b"a,b\r\n\r\n1,\"x\r\ny\"\r\n2\r\n3,\xb0C\r\n4,5,6\r\n7,8\r\n", "");
+    let imported = import(
+        b"a,b\r\n\r\n1,\"x\r\ny\"\r\n2\r\n3,\xb0C\r\n4,5,6\r\n7,8\r\n",
+        "",
+    );
     assert_eq!(imported.ids, ["1", "5"]);
-    assert_eq!(imported.objects, [r#"{"a":1,"b":"x\ny"}"#, r#"{"a":7,"b":8}"#]);
-    let reasons = imported.refusals.iter().map(|refusal| refusal.split(';').next().unwrap());
+    assert_eq!(
+        imported.objects,
+        [r#"{"a":1,"b":"x\ny"}"#, r#"{"a":7,"b":8}"#]
+    );
+    let reasons = imported
+        .refusals
+        .iter()
+        .map(|refusal| refusal.split(';').next().unwrap());
     assert_eq!(
         reasons.collect::<Vec<_>>(),
         [
@@ -93,7 +124,10 @@ fn a_bad_row_is_named_by_its_line_and_keeps_its_number() {
 #[test]
 fn two_stray_quotes_join_no_rows() {
     let file = "n,size,v\n1,ok,0\n2,\"5 inch,1\n3,x,2\n4,7\",3\n5,z,4\n";
-    import(file, "").stops(1, "line 3: two stray quotes may join this row to those up to line 5");
+    import(file, "").stops(
+        1,
+        "line 3: two stray quotes may join this row to those up to line 5",
+    );
     assert_eq!(column(file, "--multiline", "n"), ["1", "2", "5"]);
     import("a,b\n1,2\n3,\"4\n5,6\n", "").stops(1, "line 3: a quote is never closed");
 
@@ -113,7 +147,15 @@ fn an_endless_row_is_refused_without_being_read() {
     let options = options("").table;
     let endless = b"a,b\n1,2\n3,\"".chain(std::io::repeat(b'x'));
     let imported = Imported::by(|sink, note| {
-        crate::formats::csv::read(endless, Import { options: &options, file: None, note }, sink)
+        crate::formats::csv::read(
+            endless,
+            Import {
+                options: &options,
+                file: None,
+                note,
+            },
+            sink,
+        )
     });
     imported.stops(1, "line 3");
 }

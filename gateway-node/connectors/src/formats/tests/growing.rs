@@ -9,7 +9,11 @@ use super::*;
 const BEGUN: &str = "time,tank,level\n2024-05-01 10:00:00,T1,1234.5\n2024-05-01 10:01:00,T1,12";
 
 fn levels(imported: &Imported) -> Vec<String> {
-    imported.objects.iter().map(|object| cell(object, "level")).collect()
+    imported
+        .objects
+        .iter()
+        .map(|object| cell(object, "level"))
+        .collect()
 }
 
 #[test]
@@ -17,12 +21,26 @@ fn half_a_line_waits_for_the_writer_that_has_the_file_open() {
     let folder = tempfile::tempdir().unwrap();
     let (path, options) = (folder.path().join("log.csv"), options(UTC));
     let mut writer = File::create(&path).unwrap();
-    for (piece, expected) in [(&BEGUN[..7], &[][..]), (&BEGUN[7..], &["1234.5"]), ("36.0", &["1234.5"])] {
+    for (piece, expected) in [
+        (&BEGUN[..7], &[][..]),
+        (&BEGUN[7..], &["1234.5"]),
+        ("36.0", &["1234.5"]),
+    ] {
         writer.write_all(piece.as_bytes()).unwrap();
-        assert_eq!(levels(&import_path(&path, &options).whole().noted("still being written")), expected);
+        assert_eq!(
+            levels(
+                &import_path(&path, &options)
+                    .whole()
+                    .noted("still being written")
+            ),
+            expected
+        );
     }
     drop(writer);
-    assert_eq!(levels(&import_path(&path, &options).whole()), ["1234.5", "1236.0"]);
+    assert_eq!(
+        levels(&import_path(&path, &options).whole()),
+        ["1234.5", "1236.0"]
+    );
 }
 
 #[test]
@@ -34,14 +52,22 @@ fn half_a_line_waits_for_a_writer_that_closes_the_file_between_writes() {
         scope.spawn(|| {
             for _ in (0..300).take_while(|_| !is_read.load(Ordering::Relaxed)) {
                 thread::sleep(std::time::Duration::from_millis(100));
-                File::options().append(true).open(&path).unwrap().write_all(b"3").unwrap();
+                File::options()
+                    .append(true)
+                    .open(&path)
+                    .unwrap()
+                    .write_all(b"3")
+                    .unwrap();
             }
         });
         let imported = import_path(&path, &options(UTC));
         is_read.store(true, Ordering::Relaxed);
         imported
     });
-    assert_eq!(levels(&imported.whole().noted("still being written")), ["1234.5"]);
+    assert_eq!(
+        levels(&imported.whole().noted("still being written")),
+        ["1234.5"]
+    );
 }
 
 #[test]
@@ -60,10 +86,19 @@ fn a_pipes_rows_come_as_soon_as_the_layout_is_clear() {
         import_pipe(&pieces, true, UTC)
     };
     assert_eq!(levels(&read(&[BEGUN])), ["1234.5"]);
-    assert_eq!(levels(&read(&[BEGUN, "36.0\r", "\n"])), ["1234.5", "1236.0"]);
-    assert_eq!(levels(&read(&["time,level\n", "UTC,mm\n", "2024-05-01,7\n"])), ["7"]);
+    assert_eq!(
+        levels(&read(&[BEGUN, "36.0\r", "\n"])),
+        ["1234.5", "1236.0"]
+    );
+    assert_eq!(
+        levels(&read(&["time,level\n", "UTC,mm\n", "2024-05-01,7\n"])),
+        ["7"]
+    );
 
     let unclear = ["time,level\n12/01/2024,1\n", "13/01/2024,2\n"];
     assert!(read(&unclear[..1]).noted("--date-order").ids.is_empty());
-    assert_eq!(read(&unclear).times, ["2024-01-12 00:00:00", "2024-01-13 00:00:00"]);
+    assert_eq!(
+        read(&unclear).times,
+        ["2024-01-12 00:00:00", "2024-01-13 00:00:00"]
+    );
 }

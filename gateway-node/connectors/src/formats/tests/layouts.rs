@@ -11,7 +11,9 @@ fn a_header_that_changes_is_followed() {
         "time,flow,inlet,outlet\n2024-05-01 10:01:00,3,20.6,61.2\n",
     ] {
         for flags in ["", UTC] {
-            let imported = import(format!("{start}{change}"), flags).whole().noted("line 3: the header changes");
+            let imported = import(format!("{start}{change}"), flags)
+                .whole()
+                .noted("line 3: the header changes");
             assert_eq!(cell(&imported.objects[1], "inlet"), "20.6");
             assert_eq!(imported.ids, ["1", "2"]);
         }
@@ -37,7 +39,10 @@ fn a_preamble_with_decimal_commas_does_not_hide_the_tabs() {
     for flags in ["", "--delimiter tab --header-line 9", "--header-line 9"] {
         let objects = objects(&file, flags);
         assert_eq!(objects.len(), 6);
-        assert_eq!(objects[0], r#"{"X_Value":null,"Force":0.512345,"Travel":1.212345,"Comment":null}"#);
+        assert_eq!(
+            objects[0],
+            r#"{"X_Value":null,"Force":0.512345,"Travel":1.212345,"Comment":null}"#
+        );
     }
     import(file.replace("LabVIEW", "Other"), "").stops(0, "--header-line");
 }
@@ -61,7 +66,10 @@ fn rows_of_units_are_no_readings() {
 "#;
     for flags in ["", "--header-line 2", "--time TIMESTAMP --time-zone UTC"] {
         assert_eq!(column(file, flags, "AirT"), ["11.5", r#""NAN""#, "11.7"]);
-        assert_eq!(column(file.repeat(2), flags, "RECORD"), ["1", "2", "3", "1", "2", "3"]);
+        assert_eq!(
+            column(file.repeat(2), flags, "RECORD"),
+            ["1", "2", "3", "1", "2", "3"]
+        );
     }
     for units in ["[s],[°C]", "s,°C", "(s),(K)"] {
         assert_eq!(objects(format!("t,temp\n{units}\n1,2\n3,4\n"), "").len(), 2);
@@ -71,19 +79,36 @@ fn rows_of_units_are_no_readings() {
 #[test]
 fn a_row_that_may_be_units_needs_a_flag() {
     let file = "tag,level\nname,fathoms\nT1,2\nT2,4\n";
-    import(file, "--id {tag}").stops(0, "give --data-line 3 to skip it, or --data-line 2 to keep it");
-    assert_eq!(import(file, "--id {tag} --data-line 3").whole().ids, ["T1", "T2"]);
+    import(file, "--id {tag}").stops(
+        0,
+        "give --data-line 3 to skip it, or --data-line 2 to keep it",
+    );
+    assert_eq!(
+        import(file, "--id {tag} --data-line 3").whole().ids,
+        ["T1", "T2"]
+    );
     assert_eq!(objects(file, "--id {tag} --data-line 2").len(), 3);
-    assert_eq!(objects("tag,level\nPump,n/a\nT1,2\nT2,4\n", "--id {tag}").len(), 3);
+    assert_eq!(
+        objects("tag,level\nPump,n/a\nT1,2\nT2,4\n", "--id {tag}").len(),
+        3
+    );
 }
 
 #[test]
 fn a_total_is_no_reading() {
     let rows = "time;kWh\n01.05.2024 10:00;1,5\n01.05.2024 11:00;2,5\n";
     for flags in ["", UTC] {
-        for total in ["Total;4,0", "Summe:;4,0", "Max;2,5", "Total for the day;4,0"] {
+        for total in [
+            "Total;4,0",
+            "Summe:;4,0",
+            "Max;2,5",
+            "Total for the day;4,0",
+        ] {
             let imported = import(format!("{rows}{total}\n"), flags);
-            assert_eq!(imported.whole().noted("line 4: skipped a total").ids.len(), 2);
+            assert_eq!(
+                imported.whole().noted("line 4: skipped a total").ids.len(),
+                2
+            );
         }
         let unknown = import(format!("{rows}Iomlán;4,0\n"), flags);
         assert_eq!((unknown.ids.len(), unknown.refusals.len()), (2, 1));
@@ -93,7 +118,10 @@ fn a_total_is_no_reading() {
     import(undated, "").stops(2, "--totals");
     assert_eq!(objects(undated, "--totals skip").len(), 2);
     assert_eq!(objects(undated, "--totals keep").len(), 3);
-    assert_eq!(objects("tag,time,v\nTotal,2024-05-01 10:00,3\n", UTC).len(), 1);
+    assert_eq!(
+        objects("tag,time,v\nTotal,2024-05-01 10:00,3\n", UTC).len(),
+        1
+    );
 }
 
 #[test]
@@ -105,7 +133,10 @@ fn a_footer_is_skipped_with_a_note() {
             assert_eq!(imported.whole().noted("line 3: skipped").ids, ["1"]);
         }
     }
-    assert_eq!(objects("time,v\n2024-05-01,1\n2024-05-02,2\n2 rows selected\n", UTC).len(), 2);
+    assert_eq!(
+        objects("time,v\n2024-05-01,1\n2024-05-02,2\n2 rows selected\n", UTC).len(),
+        2
+    );
 }
 
 #[test]
@@ -119,14 +150,25 @@ fn a_file_without_a_header_takes_its_names_from_a_flag() {
             r#"{"n":1,"time":"2024-05-01 09:00:00","temp":6.8125}"#
         ]
     );
-    assert_eq!(objects("x,y\n1,2\n", "--columns a,b --header-line 1"), [r#"{"a":1,"b":2}"#]);
+    assert_eq!(
+        objects("x,y\n1,2\n", "--columns a,b --header-line 1"),
+        [r#"{"a":1,"b":2}"#]
+    );
 }
 
 #[test]
 fn columns_of_one_name_are_numbered() {
-    let imported = import("time,Temp,Temp\n2024-05-01 10:00:00,7.0,3.1\n", "").whole().noted("Temp_2");
-    assert_eq!(imported.objects, [r#"{"time":"2024-05-01 10:00:00","Temp":7.0,"Temp_2":3.1}"#]);
-    assert_eq!(objects("a,a,a_2\n1,2,3\n", ""), [r#"{"a":1,"a_3":2,"a_2":3}"#]);
+    let imported = import("time,Temp,Temp\n2024-05-01 10:00:00,7.0,3.1\n", "")
+        .whole()
+        .noted("Temp_2");
+    assert_eq!(
+        imported.objects,
+        [r#"{"time":"2024-05-01 10:00:00","Temp":7.0,"Temp_2":3.1}"#]
+    );
+    assert_eq!(
+        objects("a,a,a_2\n1,2,3\n", ""),
+        [r#"{"a":1,"a_3":2,"a_2":3}"#]
+    );
 }
 
 #[test]

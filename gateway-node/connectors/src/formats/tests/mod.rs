@@ -47,8 +47,11 @@ impl Sink for Imported {
     fn fact(&mut self, _: u64, draft: Draft<'_>) -> Result<()> {
         self.ids.push(draft.message_id.into());
         self.objects.push(draft.object_json.into());
-        let time = draft.produced_at_unix_ms.map(|ms| Timestamp::from_millisecond(ms as i64).unwrap());
-        self.times.extend(time.map(|time| time.strftime("%F %T%.f").to_string()));
+        let time = draft
+            .produced_at_unix_ms
+            .map(|ms| Timestamp::from_millisecond(ms as i64).unwrap());
+        self.times
+            .extend(time.map(|time| time.strftime("%F %T%.f").to_string()));
         Ok(())
     }
 
@@ -61,7 +64,9 @@ impl Sink for Imported {
 impl Imported {
     fn by(read: impl FnOnce(&mut Self, &dyn Fn(&str)) -> Result<()>) -> Self {
         let (mut imported, notes) = (Self::default(), RefCell::new(Vec::new()));
-        let outcome = read(&mut imported, &|note| notes.borrow_mut().push(note.to_owned()));
+        let outcome = read(&mut imported, &|note| {
+            notes.borrow_mut().push(note.to_owned())
+        });
         imported.stop = outcome.err().map(|error| format!("{error:#}"));
         imported.notes = notes.into_inner();
         imported
@@ -76,7 +81,10 @@ impl Imported {
 
     #[track_caller]
     fn noted(self, words: &str) -> Self {
-        assert!(self.notes.iter().any(|note| note.contains(words)), "{self:#?}");
+        assert!(
+            self.notes.iter().any(|note| note.contains(words)),
+            "{self:#?}"
+        );
         self
     }
 
@@ -118,9 +126,17 @@ fn import_pipe(pieces: &[&[u8]], stays_open: bool, flags: &str) -> Imported {
         }
     }
     let (options, pieces) = (options(flags), [pieces, &[b""]].concat());
-    let pipe = Pipe { piece: pieces[0], rest: &pieces[1..], stays_open };
+    let pipe = Pipe {
+        piece: pieces[0],
+        rest: &pieces[1..],
+        stays_open,
+    };
     Imported::by(|sink, note| {
-        let import = Import { options: &options.table, file: None, note };
+        let import = Import {
+            options: &options.table,
+            file: None,
+            note,
+        };
         super::csv::read(decoded(pipe, options.encoding), import, sink)
     })
 }
@@ -138,13 +154,20 @@ fn times(file: impl AsRef<[u8]>, flags: &str) -> Vec<String> {
 /// The JSON of one column, row by row.
 #[track_caller]
 fn column(file: impl AsRef<[u8]>, flags: &str, name: &str) -> Vec<String> {
-    objects(file, flags).iter().map(|object| cell(object, name)).collect()
+    objects(file, flags)
+        .iter()
+        .map(|object| cell(object, name))
+        .collect()
 }
 
 fn cell(object: &str, name: &str) -> String {
     use std::collections::HashMap;
-    let cells: HashMap<String, &serde_json::value::RawValue> = serde_json::from_str(object).unwrap();
-    cells.get(name).map_or("absent", |cell| cell.get()).to_owned()
+    let cells: HashMap<String, &serde_json::value::RawValue> =
+        serde_json::from_str(object).unwrap();
+    cells
+        .get(name)
+        .map_or("absent", |cell| cell.get())
+        .to_owned()
 }
 
 const UTC: &str = "--time time --time-zone UTC";

@@ -9,15 +9,23 @@ fn read(cells: &[&str], flags: &str) -> String {
 }
 
 fn table(cells: &[&str]) -> String {
-    cells.iter().fold("n,v\n".to_owned(), |file, cell| format!("{file}1,{cell}\n"))
+    cells
+        .iter()
+        .fold("n,v\n".to_owned(), |file, cell| format!("{file}1,{cell}\n"))
 }
 
 #[test]
 fn padding_and_signs_do_not_make_a_number_text() {
     assert_eq!(read(&["+021.5", "+021.7", "-003.5"], ""), "21.5 21.7 -3.5");
     assert_eq!(read(&["+12", "+13", "-2"], ""), "12 13 -2");
-    assert_eq!(read(&["000.5", "099.9", "100.0", "007"], ""), "0.5 99.9 100.0 7");
-    assert_eq!(read(&["+0000012", "+1234567", "-0000000"], ""), "12 1234567 -0");
+    assert_eq!(
+        read(&["000.5", "099.9", "100.0", "007"], ""),
+        "0.5 99.9 100.0 7"
+    );
+    assert_eq!(
+        read(&["+0000012", "+1234567", "-0000000"], ""),
+        "12 1234567 -0"
+    );
 }
 
 #[test]
@@ -30,7 +38,10 @@ fn what_only_looks_like_a_number_stays_text() {
 
 #[test]
 fn a_code_is_told_from_an_exponent_by_its_column() {
-    assert_eq!(read(&["1E5", "1A7", "2B3", "2024"], ""), r#""1E5" "1A7" "2B3" "2024""#);
+    assert_eq!(
+        read(&["1E5", "1A7", "2B3", "2024"], ""),
+        r#""1E5" "1A7" "2B3" "2024""#
+    );
     assert_eq!(read(&["1E5", "2.5E-3"], ""), "1E5 2.5E-3");
     import(table(&["12", "1E5"]), "").stops(1, r#"give --text "v" or --number "v""#);
     assert_eq!(read(&["12", "1E5"], "--number v"), "12 1E5");

@@ -11,15 +11,41 @@ use super::*;
 const SEEDS: u64 = 1_500;
 
 const ZONES: [&str; 6] = [
-    "UTC", "Europe/Berlin", "America/Chicago", "Australia/Lord_Howe", "Asia/Kolkata", "Europe/London",
+    "UTC",
+    "Europe/Berlin",
+    "America/Chicago",
+    "Australia/Lord_Howe",
+    "Asia/Kolkata",
+    "Europe/London",
 ];
 /// Each with the `--date-order` that it may need.
 const DATES: [(&str, &str); 9] = [
-    ("%Y-%m-%d", ""), ("%Y/%m/%d", ""), ("%d-%b-%Y", ""), ("%d.%m.%Y", "dmy"), ("%d/%m/%Y", "dmy"),
-    ("%-m/%-d/%Y", "mdy"), ("%m.%d.%Y", "mdy"), ("%m/%d/%y", "mdy"), ("%y-%m-%d", "ymd"),
+    ("%Y-%m-%d", ""),
+    ("%Y/%m/%d", ""),
+    ("%d-%b-%Y", ""),
+    ("%d.%m.%Y", "dmy"),
+    ("%d/%m/%Y", "dmy"),
+    ("%-m/%-d/%Y", "mdy"),
+    ("%m.%d.%Y", "mdy"),
+    ("%m/%d/%y", "mdy"),
+    ("%y-%m-%d", "ymd"),
 ];
-const CLOCKS: [&str; 5] = ["%H:%M:%S", "%H.%M.%S", "%-I:%M:%S %p", "%H:%M:%S%.3f", "%H:%M:%S%:z"];
-const REMARKS: [&str; 7] = ["ok", "", "a, b; c", "5\" pipe", "two\nlines", "größer", "Total"];
+const CLOCKS: [&str; 5] = [
+    "%H:%M:%S",
+    "%H.%M.%S",
+    "%-I:%M:%S %p",
+    "%H:%M:%S%.3f",
+    "%H:%M:%S%:z",
+];
+const REMARKS: [&str; 7] = [
+    "ok",
+    "",
+    "a, b; c",
+    "5\" pipe",
+    "two\nlines",
+    "größer",
+    "Total",
+];
 
 fn pick<T: Copy>(random: &mut Rng, items: &[T]) -> T {
     items[random.usize(..items.len())]
@@ -37,15 +63,26 @@ impl Locale {
     fn number(&self, random: &mut Rng, digits: u32, places: usize) -> (String, String) {
         let whole = random.u32(..10_u32.pow(digits));
         let fraction: String = (0..places).map(|_| random.digit(10)).collect();
-        let sign = if whole > 0 && random.u8(..4) == 0 { "-" } else { "" };
+        let sign = if whole > 0 && random.u8(..4) == 0 {
+            "-"
+        } else {
+            ""
+        };
         let written = match self.grouping {
-            _ if self.is_padded => format!("{}{whole:05}", if sign.is_empty() { "+" } else { sign }),
-            Some(grouping) if whole >= 1_000 => format!("{sign}{}{grouping}{:03}", whole / 1_000, whole % 1_000),
+            _ if self.is_padded => {
+                format!("{}{whole:05}", if sign.is_empty() { "+" } else { sign })
+            }
+            Some(grouping) if whole >= 1_000 => {
+                format!("{sign}{}{grouping}{:03}", whole / 1_000, whole % 1_000)
+            }
             _ => format!("{sign}{whole}"),
         };
         match places {
             0 => (format!("{sign}{whole}"), written),
-            _ => (format!("{sign}{whole}.{fraction}"), format!("{written}{}{fraction}", self.decimal)),
+            _ => (
+                format!("{sign}{whole}.{fraction}"),
+                format!("{written}{}{fraction}", self.decimal),
+            ),
         }
     }
 }
@@ -79,10 +116,25 @@ fn generate(random: &mut Rng) -> Case {
     let decimal = pick(random, &['.', ',']);
     let locale = Locale {
         decimal,
-        grouping: pick(random, &[None, None, Some('\''), Some(if decimal == '.' { ',' } else { '.' })]),
+        grouping: pick(
+            random,
+            &[
+                None,
+                None,
+                Some('\''),
+                Some(if decimal == '.' { ',' } else { '.' }),
+            ],
+        ),
         is_padded: random.u8(..6) == 0,
     };
-    let delimiter = pick(random, if decimal == '.' { &[",", ",", "\t", "|", ";"] } else { &[";", ";", "\t", "|"] });
+    let delimiter = pick(
+        random,
+        if decimal == '.' {
+            &[",", ",", "\t", "|", ";"]
+        } else {
+            &[";", ";", "\t", "|"]
+        },
+    );
     // Semicolons and decimal commas are taken to mean that a dotted date has its day first.
     let is_continental = delimiter == ";" || decimal == ',';
     let (date, order) = std::iter::repeat_with(|| pick(random, &DATES))
@@ -90,7 +142,9 @@ fn generate(random: &mut Rng) -> Case {
         .unwrap();
     let (clock, is_split) = (pick(random, &CLOCKS), random.u8(..3) == 0);
 
-    let numbers: Vec<_> = (0..random.usize(1..4)).map(|_| (random.u32(1..6), random.usize(..5))).collect();
+    let numbers: Vec<_> = (0..random.usize(1..4))
+        .map(|_| (random.u32(1..6), random.usize(..5)))
+        .collect();
     let mut names: Vec<String> = ["time", "tag", "remark", "lot"].map(Into::into).into();
     names.extend((0..numbers.len()).map(|n| format!("v{n}")));
     names.extend(is_split.then(|| "date".into()));
@@ -107,11 +161,18 @@ fn generate(random: &mut Rng) -> Case {
         quoted.collect::<Vec<_>>().join(delimiter) + ending
     };
 
-    let mut flags = format!("--time-zone {zone_name} {} --time time", if is_split { "--time date" } else { "" });
+    let mut flags = format!(
+        "--time-zone {zone_name} {} --time time",
+        if is_split { "--time date" } else { "" }
+    );
     let mut text = String::new();
     let has_header = random.u8(..8) > 0;
     if has_header {
-        text += &pick(random, &["", "", "Line 3\n\n", "Exported 2024-02-02\nRate: 0,5\n"]).replace('\n', ending);
+        text += &pick(
+            random,
+            &["", "", "Line 3\n\n", "Exported 2024-02-02\nRate: 0,5\n"],
+        )
+        .replace('\n', ending);
         text += &line(&names, &places);
         if random.u8(..4) == 0 {
             let unit = |name: &String| if name.starts_with('v') { "Deg C" } else { "" }.to_owned();
@@ -128,10 +189,21 @@ fn generate(random: &mut Rng) -> Case {
             let local = instant.to_zoned(zone.clone());
             let [date, clock] = [date, clock].map(|format| local.strftime(format).to_string());
             let remark = pick(random, &REMARKS);
-            let lot = format!("{}{}{}", random.u8(1..10), pick(random, &['A', 'B', 'E']), random.u8(..10));
-            let time = if is_split { clock } else { format!("{date} {clock}") };
+            let lot = format!(
+                "{}{}{}",
+                random.u8(1..10),
+                pick(random, &['A', 'B', 'E']),
+                random.u8(..10)
+            );
+            let time = if is_split {
+                clock
+            } else {
+                format!("{date} {clock}")
+            };
             let mut cells = vec![time, tag.into(), remark.into(), lot];
-            let json = |cell: &String| serde_json::to_string(&Some(cell).filter(|cell| !cell.is_empty())).unwrap();
+            let json = |cell: &String| {
+                serde_json::to_string(&Some(cell).filter(|cell| !cell.is_empty())).unwrap()
+            };
             let mut values: Vec<_> = cells[1..].iter().map(json).collect();
             for &(digits, places) in &numbers {
                 let (value, cell) = match random.u8(..20) {
@@ -154,7 +226,10 @@ fn generate(random: &mut Rng) -> Case {
     text += pick(random, &["", "", "", "# end\n", "$RT_COUNT$\n"]);
 
     let file = match random.u8(..6) {
-        0 => format!("\u{feff}{text}").encode_utf16().flat_map(u16::to_le_bytes).collect(),
+        0 => format!("\u{feff}{text}")
+            .encode_utf16()
+            .flat_map(u16::to_le_bytes)
+            .collect(),
         1 => {
             flags += " --encoding windows-1252";
             encoding_rs::WINDOWS_1252.encode(&text).0.into()
@@ -162,17 +237,37 @@ fn generate(random: &mut Rng) -> Case {
         _ => text.into_bytes(),
     };
     let mark = if decimal == '.' { "point" } else { "comma" };
-    let order = if order.is_empty() { String::new() } else { format!("--date-order {order}") };
-    let settling = format!("{order} --decimal {mark} --text lot --repeated-hour in-order --subject {{tag}}");
-    Case { file, flags: [flags, settling], rows }
+    let order = if order.is_empty() {
+        String::new()
+    } else {
+        format!("--date-order {order}")
+    };
+    let settling =
+        format!("{order} --decimal {mark} --text lot --repeated-hour in-order --subject {{tag}}");
+    Case {
+        file,
+        flags: [flags, settling],
+        rows,
+    }
 }
 
 /// Gives whether the whole table was read.
 #[track_caller]
 fn check(seed: u64, case: &Case, flags: &str, imported: &Imported) -> bool {
-    let context = || format!("seed {seed}: {flags}\n{}\n{imported:#?}", String::from_utf8_lossy(&case.file));
-    assert!(imported.refusals.is_empty() && imported.ids.len() <= case.rows.len(), "{}", context());
-    for ((time, object), (instant, values)) in imported.times.iter().zip(&imported.objects).zip(&case.rows) {
+    let context = || {
+        format!(
+            "seed {seed}: {flags}\n{}\n{imported:#?}",
+            String::from_utf8_lossy(&case.file)
+        )
+    };
+    assert!(
+        imported.refusals.is_empty() && imported.ids.len() <= case.rows.len(),
+        "{}",
+        context()
+    );
+    for ((time, object), (instant, values)) in
+        imported.times.iter().zip(&imported.objects).zip(&case.rows)
+    {
         assert_eq!(time, instant, "{}", context());
         for (name, value) in values {
             assert_eq!(&cell(object, name), value, "{}", context());
@@ -192,13 +287,24 @@ fn a_random_table_gives_its_own_values_or_a_stop() {
     for seed in 0..seeds {
         let mut random = Rng::with_seed(seed);
         let case = generate(&mut random);
-        for (whole, flags) in whole.iter_mut().zip([&case.flags[0], &case.flags.join(" ")]) {
-            *whole += u64::from(check(seed, &case, flags, &import_pipe(&[&case.file], false, flags)));
+        for (whole, flags) in whole
+            .iter_mut()
+            .zip([&case.flags[0], &case.flags.join(" ")])
+        {
+            *whole += u64::from(check(
+                seed,
+                &case,
+                flags,
+                &import_pipe(&[&case.file], false, flags),
+            ));
             let pieces: Vec<_> = case.file.chunks(random.usize(20..200)).collect();
             check(seed, &case, flags, &import_pipe(&pieces, false, flags));
         }
     }
     // A reader that always stopped would pass all the rest.
     println!("of {seeds} tables, {whole:?} were read whole without and with the settling flags");
-    assert!(whole[0] * 2 > seeds && whole[1] * 10 > seeds * 9, "{whole:?}");
+    assert!(
+        whole[0] * 2 > seeds && whole[1] * 10 > seeds * 9,
+        "{whole:?}"
+    );
 }

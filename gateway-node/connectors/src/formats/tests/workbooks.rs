@@ -12,7 +12,10 @@ fn sheet(rows: &[&str]) -> String {
     let mut xml = "<worksheet><sheetData>".to_owned();
     for (row, cells) in (1..).zip(rows) {
         xml += &format!("<row r=\"{row}\">");
-        for (column, cell) in ('A'..).zip(cells.split('|')).filter(|(_, cell)| !cell.is_empty()) {
+        for (column, cell) in ('A'..)
+            .zip(cells.split('|'))
+            .filter(|(_, cell)| !cell.is_empty())
+        {
             let rest = match cell.split_at(1) {
                 ("d", value) => format!("s=\"1\"><v>{value}</v>"),
                 ("t", value) => format!("s=\"2\"><v>{value}</v>"),
@@ -39,14 +42,29 @@ fn workbook_with(sheets: &[(&str, String)], properties: &str, shared: &str) -> V
     for (n, (name, xml)) in sheets.iter().enumerate() {
         add(&format!("xl/worksheets/{n}.xml"), xml);
         list += &format!(r#"<sheet name="{name}" r:id="r{n}"/>"#);
-        links += &format!(r#"<Relationship Id="r{n}" Type="{TYPES}/worksheet" Target="worksheets/{n}.xml"/>"#);
+        links += &format!(
+            r#"<Relationship Id="r{n}" Type="{TYPES}/worksheet" Target="worksheets/{n}.xml"/>"#
+        );
     }
-    let root = format!(r#"<Relationship Id="r" Type="{TYPES}/officeDocument" Target="xl/workbook.xml"/>"#);
-    add("_rels/.rels", &format!("<Relationships>{root}</Relationships>"));
-    add("xl/_rels/workbook.xml.rels", &format!("<Relationships>{links}</Relationships>"));
-    add("xl/workbook.xml", &format!("<workbook><workbookPr {properties}/><sheets>{list}</sheets></workbook>"));
+    let root =
+        format!(r#"<Relationship Id="r" Type="{TYPES}/officeDocument" Target="xl/workbook.xml"/>"#);
+    add(
+        "_rels/.rels",
+        &format!("<Relationships>{root}</Relationships>"),
+    );
+    add(
+        "xl/_rels/workbook.xml.rels",
+        &format!("<Relationships>{links}</Relationships>"),
+    );
+    add(
+        "xl/workbook.xml",
+        &format!("<workbook><workbookPr {properties}/><sheets>{list}</sheets></workbook>"),
+    );
     let styles = r#"<xf numFmtId="0"/><xf numFmtId="22"/><xf numFmtId="21"/>"#;
-    add("xl/styles.xml", &format!("<styleSheet><cellXfs>{styles}</cellXfs></styleSheet>"));
+    add(
+        "xl/styles.xml",
+        &format!("<styleSheet><cellXfs>{styles}</cellXfs></styleSheet>"),
+    );
     add("xl/sharedStrings.xml", &format!("<sst>{shared}</sst>"));
     zip.finish().unwrap().into_inner()
 }
@@ -81,10 +99,17 @@ fn a_workbook_gives_the_same_facts_as_its_csv() {
 fn a_workbooks_dates_may_be_split_or_count_from_1904() {
     let book = workbook(&["sDate|sTime", "d45365|t0.75", "d45366|t0"]);
     let flags = "--time Date --time Time --time-zone UTC";
-    assert_eq!(times(&book, flags), ["2024-03-14 18:00:00", "2024-03-15 00:00:00"]);
+    assert_eq!(
+        times(&book, flags),
+        ["2024-03-14 18:00:00", "2024-03-15 00:00:00"]
+    );
     import(&book, "--time Date --time-zone UTC").stops(0, r#"--time "Time""#);
 
-    let book = workbook_with(&[("Data", sheet(&["stime", "d43903.75"]))], r#"date1904="1""#, "");
+    let book = workbook_with(
+        &[("Data", sheet(&["stime", "d43903.75"]))],
+        r#"date1904="1""#,
+        "",
+    );
     assert_eq!(times(book, UTC), ["2024-03-14 18:00:00"]);
 }
 
@@ -95,7 +120,10 @@ fn one_of_several_sheets_must_be_named() {
     import(&book, "").stops(0, r#"["A", "B"]; say which with --sheet"#);
     import(&book, "--sheet C").stops(0, r#"no sheet "C""#);
     assert_eq!(column(&book, "--sheet b", "v"), ["2"]);
-    assert_eq!(column(workbook_with(&[("A", empty), ("B", b)], "", ""), "", "v"), ["2"]);
+    assert_eq!(
+        column(workbook_with(&[("A", empty), ("B", b)], "", ""), "", "v"),
+        ["2"]
+    );
 }
 
 #[test]
@@ -119,7 +147,11 @@ fn a_workbook_past_a_limit_stores_nothing() {
 
     // The first entry of the archive's directory is the sheet's, with its size 24 bytes in.
     let mut book = workbook(&["sv", "n1"]);
-    let size = book.windows(4).position(|bytes| bytes == b"PK\x01\x02").unwrap() + 24;
+    let size = book
+        .windows(4)
+        .position(|bytes| bytes == b"PK\x01\x02")
+        .unwrap()
+        + 24;
     for (stated, words) in [(2_u32 << 30, "more than 1024 MiB"), (10, "damaged")] {
         book[size..size + 4].copy_from_slice(&stated.to_le_bytes());
         import(&book, "").stops(0, words);

@@ -36,12 +36,19 @@ fn number(value: f64) -> (Cow<'static, str>, Type) {
         0.0 | 1e-7..1e21 => value.to_string(),
         _ => format!("{value:e}"),
     };
-    let kind = if value.is_finite() { Type::Number } else { Type::Text };
+    let kind = if value.is_finite() {
+        Type::Number
+    } else {
+        Type::Text
+    };
     (text.into(), kind)
 }
 
 fn typed(local: DateTime) -> (Cow<'static, str>, Type) {
-    (format!("{} {}", local.date(), local.time()).into(), Type::Date)
+    (
+        format!("{} {}", local.date(), local.time()).into(),
+        Type::Date,
+    )
 }
 
 fn date(value: &ExcelDateTime) -> (Cow<'static, str>, Type) {
@@ -58,9 +65,18 @@ fn date(value: &ExcelDateTime) -> (Cow<'static, str>, Type) {
         return (text.to_owned().into(), Type::Text);
     }
     let (year, month, day, hour, minute, second, ms) = value.to_ymd_hms_milli();
-    let [month, day, hour, minute, second] = [month, day, hour, minute, second].map(u8::cast_signed);
+    let [month, day, hour, minute, second] =
+        [month, day, hour, minute, second].map(u8::cast_signed);
     let nanoseconds = i32::from(ms) * 1_000_000;
     // Spreadsheets have a 29 February 1900, which never was.
-    DateTime::new(year.cast_signed(), month, day, hour, minute, second, nanoseconds)
-        .map_or_else(|_| number(days), typed)
+    DateTime::new(
+        year.cast_signed(),
+        month,
+        day,
+        hour,
+        minute,
+        second,
+        nanoseconds,
+    )
+    .map_or_else(|_| number(days), typed)
 }

@@ -37,12 +37,19 @@ impl Allowance {
         } else {
             return None;
         };
-        Some(Self { what, bytes, elements })
+        Some(Self {
+            what,
+            bytes,
+            elements,
+        })
     }
 }
 
 fn too_large(what: &str, bytes: u64) -> String {
-    format!("the workbook is too large: {what} unpacks to more than {} MiB; save it as CSV", bytes / MIB)
+    format!(
+        "the workbook is too large: {what} unpacks to more than {} MiB; save it as CSV",
+        bytes / MIB
+    )
 }
 
 pub fn check(workbook: impl Read + Seek) -> Result<()> {
@@ -50,14 +57,23 @@ pub fn check(workbook: impl Read + Seek) -> Result<()> {
     let (mut parts, mut total) = (Vec::new(), 0_u64);
     // The stated sizes come first, so that most refusals cost no unpacking.
     for index in 0..archive.len() {
-        let name = archive.name_for_index(index).expect("a part").context(DAMAGED)?;
+        let name = archive
+            .name_for_index(index)
+            .expect("a part")
+            .context(DAMAGED)?;
         let Some(allowance) = Allowance::of(&name) else {
             continue;
         };
         let size = archive.by_index_raw(index).context(DAMAGED)?.size();
         total = total.saturating_add(size);
-        ensure!(size <= allowance.bytes, too_large(allowance.what, allowance.bytes));
-        ensure!(total <= UNPACKED_BYTES_MAX, too_large("it", UNPACKED_BYTES_MAX));
+        ensure!(
+            size <= allowance.bytes,
+            too_large(allowance.what, allowance.bytes)
+        );
+        ensure!(
+            total <= UNPACKED_BYTES_MAX,
+            too_large("it", UNPACKED_BYTES_MAX)
+        );
         parts.push((index, size, allowance));
     }
     for (index, size, allowance) in parts {
@@ -75,7 +91,10 @@ fn check_part(part: impl Read, allowance: &Allowance) -> Result<()> {
     loop {
         buffer.clear();
         let event = xml.read_event_into(&mut buffer);
-        ensure!(xml.get_mut().limit() > 0, too_large("a cell", CELL_BYTES_MAX));
+        ensure!(
+            xml.get_mut().limit() > 0,
+            too_large("a cell", CELL_BYTES_MAX)
+        );
         match event {
             Ok(Event::Start(tag)) => {
                 if matches!(tag.local_name().as_ref(), "c" | "si") {

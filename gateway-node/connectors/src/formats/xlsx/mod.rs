@@ -49,14 +49,19 @@ fn choose_sheet<R: Read + Seek>(workbook: &mut Xlsx<R>, wanted: Option<&str>) ->
         return found.map(|&name| name.clone()).with_context(missing);
     }
     let mut filled = Vec::new();
-    for sheet in sheets.iter().filter(|sheet| sheet.visible == SheetVisible::Visible) {
+    for sheet in sheets
+        .iter()
+        .filter(|sheet| sheet.visible == SheetVisible::Visible)
+    {
         if !matches!(Rows::new(workbook, &sheet.name)?.next(), Ok(None)) {
             filled.push(&sheet.name);
         }
     }
     match filled[..] {
         [only] => Ok(only.clone()),
-        [] => bail!("no visible sheet holds anything; the workbook has {all:?}, and --sheet reads a hidden one"),
+        [] => bail!(
+            "no visible sheet holds anything; the workbook has {all:?}, and --sheet reads a hidden one"
+        ),
         _ => bail!("the workbook has the sheets {filled:?}; say which with --sheet"),
     }
 }
@@ -106,7 +111,8 @@ impl<'a, R: Read + Seek> Rows<'a, R> {
                     self.ahead = Some(cell);
                     break;
                 }
-                self.push(cell.pos.1 as usize, &cell.value).with_context(|| format!("line {line}"))?;
+                self.push(cell.pos.1 as usize, &cell.value)
+                    .with_context(|| format!("line {line}"))?;
             }
             if self.record.extent() > 0 {
                 return Ok(Some(&self.record));
@@ -125,7 +131,10 @@ impl<'a, R: Read + Seek> Rows<'a, R> {
         (self.record.len()..column).for_each(|_| self.record.push("", Type::Text));
         let (text, kind) = cells::spelt(value);
         self.record.push(&text, kind);
-        ensure!(self.record.bytes() <= LINE_BYTES_MAX, "the row is far too long");
+        ensure!(
+            self.record.bytes() <= LINE_BYTES_MAX,
+            "the row is far too long"
+        );
         Ok(())
     }
 }

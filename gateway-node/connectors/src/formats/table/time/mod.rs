@@ -47,14 +47,19 @@ impl<'a> Clock<'a> {
         let is_clock = |index: usize| columns.list[index].profile.is_times_of_day();
         let is_swapped = match indexes[..] {
             [] => return Ok(None),
-            [first, second] => options.time_format.is_none() && is_clock(first) && !is_clock(second),
+            [first, second] => {
+                options.time_format.is_none() && is_clock(first) && !is_clock(second)
+            }
             _ => false,
         };
         if is_swapped {
             indexes.reverse();
         }
         let names: Vec<_> = indexes.iter().map(|&i| &*columns.list[i].name).collect();
-        let times: Vec<_> = sample.iter().map(|row| text(&indexes, row, options.time_format.is_some()).into_owned()).collect();
+        let times: Vec<_> = sample
+            .iter()
+            .map(|row| text(&indexes, row, options.time_format.is_some()).into_owned())
+            .collect();
         let reader = Reader::new(&times, columns.locale.is_continental(), import)?;
         let stated = names.iter().find_map(|name| zone::stated_in(name));
         let clock = Self {
@@ -77,18 +82,31 @@ impl<'a> Clock<'a> {
             return Ok(());
         };
         let (name, profile) = (&self.name, &columns.list[index].profile);
-        let mut others = columns.list.iter().filter(|c| matches!(c.kind, Kind::NumberOrText(_)));
+        let mut others = columns
+            .list
+            .iter()
+            .filter(|c| matches!(c.kind, Kind::NumberOrText(_)));
         if profile.is_times_of_day() && !profile.is_dates(0) && !self.reader.has_format() {
             match others.find(|column| column.profile.is_dates(0)) {
-                Some(date) => bail!("{name} has no date; give --time {:?} --time {name:?}", date.name),
-                None => bail!("{name} has no date; give --time once more, for the column that has it"),
+                Some(date) => bail!(
+                    "{name} has no date; give --time {:?} --time {name:?}",
+                    date.name
+                ),
+                None => {
+                    bail!("{name} has no date; give --time once more, for the column that has it")
+                }
             }
         }
-        let Some(other) = others.find(|c| c.profile.is_times_of_day() || words::is_time_of_day(&c.name)) else {
+        let Some(other) =
+            others.find(|c| c.profile.is_times_of_day() || words::is_time_of_day(&c.name))
+        else {
             return Ok(());
         };
         let mut reader = self.reader.clone();
-        let mut times = sample.iter().filter_map(|text| Some(reader.read(text).ok()?.0.time())).peekable();
+        let mut times = sample
+            .iter()
+            .filter_map(|text| Some(reader.read(text).ok()?.0.time()))
+            .peekable();
         if times.peek().is_some() && times.all(|time| time == Time::midnight()) {
             bail!(
                 "{name} has no time of day, and {0} may be it; give --time {name:?} --time {0:?}, \
@@ -115,12 +133,22 @@ impl<'a> Clock<'a> {
 
     /// Gives the row's instant in milliseconds since 1970, and puts the one spelling of its cells in
     /// `values`. Rows with the same `series` are from the same instrument.
-    pub fn read(&mut self, row: &Record, series: impl Fn() -> u64, values: &mut [String]) -> Result<u64, Fault> {
+    pub fn read(
+        &mut self,
+        row: &Record,
+        series: impl Fn() -> u64,
+        values: &mut [String],
+    ) -> Result<u64, Fault> {
         let read = self.read_cells(row, series, values);
         read.map_err(|fault| fault.blame(&self.name))
     }
 
-    fn read_cells(&mut self, row: &Record, series: impl Fn() -> u64, values: &mut [String]) -> Result<u64, Fault> {
+    fn read_cells(
+        &mut self,
+        row: &Record,
+        series: impl Fn() -> u64,
+        values: &mut [String],
+    ) -> Result<u64, Fault> {
         if self.columns.iter().any(|&index| row.get(index).is_empty()) {
             return Err(Fault::Invalid("is empty, and --time needs it".into()));
         }
@@ -137,12 +165,20 @@ impl<'a> Clock<'a> {
         };
         let instant = offset.to_timestamp(local).ok();
         let unix_ms = instant.and_then(|instant| u64::try_from(instant.as_millisecond()).ok());
-        let unix_ms = unix_ms.ok_or_else(|| Fault::Invalid(format!("{text:?} is before 1970, or too far ahead")))?;
-        self.spell(row, local, is_spelt.then_some(offset), values).expect("a string has room");
+        let unix_ms = unix_ms
+            .ok_or_else(|| Fault::Invalid(format!("{text:?} is before 1970, or too far ahead")))?;
+        self.spell(row, local, is_spelt.then_some(offset), values)
+            .expect("a string has room");
         Ok(unix_ms)
     }
 
-    fn spell(&self, row: &Record, local: DateTime, offset: Option<Offset>, values: &mut [String]) -> std::fmt::Result {
+    fn spell(
+        &self,
+        row: &Record,
+        local: DateTime,
+        offset: Option<Offset>,
+        values: &mut [String],
+    ) -> std::fmt::Result {
         let (date, time) = (local.date(), local.time());
         let last = *self.columns.last().expect("a time column");
         match self.columns[..] {
@@ -160,7 +196,12 @@ impl<'a> Clock<'a> {
             Some(0) => write!(values[last], "Z"),
             Some(seconds) => {
                 let (sign, minutes) = (if seconds < 0 { '-' } else { '+' }, seconds.abs() / 60);
-                write!(values[last], "{sign}{:02}:{:02}", minutes / 60, minutes % 60)
+                write!(
+                    values[last],
+                    "{sign}{:02}:{:02}",
+                    minutes / 60,
+                    minutes % 60
+                )
             }
         }
     }
@@ -175,10 +216,18 @@ impl<'a> Clock<'a> {
 
     /// The zone's offset, and whether to spell it out: the second of two equal times needs that, or
     /// it would have the id of the first.
-    fn offset_at(&mut self, local: DateTime, series: impl Fn() -> u64, text: &str) -> Result<(Offset, bool), Fault> {
+    fn offset_at(
+        &mut self,
+        local: DateTime,
+        series: impl Fn() -> u64,
+        text: &str,
+    ) -> Result<(Offset, bool), Fault> {
         let options = self.import.options;
         let Some(zone) = &options.time_zone else {
-            let example = self.stated.as_ref().map_or("Europe/Berlin or UTC", |(_, spelling)| spelling);
+            let example = self
+                .stated
+                .as_ref()
+                .map_or("Europe/Berlin or UTC", |(_, spelling)| spelling);
             return Err(Fault::Ambiguous(format!(
                 "{text:?} does not say its time zone; give --time-zone, such as {example}"
             )));
@@ -209,7 +258,9 @@ impl<'a> Clock<'a> {
             }
             (which, _) => which == Some(RepeatedHour::Later),
         };
-        Ok(later.filter(|_| is_later).map_or((earlier, false), |later| (later, true)))
+        Ok(later
+            .filter(|_| is_later)
+            .map_or((earlier, false), |later| (later, true)))
     }
 
     /// Whether later rows may still show that the last times were wrong.
@@ -227,12 +278,18 @@ impl<'a> Clock<'a> {
 fn text<'r>(columns: &[usize], row: &'r Record, has_format: bool) -> Cow<'r, str> {
     let mut cells: Vec<_> = match *columns {
         [index] => return row.get(index).into(),
-        _ => columns.iter().map(|&index| spelling::untyped(row.get(index))).collect(),
+        _ => columns
+            .iter()
+            .map(|&index| spelling::untyped(row.get(index)))
+            .collect(),
     };
     // Workbooks and databases give a midnight to a date that has no time of its own.
     if !has_format && is_time_of_day(cells[1]) {
         let midnights = [MIDNIGHT, " 0:00:00", " 00:00", " 0:00", " 12:00:00 AM"];
-        cells[0] = midnights.iter().find_map(|midnight| cells[0].strip_suffix(midnight)).unwrap_or(cells[0]);
+        cells[0] = midnights
+            .iter()
+            .find_map(|midnight| cells[0].strip_suffix(midnight))
+            .unwrap_or(cells[0]);
     }
     cells.join(" ").into()
 }

@@ -34,12 +34,17 @@ impl<'a> Reader<'a> {
         }
         // Each date whose order is open, with how many rows in a run have it.
         let dates = sample.iter().map(|cell| spelling::untyped(cell));
-        let dates: Vec<_> = dates.map(|cell| cell.split([' ', 'T']).next().unwrap_or(cell)).collect();
+        let dates: Vec<_> = dates
+            .map(|cell| cell.split([' ', 'T']).next().unwrap_or(cell))
+            .collect();
         let runs = dates.chunk_by(|a, b| a == b).map(|run| (run[0], run.len()));
         let open: Vec<_> = runs
             .filter(|(date, _)| spelling::plain_date(date).is_none() && spelling::is_date(date))
             .collect();
-        let misfits = |order: DateOrder| open.iter().filter(move |(date, _)| order.parse(date).is_none());
+        let misfits = |order: DateOrder| {
+            open.iter()
+                .filter(move |(date, _)| order.parse(date).is_none())
+        };
         let mut fitting = DateOrder::ALL.to_vec();
         fitting.retain(|&order| misfits(order).next().is_none());
 
@@ -52,7 +57,9 @@ impl<'a> Reader<'a> {
             ),
             (Some(_), fitting) => reader.is_order_shown = fitting.len() < 2,
             (None, &[order]) => (reader.order, reader.is_order_shown) = (Some(order), true),
-            (None, [_, _]) if is_continental && open.iter().all(|(date, _)| spelling::is_dotted(date)) => {
+            (None, [_, _])
+                if is_continental && open.iter().all(|(date, _)| spelling::is_dotted(date)) =>
+            {
                 (import.note)(&format!(
                     "{:?} is read with the day first; --date-order mdy changes that",
                     open[0].0
@@ -65,7 +72,10 @@ impl<'a> Reader<'a> {
     }
 
     pub fn without_format(&self) -> Self {
-        Self { format: None, ..self.clone() }
+        Self {
+            format: None,
+            ..self.clone()
+        }
     }
 
     pub fn has_format(&self) -> bool {
@@ -74,9 +84,14 @@ impl<'a> Reader<'a> {
 
     pub fn read<'t>(&mut self, text: &'t str) -> Result<(DateTime, Suffix<'t>), Fault> {
         if let Some(format) = self.format.filter(|&format| format != "%s") {
-            let parsed = BrokenDownTime::parse(format, text)
-                .and_then(|tm| Ok((tm.to_datetime()?, tm.offset().map_or(Suffix::None, Suffix::Offset))));
-            return parsed.map_err(|_| Fault::Invalid(format!("{text:?} does not match --time-format")));
+            let parsed = BrokenDownTime::parse(format, text).and_then(|tm| {
+                Ok((
+                    tm.to_datetime()?,
+                    tm.offset().map_or(Suffix::None, Suffix::Offset),
+                ))
+            });
+            return parsed
+                .map_err(|_| Fault::Invalid(format!("{text:?} does not match --time-format")));
         }
         if let Some(instant) = spelling::epoch(text) {
             if self.format.is_none() && spelling::is_compact_hour(text) {
@@ -85,22 +100,27 @@ impl<'a> Reader<'a> {
                      give --time-format %Y%m%d%H or --time-format %s"
                 )));
             }
-            return Ok((Offset::UTC.to_datetime(instant), Suffix::Offset(Offset::UTC)));
+            return Ok((
+                Offset::UTC.to_datetime(instant),
+                Suffix::Offset(Offset::UTC),
+            ));
         }
-        let parsed = self.date(spelling::untyped(text))?.and_then(|(date, rest)| {
-            let midnight = date.to_datetime(Time::midnight());
-            // 2024-05-01-05:00 may be a date and an offset.
-            if rest.starts_with('-') && rest.len() <= "-05:00".len() {
-                return None;
-            }
-            match rest.trim_start_matches(SEPARATORS) {
-                "" => Some((midnight, Suffix::None)),
-                rest => {
-                    let (time, suffix) = spelling::time_of_day(rest)?;
-                    Some((midnight.checked_add(time).ok()?, suffix))
+        let parsed = self
+            .date(spelling::untyped(text))?
+            .and_then(|(date, rest)| {
+                let midnight = date.to_datetime(Time::midnight());
+                // 2024-05-01-05:00 may be a date and an offset.
+                if rest.starts_with('-') && rest.len() <= "-05:00".len() {
+                    return None;
                 }
-            }
-        });
+                match rest.trim_start_matches(SEPARATORS) {
+                    "" => Some((midnight, Suffix::None)),
+                    rest => {
+                        let (time, suffix) = spelling::time_of_day(rest)?;
+                        Some((midnight.checked_add(time).ok()?, suffix))
+                    }
+                }
+            });
         parsed.ok_or_else(|| Fault::Invalid(format!(
             "{text:?} is not a date and time in a known spelling; write it like 2024-01-31 14:05:00, or give --time-format"
         )))

@@ -61,7 +61,12 @@ pub struct Order {
 
 impl Order {
     /// Takes the next row. If its time came twice, gives whether it is the later of the two.
-    pub fn place(&mut self, local: DateTime, is_repeated: bool, series: u64) -> Result<bool, &'static str> {
+    pub fn place(
+        &mut self,
+        local: DateTime,
+        is_repeated: bool,
+        series: u64,
+    ) -> Result<bool, &'static str> {
         let step = self.last.map(|(last, _)| local.duration_since(last));
         let is_twin = step == Some(SignedDuration::ZERO) && self.at_last.contains(&series);
         let inside = self.passage.filter(|passage| !passage.has_left);
@@ -97,11 +102,19 @@ impl Order {
             self.at_last.insert(series);
         }
         self.last = Some((local, series));
-        Ok(self.passage.is_some_and(|p| p.has_stepped_back != p.is_newest_first))
+        Ok(self
+            .passage
+            .is_some_and(|p| p.has_stepped_back != p.is_newest_first))
     }
 
     /// Whether the clocks went back between the last row and this, which are both in the hour.
-    fn steps_back(&self, passage: Passage, step: SignedDuration, is_twin: bool, series: u64) -> Result<bool, &'static str> {
+    fn steps_back(
+        &self,
+        passage: Passage,
+        step: SignedDuration,
+        is_twin: bool,
+        series: u64,
+    ) -> Result<bool, &'static str> {
         let step = if passage.is_newest_first { -step } else { step };
         if step <= -JITTER {
             return Ok(true);
@@ -110,8 +123,12 @@ impl Order {
             return Ok(false);
         }
         // In hourly rows, the clock only stands still, and then the same series begin again.
-        let is_hourly = passage.lead_in.is_none_or(|lead_in| lead_in > HOUR - JITTER)
-            && self.last.is_some_and(|(last, _)| last.duration_since(passage.start).abs() < JITTER);
+        let is_hourly = passage
+            .lead_in
+            .is_none_or(|lead_in| lead_in > HOUR - JITTER)
+            && self
+                .last
+                .is_some_and(|(last, _)| last.duration_since(passage.start).abs() < JITTER);
         if is_hourly && series == self.first_at_last {
             Ok(true)
         } else {
@@ -120,7 +137,12 @@ impl Order {
     }
 
     /// Follows a step into the hour, out of it, or outside it.
-    fn cross_edge(&mut self, local: DateTime, is_repeated: bool, step: Option<SignedDuration>) -> Result<(), &'static str> {
+    fn cross_edge(
+        &mut self,
+        local: DateTime,
+        is_repeated: bool,
+        step: Option<SignedDuration>,
+    ) -> Result<(), &'static str> {
         let falls = step.is_some_and(|step| step.is_negative());
         if let Some(passage) = self.passage.as_mut().filter(|passage| !passage.has_left) {
             if falls != passage.is_newest_first {
@@ -142,7 +164,8 @@ impl Order {
             });
             return self.check_direction();
         }
-        self.passage.take_if(|passage| !is_near(passage.start, local));
+        self.passage
+            .take_if(|passage| !is_near(passage.start, local));
         Ok(())
     }
 
@@ -150,7 +173,11 @@ impl Order {
         let Some(passage) = self.passage else {
             return Ok(());
         };
-        let against = if passage.is_newest_first { self.last_rise } else { self.last_fall };
+        let against = if passage.is_newest_first {
+            self.last_rise
+        } else {
+            self.last_fall
+        };
         match against {
             Some(local) if is_near(passage.start, local) => Err(OUT_OF_ORDER),
             _ => Ok(()),

@@ -33,11 +33,25 @@ impl DateOrder {
 
 /// A year of four digits is tried first, and fails on one of two.
 const PLAIN_DATES: [&str; 12] = [
-    "%Y-%m-%d", "%Y/%m/%d", "%Y.%m.%d", "%d-%b-%Y", "%d-%b-%y", "%d %b %Y", "%d %B %Y", "%b %d, %Y",
-    "%B %d, %Y", "%b %d %Y", "%d/%b/%Y", "%Y-%b-%d",
+    "%Y-%m-%d",
+    "%Y/%m/%d",
+    "%Y.%m.%d",
+    "%d-%b-%Y",
+    "%d-%b-%y",
+    "%d %b %Y",
+    "%d %B %Y",
+    "%b %d, %Y",
+    "%B %d, %Y",
+    "%b %d %Y",
+    "%d/%b/%Y",
+    "%Y-%b-%d",
 ];
-const DAY_FIRST: [&str; 6] = ["%d.%m.%Y", "%d/%m/%Y", "%d-%m-%Y", "%d/%m/%y", "%d-%m-%y", "%d.%m.%y"];
-const MONTH_FIRST: [&str; 6] = ["%m/%d/%Y", "%m-%d-%Y", "%m.%d.%Y", "%m/%d/%y", "%m-%d-%y", "%m.%d.%y"];
+const DAY_FIRST: [&str; 6] = [
+    "%d.%m.%Y", "%d/%m/%Y", "%d-%m-%Y", "%d/%m/%y", "%d-%m-%y", "%d.%m.%y",
+];
+const MONTH_FIRST: [&str; 6] = [
+    "%m/%d/%Y", "%m-%d-%Y", "%m.%d.%Y", "%m/%d/%y", "%m-%d-%y", "%m.%d.%y",
+];
 const YEAR_FIRST: [&str; 3] = ["%y/%m/%d", "%y-%m-%d", "%y.%m.%d"];
 
 /// What may stand between a date and its time of day.
@@ -45,7 +59,16 @@ pub const SEPARATORS: [char; 6] = [' ', 'T', ',', '_', '-', '\u{a0}'];
 
 /// The cell without the type that a controller puts before it, as in `DT#2024-05-01-10:00:00`.
 pub fn untyped(cell: &str) -> &str {
-    const TYPES: [&str; 8] = ["DT", "LDT", "DTL", "DATE_AND_TIME", "D", "DATE", "TOD", "TIME_OF_DAY"];
+    const TYPES: [&str; 8] = [
+        "DT",
+        "LDT",
+        "DTL",
+        "DATE_AND_TIME",
+        "D",
+        "DATE",
+        "TOD",
+        "TIME_OF_DAY",
+    ];
     match cell.split_once('#') {
         Some((name, rest)) if TYPES.iter().any(|known| known.eq_ignore_ascii_case(name)) => rest,
         _ => cell,
@@ -57,7 +80,10 @@ fn parse_date<'a>(cell: &'a str, formats: &[&str]) -> Option<(Date, &'a str)> {
     formats.iter().find_map(|format| {
         let (parsed, len) = BrokenDownTime::parse_prefix(format, cell).ok()?;
         let rest = cell.get(len..).filter(|rest| can_follow_date(rest))?;
-        Some((parsed.to_date().ok().filter(|date| date.year() >= 1900)?, rest))
+        Some((
+            parsed.to_date().ok().filter(|date| date.year() >= 1900)?,
+            rest,
+        ))
     })
 }
 
@@ -86,7 +112,10 @@ pub fn is_date(cell: &str) -> bool {
     if digit_count < 3 || cell.len() > 64 {
         return false;
     }
-    plain_date(cell).is_some() || DateOrder::ALL.iter().any(|order| order.parse(cell).is_some())
+    plain_date(cell).is_some()
+        || DateOrder::ALL
+            .iter()
+            .any(|order| order.parse(cell).is_some())
 }
 
 pub fn is_time_of_day(cell: &str) -> bool {

@@ -7,8 +7,22 @@ use jiff::{SignedDuration, Timestamp};
 
 /// Abbreviations that have one meaning everywhere, as CST, IST and BST do not, with their hours.
 const ABBREVIATIONS: [(&str, i8); 16] = [
-    ("WET", 0), ("WEST", 1), ("CET", 1), ("CEST", 2), ("MEZ", 1), ("MESZ", 2), ("EET", 2), ("EEST", 3),
-    ("JST", 9), ("KST", 9), ("AEST", 10), ("AEDT", 11), ("NZST", 12), ("NZDT", 13), ("EDT", -4), ("PDT", -7),
+    ("WET", 0),
+    ("WEST", 1),
+    ("CET", 1),
+    ("CEST", 2),
+    ("MEZ", 1),
+    ("MESZ", 2),
+    ("EET", 2),
+    ("EEST", 3),
+    ("JST", 9),
+    ("KST", 9),
+    ("AEST", 10),
+    ("AEDT", 11),
+    ("NZST", 12),
+    ("NZDT", 13),
+    ("EDT", -4),
+    ("PDT", -7),
 ];
 
 /// What a cell says of its zone, after the time of day.
@@ -21,8 +35,9 @@ pub enum Suffix<'a> {
 
 impl<'a> Suffix<'a> {
     pub fn parse(text: &'a str) -> Option<Self> {
-        let is_abbreviation =
-            |text: &str| (3..=5).contains(&text.len()) && text.bytes().all(|b| b.is_ascii_uppercase());
+        let is_abbreviation = |text: &str| {
+            (3..=5).contains(&text.len()) && text.bytes().all(|b| b.is_ascii_uppercase())
+        };
         if text.is_empty() {
             return Some(Self::None);
         }
@@ -47,14 +62,18 @@ pub fn zone(name: &str) -> Result<TimeZone, String> {
 
 /// `+01:00`, `+0100` or `+1`, with or without `UTC` or `GMT` before it. Plus is east.
 fn offset(text: &str) -> Option<Offset> {
-    let prefixed = ["UTC", "GMT", "utc", "gmt"].iter().find_map(|name| text.strip_prefix(name));
+    let prefixed = ["UTC", "GMT", "utc", "gmt"]
+        .iter()
+        .find_map(|name| text.strip_prefix(name));
     if prefixed == Some("") || matches!(text, "Z" | "z") {
         return Some(Offset::UTC);
     }
     let text = prefixed.unwrap_or(text).trim_start();
     let parse = |text: &str| {
         let formats = ["%:z", "%z", "%:::z"];
-        formats.iter().find_map(|format| BrokenDownTime::parse(format, text).ok()?.offset())
+        formats
+            .iter()
+            .find_map(|format| BrokenDownTime::parse(format, text).ok()?.offset())
     };
     match text.as_bytes() {
         [b'+' | b'-', b'0'..=b'9'] | [b'+' | b'-', b'0'..=b'9', b':', ..] => {
@@ -77,7 +96,9 @@ pub fn abbreviated(abbreviation: &str, local: DateTime, zone: Option<&TimeZone>)
         let is_so_called = |at: Timestamp| zone.to_offset_info(at).abbreviation() == abbreviation;
         let offsets = match zone.to_ambiguous_timestamp(local).offset() {
             AmbiguousOffset::Unambiguous { offset } => [offset; 2],
-            AmbiguousOffset::Gap { before, after } | AmbiguousOffset::Fold { before, after } => [before, after],
+            AmbiguousOffset::Gap { before, after } | AmbiguousOffset::Fold { before, after } => {
+                [before, after]
+            }
         };
         let fits = |offset: &Offset| offset.to_timestamp(local).is_ok_and(is_so_called);
         if let Some(offset) = offsets.into_iter().find(fits) {

@@ -78,7 +78,12 @@ impl Options {
             "--id would give each file the same ids; put {{file}} in it, as in '{{file}}-{{row}}'"
         );
         let mut names = HashSet::new();
-        match self.files.iter().filter_map(|path| path.file_name()).find(|&name| !names.insert(name)) {
+        match self
+            .files
+            .iter()
+            .filter_map(|path| path.file_name())
+            .find(|&name| !names.insert(name))
+        {
             Some(name) => bail!(
                 "two files are called {}, so {{file}} would give them the same ids; import them apart, each with its own --id",
                 name.display()
@@ -93,7 +98,10 @@ impl Inputs {
     pub fn names(&self) -> Vec<String> {
         match &self.paths[..] {
             [_] => Vec::new(),
-            paths => paths.iter().map(|path| path.display().to_string()).collect(),
+            paths => paths
+                .iter()
+                .map(|path| path.display().to_string())
+                .collect(),
         }
     }
 
@@ -112,7 +120,11 @@ impl Inputs {
     }
 
     fn read_one(&self, path: &Path, prefix: &str, sink: &mut impl Sink) -> Result<()> {
-        let mut input = if is_stdin(path) { Input::stdin() } else { Input::open(path) }?;
+        let mut input = if is_stdin(path) {
+            Input::stdin()
+        } else {
+            Input::open(path)
+        }?;
         let (progress, start) = (self.progress.clone(), self.progress.position());
         input.watch(move |position| progress.set_position(start + position));
         let note = |note: &str| {

@@ -53,7 +53,7 @@ impl Entries {
         self.entries.iter().map(|entry| {
             let origin = Origin {
                 file: entry.file,
-line: entry.line,
+                line: entry.line,
                 message_id: &self.text[entry.message_id.clone()],
                 to_zone: &self.text[entry.to_zone.clone()],
             };
@@ -77,7 +77,7 @@ line: entry.line,
         });
         self.entries.push(Entry {
             file: origin.file,
-line: origin.line,
+            line: origin.line,
             message_id,
             to_zone,
             refusal: refusal.map(Box::new),
@@ -148,15 +148,15 @@ impl Producer {
             queue: queue.clone(),
             to,
             attached,
-file: 0,
+            file: 0,
         }
     }
 }
 
 impl FileSink for Producer {
-fn begin(&mut self, file: usize) {
-self.file = file;
-}
+    fn begin(&mut self, file: usize) {
+        self.file = file;
+    }
 }
 
 impl Sink for Producer {
@@ -168,7 +168,7 @@ impl Sink for Producer {
                 .filter(|digest| !draft.artifacts.contains(digest)),
         );
         let origin = |to_zone| Origin {
-file: self.file,
+            file: self.file,
             line,
             message_id: draft.message_id,
             to_zone,
@@ -189,8 +189,8 @@ file: self.file,
     fn refuse(&mut self, line: u64, refusal: Refusal) -> anyhow::Result<()> {
         self.queue.push(
             Origin {
-file: self.file,
-            line,
+                file: self.file,
+                line,
                 message_id: "",
                 to_zone: "",
             },

@@ -68,11 +68,17 @@ impl Repeats {
         self.since = None;
         let mut messages = Vec::new();
         for (_, kind) in self.kinds.drain().filter(|(_, kind)| kind.more > 0) {
-            let Kind { first_line, last_line, more, named } = kind;
+            let Kind {
+                first_line,
+                last_line,
+                more,
+                named,
+            } = kind;
             if self.has_accepted && named.len() == more {
                 messages.extend(named);
             } else {
-                let count = format!("and {more} more like line {first_line}, up to line {last_line}");
+                let count =
+                    format!("and {more} more like line {first_line}, up to line {last_line}");
                 messages.push((last_line, count));
             }
         }
@@ -88,5 +94,9 @@ fn kind_of(refusal: &Refusal) -> String {
     }
     let message = refusal.message.replace("\\\\", "").replace("\\\"", "");
     let words = message.split('"').step_by(2).flat_map(str::chars);
-    refusal.code.chars().chain(words.filter(|c| !c.is_ascii_digit())).collect()
+    refusal
+        .code
+        .chars()
+        .chain(words.filter(|c| !c.is_ascii_digit()))
+        .collect()
 }

@@ -54,9 +54,9 @@ impl Report {
             appended: 0,
             duplicates: 0,
             refused: 0,
-names,
-file: 0,
-repeats: Repeats::default(),
+            names,
+            file: 0,
+            repeats: Repeats::default(),
         }
     }
 
@@ -75,12 +75,12 @@ repeats: Repeats::default(),
                 Ok(Appended {
                     duplicate: false, ..
                 }) => {
-self.repeats.accept();
+                    self.repeats.accept();
                     self.appended += 1;
                     "appended"
                 }
                 Ok(_) => {
-self.repeats.accept();
+                    self.repeats.accept();
                     self.duplicates += 1;
                     "duplicate"
                 }
@@ -91,11 +91,11 @@ self.repeats.accept();
             };
             if self.json {
                 let file = self.names.get(origin.file).map(String::as_str);
-out += &serde_json::to_string(&ResultLine::new(file, origin, status, result))?;
+                out += &serde_json::to_string(&ResultLine::new(file, origin, status, result))?;
                 out.push('\n');
             }
         }
-self.show_due_repeats();
+        self.show_due_repeats();
         Ok(io::stdout().write_all(printable_json(&out).as_bytes())?)
     }
 
@@ -165,14 +165,14 @@ self.show_due_repeats();
 
 impl<'a> ResultLine<'a> {
     fn new(
-file: Option<&'a str>,
+        file: Option<&'a str>,
         origin: Origin<'a>,
         status: &'static str,
         result: Result<&Appended, &'a Refusal>,
     ) -> Self {
         let known = |name: &'a str| Some(name).filter(|name| !name.is_empty());
         Self {
-file,
+            file,
             line: origin.line,
             message_id: known(origin.message_id),
             to_zone: known(origin.to_zone),
@@ -202,9 +202,9 @@ impl<'a> DryRun<'a> {
 }
 
 impl FileSink for DryRun<'_> {
-fn begin(&mut self, file: usize) {
-self.report.turn_to(file);
-}
+    fn begin(&mut self, file: usize) {
+        self.report.turn_to(file);
+    }
 }
 
 impl Sink for DryRun<'_> {
@@ -229,15 +229,15 @@ impl Sink for DryRun<'_> {
             }
             writeln!(io::stdout(), "{}", printable_json(&text))?;
             self.report.appended += 1;
-self.report.repeats.accept();
+            self.report.repeats.accept();
         }
-self.report.show_due_repeats();
+        self.report.show_due_repeats();
         Ok(())
     }
 
     fn refuse(&mut self, line: u64, refusal: Refusal) -> Result<()> {
         self.report.refuse(line, &refusal);
-self.report.show_due_repeats();
+        self.report.show_due_repeats();
         Ok(())
     }
 }
