@@ -25,7 +25,7 @@ fn the_real_export_goes_in_with_one_command() {
     let import = |id| {
         zone.run(
             &[
-                &["append", &path, "--id", id, "--time", "timestamp"],
+                &["append", &path, "--id", id, "--time", "timestamp"][..],
                 &["--time-zone", "UTC"],
                 &FLAGS[..],
             ]
