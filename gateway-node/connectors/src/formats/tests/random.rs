@@ -186,7 +186,7 @@ fn generate(random: &mut Rng) -> Case {
     let (tags, mut rows) = (pick(random, &[&["FT1"][..], &["FT1", "007"]]), Vec::new());
     for instant in instants(random, &zone) {
         for &tag in tags {
-            let local = instant.to_zoned(zone.clone());
+            let local = instant.to_zoned_datetime(zone.clone());
             let [date, clock] = [date, clock].map(|format| local.strftime(format).to_string());
             let remark = pick(random, &REMARKS);
             let lot = format!(
