@@ -19,7 +19,7 @@ const PAUSE: Duration = Duration::from_millis(250);
 /// Besides bytes, `read` gives two signals as errors:
 ///
 /// - `Interrupted`, once, when a pipe has run dry. A format then acts on what it has.
-/// - [`Unfinished`] in place of the end, if the last line has no line end and may yet grow.
+/// - `Unfinished` in place of the end, if the last line has no line end and may yet grow.
 pub struct Input {
     file: File,
     name: Option<String>,
