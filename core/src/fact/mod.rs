@@ -1,6 +1,6 @@
 //! The fact: a borrowed, validated view of its one binary encoding.
 //!
-//! A [`Draft`] or a JSON [`line`] becomes a [`Fact`] in memory that the caller
+//! A [`Draft`] or a JSON [`mod@line`] becomes a [`Fact`] in memory that the caller
 //! lends. `docs/reference/fact-format.md` gives the bytes.
 //!
 //! ```
