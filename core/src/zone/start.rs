@@ -77,22 +77,22 @@ fn roll_back(host: &mut impl Host) -> Result<(), StorageError> {
 /// Checks a log against the table, and reports what is wrong with it. `torn` is from its first
 /// recovery: a later one finds only writes whose failure was reported at the time.
 ///
-/// After an error the log may not be trimmed or served.
+/// After an error the log may not be trimmed or served. `false` means that it may, but that what
+/// was found could not be stored, so the check is due again.
 #[inline(never)]
 pub fn log(
     host: &mut impl Host,
     stream: &str,
     log: LogName<'_>,
     torn: Option<&TornTail>,
-) -> Result<(), StorageError> {
+) -> Result<bool, StorageError> {
     reconcile(host, stream, log)?;
-    // A zone that cannot write must still start, in order to drain. Whatever is not stored now is
-    // found again, by a reader or at the next start.
-    let _ = torn
+    // A zone that cannot write must still start, in order to drain.
+    let stored = torn
         .map_or(Ok(()), |torn| host.report(Finding::TornTail(log, torn)))
         .and_then(|()| adopt(host, stream, log))
         .and_then(|()| damage::survey(host, stream, log));
-    Ok(())
+    Ok(stored.is_ok())
 }
 
 /// Gives a log the rows that it lacks, when it comes from a backup or an earlier release.

@@ -176,6 +176,11 @@ impl SharedLog {
         (is_due && health.is_readable).then(|| health.torn.take())
     }
 
+    /// Makes the start-up rules due again, since they could not finish.
+    pub fn check_again(&self) {
+        self.health.lock().is_unchecked = true;
+    }
+
     /// Reads the committed facts, and again if the log was trimmed under the reader. It blocks.
     pub fn read<R>(
         &self,

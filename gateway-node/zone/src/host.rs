@@ -84,6 +84,9 @@ impl<'a> StreamHost<'a> {
             let started = start::log(self, &log.stream, log.name(), torn.as_ref());
             self.starting = None;
             log.set_started(started.is_ok() || log.is_started());
+            if started != Ok(true) {
+                log.check_again();
+            }
         }
     }
 

@@ -1,6 +1,6 @@
 //! Finding the row that names the columns, from the start of the file.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, HashSet};
 
 use anyhow::{Context, Result, anyhow, bail};
 
@@ -33,7 +33,10 @@ impl<'a> Header<'a> {
             }
             None => by_format(rows).or_else(|| by_flags(rows, options)),
         };
-        let index = known.map_or_else(|| by_shape(rows), Ok)?;
+        let mut index = known.map_or_else(|| by_shape(rows), Ok)?;
+        if options.header_line.is_none() {
+            index = first_form(rows, index);
+        }
         Ok(Self {
             names: match options.columns[..] {
                 [] => rows[index].clone(),
@@ -88,6 +91,23 @@ fn by_flags(rows: &[Record], options: &Options) -> Option<usize> {
     // A preamble's `Time,10:00` has the name too.
     let of_words = named.clone().find(|&index| !rows[index].holds_data());
     of_words.or_else(|| named.next())
+}
+
+/// The header that the one at `index` replaces, if readings stand under one with mostly its names.
+fn first_form(rows: &[Record], index: usize) -> usize {
+    let earlier = rows[..index].iter().position(is_form_of(&rows[index]));
+    earlier
+        .filter(|&earlier| rows[earlier..index].iter().any(Record::holds_data))
+        .unwrap_or(index)
+}
+
+/// Tells whether a row is a header with most of the names of this one.
+pub fn is_form_of(header: &Record) -> impl Fn(&Record) -> bool {
+    let names: HashSet<_> = header.filled().collect();
+    move |row| {
+        let shared = row.filled().filter(|name| names.contains(name)).count();
+        shared > 1 && shared * 2 >= names.len() && !row.holds_data()
+    }
 }
 
 /// The first full row of words, if no other could be the header.

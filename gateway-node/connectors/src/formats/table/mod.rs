@@ -92,14 +92,26 @@ impl<'a> Table<'a> {
             below,
             is_guessed,
         } = Header::find(sample, options)?;
+        // Under a changed header, a column's cells are another's.
+        let change = {
+            let is_form = header::is_form_of(&names);
+            below
+                .iter()
+                .position(|row| is_form(row) && !row.same_as(&names))
+        };
+        let below = &below[..change.unwrap_or(below.len())];
         if delimiter.is_none() {
             // A workbook stores no empty cells, not even those above a column without a name.
             let width = below.iter().map(Record::len).max().unwrap_or(0);
             (names.len()..width).for_each(|_| names.push("", Type::Text));
         }
-        let profiled = |rows: &[Record], import| {
+        // Where files were joined end to end, the header and its `units` come again in the body.
+        let profiled = |units: &[Record], body: &[Record], import| {
             let mut profiles = vec![Profile::default(); names.len()];
-            let rows = rows.iter().filter(|row| !row.same_as(&names));
+            let known = || units.iter().take(UNIT_ROWS_MAX).chain([&names]);
+            let rows = body
+                .iter()
+                .filter(|row| !known().any(|known| known.same_as(row)));
             rows.for_each(|row| Profile::add_row(&mut profiles, row));
             Columns::new(names.clone(), profiles, delimiter, import)
         };
@@ -114,13 +126,13 @@ impl<'a> Table<'a> {
                 None | Some(0) => 0,
                 Some(leading) => {
                     let (leading, body) = below.split_at(leading);
-                    let columns = profiled(body, import.in_silence())?;
+                    let columns = profiled(leading, body, import.in_silence())?;
                     Shape::new(&columns, body.len(), options).unit_rows(leading, body)?
                 }
             },
         };
         let (units, body) = below.split_at(unit_rows);
-        let columns = profiled(body, import)?;
+        let columns = profiled(units, body, import)?;
         let shape = Shape::new(&columns, body.len(), options);
         // Above a later header there may be readings, and a reading may come twice.
         let preamble = units

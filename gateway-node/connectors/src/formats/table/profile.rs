@@ -89,7 +89,7 @@ impl Profile {
 
     /// Whether even a cell such as `2024` is a code here.
     pub fn is_codes(&self) -> bool {
-        !self.is_measured && self.codes > self.numbers
+        !self.is_measured && self.codes > self.numbers + self.dates
     }
 
     /// Whether a cell such as `1E5` is a code here.

@@ -101,6 +101,9 @@ fn rows_that_do_not_show_their_hour_need_another_flag() {
         instants(&rows)
     );
     import(file(&of("A", &STEADY[3..5])), IN_ORDER).stops(0, "earlier or later");
+    let two_hourly =
+        "time;tag;value\n26.10.2024 23:00;A;1\n27.10.2024 01:00;A;1\n27.10.2024 02:00;A;1\n";
+    import(two_hourly, IN_ORDER).stops(2, "earlier or later");
 }
 
 #[test]

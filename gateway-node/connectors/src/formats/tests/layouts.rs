@@ -21,6 +21,18 @@ fn a_header_that_changes_is_followed() {
 }
 
 #[test]
+fn rows_under_a_narrow_header_are_read_though_most_are_under_a_wider_one() {
+    let file = "time,inlet\n2024-05-01 10:00:00,20.5\ntime,inlet,flow\n".to_owned()
+        + &"2024-05-01 10:01:00,20.6,3\n".repeat(3);
+    for flags in ["", UTC] {
+        assert_eq!(
+            column(&file, flags, "inlet"),
+            ["20.5", "20.6", "20.6", "20.6"]
+        );
+    }
+}
+
+#[test]
 fn rows_under_another_tables_header_are_not_read_by_the_first() {
     let file = "time,inlet,outlet\n2024-05-01 10:00:00,20.5,61.0\n2024-05-01 10:01:00,20.6,61.0\n\
         when,speed,load\n2024-05-01 10:01:00,900,3\n";

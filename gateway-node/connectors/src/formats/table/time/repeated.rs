@@ -11,6 +11,8 @@ use jiff::civil::DateTime;
 /// How close to the repeated hour the rows must be in order.
 const NEAR: SignedDuration = SignedDuration::from_hours(3);
 const HOUR: SignedDuration = SignedDuration::from_hours(1);
+/// Half of the least that any zone's clocks go back.
+const SHORTENED: SignedDuration = SignedDuration::from_mins(15);
 /// A step back of less than this is more likely a late row than the clocks going back.
 const JITTER: SignedDuration = SignedDuration::from_mins(1);
 /// The most series that are told apart among rows with one time.
@@ -56,6 +58,8 @@ pub struct Order {
     /// When a series last went forward, and back.
     last_rise: Option<DateTime>,
     last_fall: Option<DateTime>,
+    /// The last step between two times, other than the step into the hour.
+    pace: Option<SignedDuration>,
     passage: Option<Passage>,
 }
 
@@ -93,6 +97,9 @@ impl Order {
                 }
             }
             self.cross_edge(local, is_repeated, step)?;
+        }
+        if let Some(step) = step.filter(|step| !step.is_zero() && (stays || !is_repeated)) {
+            self.pace = Some(step.abs());
         }
         if is_new_time {
             self.at_last.clear();
@@ -192,8 +199,15 @@ impl Order {
     /// Why the provisional answers cannot stand if no more rows come.
     pub fn doubt(&self) -> Option<&'static str> {
         let passage = self.passage?;
+        // Only a row outside the hour shows whether the oldest or the newest comes first.
+        if passage.has_stepped_back && passage.lead_in.is_none() && !passage.has_left {
+            return Some(OUT_OF_ORDER);
+        }
         // Without a step, only the row before shows that these are in the first of the two hours.
-        let follows_on = passage.lead_in.is_some_and(|lead_in| lead_in <= HOUR);
+        // A step into the hour that is shorter than the others may have the clocks' change in it.
+        let steps = passage.lead_in.zip(self.pace);
+        let follows_on =
+            steps.is_some_and(|(lead_in, pace)| lead_in <= HOUR && pace < lead_in + SHORTENED);
         (!passage.has_stepped_back && !follows_on).then_some(NO_STEP)
     }
 }
