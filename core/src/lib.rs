@@ -24,6 +24,8 @@ pub mod peer;
 #[doc(hidden)]
 pub mod position;
 #[doc(hidden)]
+pub mod report;
+#[doc(hidden)]
 pub mod room;
 #[doc(hidden)]
 pub mod route;

@@ -30,6 +30,8 @@ pub enum Refusal {
     StreamNotCarried,
     /// The device does not take facts from this origin.
     OriginNotAccepted,
+    /// The sender may not send to this destination.
+    DestinationNotAllowed,
     /// A device cannot take a fact with artifacts.
     ArtifactsToDevice,
     /// The fact lists an artifact that this zone does not have.
@@ -79,6 +81,7 @@ impl Refusal {
             Self::ForeignOrigin
             | Self::StreamNotCarried
             | Self::OriginNotAccepted
+            | Self::DestinationNotAllowed
             | Self::ArtifactsToDevice => "forbidden",
             Self::MissingArtifact => "missing_artifact",
             Self::StreamFull(_) => "stream_full",
@@ -109,6 +112,7 @@ impl fmt::Display for Refusal {
             Self::ForeignOrigin => "from_zone is not the sender's to name",
             Self::StreamNotCarried => "the peer that leads to to_zone does not carry this stream",
             Self::OriginNotAccepted => "from_zone is not in the device's accept_from",
+            Self::DestinationNotAllowed => "to_zone is not in the sender's may_send_to",
             Self::ArtifactsToDevice => "a device takes no fact with artifacts",
             Self::MissingArtifact => "an artifact is absent; put it before its fact",
             Self::StreamFull(Fullness::Unconfirmed) => "the log is full of unconfirmed facts",

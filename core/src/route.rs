@@ -52,6 +52,11 @@ pub trait Peer {
         core::iter::empty()
     }
 
+    /// Whether its facts may be passed on to `zone`.
+    fn may_send_to(&self, _zone: &str) -> bool {
+        true
+    }
+
     fn carries(&self, _stream: &str) -> bool {
         true
     }
@@ -73,24 +78,53 @@ pub fn lies_in(zone: &str, outer: &str) -> bool {
 impl<'a, P: Peer> Routes<'a, P> {
     /// The log for a fact that `sender` delivers, or that is appended here if there is none.
     pub fn route(&self, fact: &Fact<'_>, sender: Option<&str>) -> Result<LogName<'a>, Refusal> {
-        let is_senders = match sender {
-            None => fact.from_zone() == self.zone,
-            Some(_) => self.side_of(fact.from_zone()).map(P::zone) == sender,
-        };
-        if is_senders {
-            self.destination(fact)
-        } else {
+        self.admit((fact.from_zone(), fact.to_zone()), sender)?;
+        self.destination(fact)
+    }
+
+    /// As [`route`](Self::route), for any fact from one zone to another that a device could hold.
+    pub fn route_flow(
+        &self,
+        flow: (&str, &str),
+        sender: Option<&str>,
+    ) -> Result<LogName<'a>, Refusal> {
+        self.admit(flow, sender)?;
+        Ok(self.next_hop(flow)?.map(P::zone).into())
+    }
+
+    fn admit(&self, (from, to): (&str, &str), sender: Option<&str>) -> Result<(), Refusal> {
+        let side = sender.and_then(|_| self.side_of(from));
+        if side.map(P::zone) != sender || (sender.is_none() && from != self.zone) {
             Err(Refusal::ForeignOrigin)
+        } else if side.is_some_and(|peer| to != self.zone && !peer.may_send_to(to)) {
+            Err(Refusal::DestinationNotAllowed)
+        } else {
+            Ok(())
         }
     }
 
     /// The log for a fact whose origin has been accepted.
     pub fn destination(&self, fact: &Fact<'_>) -> Result<LogName<'a>, Refusal> {
-        let origin = fact.from_zone();
-        if fact.to_zone() == self.zone {
-            return Ok(LogName::Inbox);
+        let peer = self.next_hop((fact.from_zone(), fact.to_zone()))?;
+        if peer.is_some_and(|peer| peer.kind() == PeerKind::Device) {
+            if fact.artifacts().next().is_some() {
+                return Err(Refusal::ArtifactsToDevice);
+            }
+            if fact.as_bytes().len() > DEVICE_FACT_BYTES_MAX {
+                return Err(Refusal::TooLargeForDevice {
+                    bytes_max: DEVICE_FACT_BYTES_MAX,
+                });
+            }
         }
-        let peer = self.side_of(fact.to_zone()).ok_or(Refusal::NoRoute)?;
+        Ok(peer.map(P::zone).into())
+    }
+
+    /// The peer that a flow goes on to, unless it ends here.
+    fn next_hop(&self, (origin, to): (&str, &str)) -> Result<Option<&'a P>, Refusal> {
+        if to == self.zone {
+            return Ok(None);
+        }
+        let peer = self.side_of(to).ok_or(Refusal::NoRoute)?;
         if self
             .side_of(origin)
             .is_some_and(|side| core::ptr::eq(side, peer))
@@ -104,19 +138,11 @@ impl<'a, P: Peer> Routes<'a, P> {
             if origin != self.zone && !peer.accept_from().any(|zone| lies_in(origin, zone)) {
                 return Err(Refusal::OriginNotAccepted);
             }
-            if fact.to_zone() != peer.zone() {
+            if to != peer.zone() {
                 return Err(Refusal::NoRoute);
             }
-            if fact.artifacts().next().is_some() {
-                return Err(Refusal::ArtifactsToDevice);
-            }
-            if fact.as_bytes().len() > DEVICE_FACT_BYTES_MAX {
-                return Err(Refusal::TooLargeForDevice {
-                    bytes_max: DEVICE_FACT_BYTES_MAX,
-                });
-            }
         }
-        Ok(LogName::Outbox(peer.zone()))
+        Ok(Some(peer))
     }
 
     /// The peer with the most specific claim to `zone`, unless this zone's own is as specific.

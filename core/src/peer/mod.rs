@@ -24,6 +24,8 @@ pub use serve::Server;
 pub const VERSIONS: core::ops::RangeInclusive<u16> = 1..=2;
 /// The first version in which a receiver can ask for facts again.
 pub const REPLAY_VERSION: u16 = 2;
+/// The first version in which gateways send reports and answer pings.
+pub const REPORT_VERSION: u16 = 2;
 
 /// The buffer needed for any message of a link whose facts are at most `fact_bytes`.
 pub const fn message_bytes(fact_bytes: usize) -> usize {

@@ -62,6 +62,7 @@ pub enum AlertCode {
     ClonedZone,
     ConfigDiffers,
     DiskLow,
+    FlowHeld,
     Gap,
     Healing,
     HistoryMismatch,
@@ -79,6 +80,7 @@ pub enum AlertCode {
     Stranded,
     StreamFull,
     TornTail,
+    Unreachable,
     /// One that only a newer gateway knows.
     Unknown,
 }
@@ -89,7 +91,13 @@ impl AlertCode {
         use AlertCode::*;
         matches!(
             self,
-            StorageFailed | StreamFull | Stalled | Paused | NoProgress | ArtifactsWaiting
+            StorageFailed
+                | StreamFull
+                | Stalled
+                | Paused
+                | NoProgress
+                | ArtifactsWaiting
+                | FlowHeld
         )
     }
 }

@@ -21,8 +21,14 @@ use crate::wire::{Transport, Wire};
 /// What a channel is for: its first message. New kinds go at the end.
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub enum Purpose {
-    Facts { stream: StreamName },
+    Facts {
+        stream: StreamName,
+    },
     Artifact,
+    /// Since version 2.
+    Reports,
+    /// Since version 2.
+    Ping,
 }
 
 /// What the hello's channel goes on to carry.
@@ -120,7 +126,7 @@ impl Connection {
         self.0.remote.presented.role == Role::Listener
     }
 
-    pub(crate) fn is(&self, other: &Self) -> bool {
+    pub fn is(&self, other: &Self) -> bool {
         Arc::ptr_eq(&self.0, &other.0)
     }
 

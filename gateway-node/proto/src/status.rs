@@ -1,6 +1,6 @@
 //! The state of a zone at one moment, as `bsfg status --json` shows it.
 
-use bsfg_base::Alert;
+use bsfg_base::{Alert, AlertCode};
 use serde::{Deserialize, Serialize};
 
 #[derive(Clone, Debug, Serialize, Deserialize)]
@@ -14,6 +14,45 @@ pub struct Status {
     pub logs: Vec<LogStatus>,
     pub artifacts: ArtifactStatus,
     pub alerts: Vec<Alert>,
+    /// The zones that this one has routes to. Release 0.1.0 gives none.
+    #[serde(default)]
+    pub zones: Vec<ZoneStatus>,
+}
+
+/// Another zone. The fields from `version` on are known only if this one is in its `alerts_to`.
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub struct ZoneStatus {
+    pub zone: String,
+    /// Unknown if it has no route to this zone, or a gateway on the way is too old to report.
+    pub reachable: Option<bool>,
+    pub last_heard_unix_ms: Option<u64>,
+    /// Facts between it and this zone that are known to be held on the way.
+    pub waiting: u64,
+    pub trouble: Option<String>,
+    pub version: Option<String>,
+    pub links: Option<u32>,
+    pub links_up: Option<u32>,
+    /// Facts in its outboxes that their peers have not confirmed.
+    pub backlog: Option<u64>,
+    pub alerts: Vec<AlertCode>,
+}
+
+/// What `bsfg ping --json` shows.
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub struct Ping {
+    pub to: String,
+    pub stream: String,
+    /// Unknown if a gateway on the way is too old to be asked.
+    pub arrives: Option<bool>,
+    pub hops: Vec<PingHop>,
+}
+
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub struct PingHop {
+    pub zone: String,
+    /// `forwards`, `arrives`, `stops` or `unknown`.
+    pub verdict: String,
+    pub message: String,
 }
 
 #[derive(Clone, Debug, Serialize, Deserialize)]

@@ -8,11 +8,13 @@ use bsfg_core::fact::{Fact, line};
 use bsfg_core::storage::StorageError;
 use bsfg_proto::*;
 use bsfg_zone::config::Difference;
-use bsfg_zone::{Change, LogRef, Quarantined, Zone};
+use bsfg_zone::{Change, LogRef, Probe, Quarantined, Zone};
 use connectrpc::{RequestContext, Response, ServiceRequest, ServiceResult};
 use tokio::sync::{mpsc, oneshot};
 
 use super::{caller, names, objects, refused};
+use crate::link::peers::Connections;
+use crate::link::ping::ping;
 use crate::monitor::status;
 use crate::trace;
 
@@ -24,6 +26,7 @@ pub type Reload = (Change, oneshot::Sender<anyhow::Result<Vec<Difference>>>);
 pub struct Operator {
     pub zone: Arc<Zone>,
     pub reloads: mpsc::Sender<Reload>,
+    pub connections: Connections,
 }
 
 impl Operator {
@@ -66,6 +69,27 @@ impl OperatorService for Operator {
             })
         })
         .await
+    }
+
+    async fn ping(
+        &self,
+        _: RequestContext,
+        request: ServiceRequest<'_, PingRequest>,
+    ) -> ServiceResult<PingResponse> {
+        let PingRequest { to_zone, stream } = request.to_owned_message();
+        let stream = names::stream(&stream).map_err(refused)?;
+        self.zone.layout().stream(&stream).map_err(refused)?;
+        let to = to_zone.parse();
+        let probe = Probe {
+            stream,
+            from: self.zone.name().parse().expect("checked with bsfg.toml"),
+            to: to.map_err(|why: String| refused(Refusal::new(Code::NoRoute, why)))?,
+            hops: 0,
+        };
+        let ping = ping(&self.zone, &self.connections, probe).await;
+        Response::ok(PingResponse {
+            ping_json: serde_json::to_string(&ping).expect("plain data"),
+        })
     }
 
     async fn trace(

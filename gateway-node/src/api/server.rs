@@ -30,6 +30,7 @@ use super::operator::{Operator, Reload};
 use super::order::Sequence;
 use super::page::ReplyBudget;
 use super::{Caller, ConnectionState};
+use crate::link::peers::Connections;
 use crate::monitor::Counters;
 
 const LOCAL_CALLS_MAX: u32 = 256;
@@ -48,15 +49,19 @@ struct Shared {
 }
 
 impl Api {
-    /// Serves the zone, beside whatever `router` has already.
     pub fn new(
-        router: Router,
         zone: &Arc<Zone>,
         counters: &Arc<Counters>,
         reloads: mpsc::Sender<Reload>,
+        connections: Connections,
     ) -> Self {
+        let operator = Operator {
+            zone: zone.clone(),
+            reloads,
+            connections,
+        };
         Self(Arc::new(Shared {
-            service: service(router, zone, counters, reloads),
+            service: service(zone, counters, operator),
             budgets: Mutex::default(),
         }))
     }
@@ -146,21 +151,12 @@ impl Api {
     }
 }
 
-fn service(
-    router: Router,
-    zone: &Arc<Zone>,
-    counters: &Arc<Counters>,
-    reloads: mpsc::Sender<Reload>,
-) -> ConnectRpcService {
+fn service(zone: &Arc<Zone>, counters: &Arc<Counters>, operator: Operator) -> ConnectRpcService {
     let boundary = Boundary {
         zone: zone.clone(),
         counters: counters.clone(),
     };
-    let operator = Operator {
-        zone: zone.clone(),
-        reloads,
-    };
-    let router = Arc::new(operator).register(Arc::new(boundary).register(router));
+    let router = Arc::new(operator).register(Arc::new(boundary).register(Router::new()));
     let limits = Limits::default()
         .with_max_request_body_size(MESSAGE_BYTES_MAX)
         .with_max_message_size(MESSAGE_BYTES_MAX)

@@ -2,7 +2,9 @@
 
 pub mod artifact;
 pub mod peers;
+pub mod ping;
 mod pull;
+mod reports;
 mod serve;
 
 use std::io;

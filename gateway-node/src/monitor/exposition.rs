@@ -5,7 +5,9 @@ use std::sync::Arc;
 use std::sync::atomic::AtomicU64;
 use std::sync::atomic::Ordering::Relaxed;
 
-use bsfg_proto::status::{ArtifactStatus, ConsumerStatus, LinkStatus, LogStatus, Status};
+use bsfg_proto::status::{
+    ArtifactStatus, ConsumerStatus, LinkStatus, LogStatus, Status, ZoneStatus,
+};
 use bsfg_zone::Zone;
 use itertools::Itertools;
 use prometheus_client::collector::Collector;
@@ -72,6 +74,7 @@ impl Collector for Scrape {
         requests(out, counters)?;
         artifacts(out, &status.artifacts)?;
         links(out, &status)?;
+        zones(out, &status)?;
         logs(out, &status)?;
         consumers(out, &status)
     }
@@ -209,6 +212,33 @@ fn links(out: &mut Metrics<'_>, status: &Status) -> fmt::Result {
         "bsfg_link_quarantined_facts",
         "Facts of this link in this zone's quarantine.",
         |link| Some(link.quarantined as f64),
+    )
+}
+
+fn zones(out: &mut Metrics<'_>, status: &Status) -> fmt::Result {
+    let mut gauge = |name, help, value: fn(&ZoneStatus) -> Option<f64>| {
+        let sample = |zone| value(zone).unwrap_or(f64::NAN);
+        let zones = status.zones.iter();
+        out.family(
+            name,
+            help,
+            zones.map(|it| ([("zone", &*it.zone)], sample(it))),
+        )
+    };
+    gauge(
+        "bsfg_fleet_reachable",
+        "1 while facts can reach that zone, 0 while they cannot. NaN if that is unknown.",
+        |zone| Some(zone.reachable?.into()),
+    )?;
+    gauge(
+        "bsfg_fleet_waiting_facts",
+        "Facts between that zone and this one that are known to be held on the way.",
+        |zone| Some(zone.waiting as f64),
+    )?;
+    gauge(
+        "bsfg_fleet_alerts",
+        "Kinds of alert in that zone. NaN unless this zone is in its alerts_to.",
+        |zone| zone.version.as_ref().map(|_| zone.alerts.len() as f64),
     )
 }
 

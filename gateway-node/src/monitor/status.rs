@@ -5,9 +5,11 @@ use bsfg_core::Offset;
 use bsfg_core::journal::Item;
 use bsfg_core::peer::PullState;
 use bsfg_core::zone::holds;
-use bsfg_proto::status::{ArtifactStatus, ConsumerStatus, LinkStatus, LogStatus, Status};
+use bsfg_proto::status::{
+    ArtifactStatus, ConsumerStatus, LinkStatus, LogStatus, Status, ZoneStatus,
+};
 use bsfg_store::SharedLog;
-use bsfg_zone::{Neighbour, Stream, Zone};
+use bsfg_zone::{FarZone, Neighbour, Stream, Zone};
 
 /// It may block.
 pub fn status(zone: &Zone) -> Status {
@@ -45,6 +47,23 @@ pub fn status(zone: &Zone) -> Status {
             quota_bytes: layout.config.artifacts.quota_bytes,
         },
         alerts: zone.alerts(),
+        zones: zone.fleet().into_iter().map(zone_status).collect(),
+    }
+}
+
+fn zone_status((zone, far): (String, FarZone)) -> ZoneStatus {
+    let summary = far.summary.as_ref();
+    ZoneStatus {
+        zone,
+        reachable: far.is_reachable,
+        last_heard_unix_ms: far.heard_unix_ms,
+        waiting: far.waiting,
+        trouble: far.trouble,
+        version: summary.map(|it| it.version.clone()),
+        links: summary.map(|it| it.links),
+        links_up: summary.map(|it| it.links_up),
+        backlog: summary.map(|it| it.backlog),
+        alerts: summary.map_or(Vec::new(), |it| it.alerts.clone()),
     }
 }
 

@@ -79,9 +79,10 @@ impl Service {
         let config = &zone.layout().config;
         let (network, events) = Network::start(network::settings(config).await?).await?;
         let (counters, (reload, reloads)) = (Arc::<Counters>::default(), mpsc::channel(1));
+        let connections = link::peers::Connections::default();
         let (network, api) = (
             Arc::new(network),
-            Api::new(connectrpc::Router::new(), &zone, &counters, reload),
+            Api::new(&zone, &counters, reload, connections.clone()),
         );
         let (remote, remote_stop) = (api.clone(), stop.clone());
         network.serve_clients(move |stream, name| {
@@ -95,7 +96,11 @@ impl Service {
         let mut tasks = JoinSet::new();
         tasks.spawn(ports::keep_open(zone.clone(), network.clone()));
         tasks.spawn(zone.clone().run_maintenance());
-        tasks.spawn(link::peers::run(zone.clone(), network.clone(), events));
+        tasks.spawn(link::peers::run(
+            zone.clone(),
+            (network.clone(), events),
+            connections,
+        ));
         tasks.spawn(device::run(zone.clone()));
 
         tasks.spawn(trace::run_maintenance(zone.clone()));

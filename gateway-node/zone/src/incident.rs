@@ -17,6 +17,7 @@ use crate::rows::RowKind;
 
 /// Past this many, the two oldest ranges of an incident are reported as one.
 const RANGES_MAX: usize = 32;
+const NOT_DELIVERED: &str = "were not delivered";
 const ROWS_LOST: &str = "data/state was damaged, so consumers, cursors or quarantined facts may be lost; \
     check `bsfg consumer list`, and acknowledge this alert to let logs be trimmed again";
 
@@ -188,7 +189,7 @@ impl Report {
         };
         Some(match event {
             Event::Gap(gap) => {
-                let what = format!("facts in {log} were not delivered ({})", gap.reason.name());
+                let what = format!("facts in {log} {NOT_DELIVERED} ({})", gap.reason.name());
                 report(AlertCode::Gap, what).over(gap)
             }
             Event::HistoryMismatch(position) => {
@@ -287,6 +288,15 @@ impl Report {
 }
 
 impl Zone {
+    /// The stream and the peer of each gap on a link that nobody has acknowledged.
+    pub(crate) fn link_gaps(&self) -> impl Iterator<Item = (String, String)> {
+        let incidents = Incident::all(self.table.rows()).into_iter();
+        incidents
+            .map(|(incident, _)| incident)
+            .filter(|it| it.code == AlertCode::Gap && it.what.contains(NOT_DELIVERED))
+            .map(|it| (it.stream, it.peer))
+    }
+
     /// Raises an alert that stays until it is acknowledged, and says whether it is stored. On failed
     /// storage it is only logged.
     pub fn report(&self, code: AlertCode, stream: &str, peer: Option<&str>, what: String) -> bool {

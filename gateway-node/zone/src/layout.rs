@@ -5,7 +5,7 @@ use std::sync::Arc;
 
 use bsfg_base::{Code, Refusal};
 use bsfg_core::log::{Policy, WhenFull};
-use bsfg_core::route::{LogName, Peer, PeerKind, Routes};
+use bsfg_core::route::{LogName, Peer, PeerKind, Routes, lies_in};
 use bsfg_store::table::SharedTable;
 use bsfg_store::{Backend, SharedLog};
 use parking_lot::{Mutex, RwLock};
@@ -21,6 +21,16 @@ pub struct Neighbour {
     pub behind: Vec<String>,
     pub accept_from: Vec<String>,
     pub streams: Vec<String>,
+    /// Not stored, since it moves no waiting fact.
+    #[serde(skip)]
+    pub may_send_to: Option<Vec<String>>,
+}
+
+impl Neighbour {
+    /// Its own name, and those behind it.
+    pub(crate) fn claims(&self) -> impl Iterator<Item = &String> {
+        [&self.name].into_iter().chain(&self.behind)
+    }
 }
 
 impl Peer for Neighbour {
@@ -42,6 +52,10 @@ impl Peer for Neighbour {
 
     fn accept_from(&self) -> impl Iterator<Item = &str> {
         self.accept_from.iter().map(String::as_str)
+    }
+
+    fn may_send_to(&self, zone: &str) -> bool {
+        (self.may_send_to.as_ref()).is_none_or(|zones| zones.iter().any(|it| lies_in(zone, it)))
     }
 
     fn carries(&self, stream: &str) -> bool {
@@ -168,9 +182,13 @@ impl Layout {
     }
 
     pub fn routes<'a>(&'a self, stream: &'a Stream) -> Routes<'a, Neighbour> {
+        self.routes_in(&stream.name)
+    }
+
+    pub(crate) fn routes_in<'a>(&'a self, stream: &'a str) -> Routes<'a, Neighbour> {
         Routes {
             zone: &self.config.zone,
-            stream: &stream.name,
+            stream,
             peers: &self.neighbours,
         }
     }
@@ -200,7 +218,7 @@ pub fn index_dir(config: &Config) -> std::path::PathBuf {
     config.data_dir().join("index")
 }
 
-fn neighbours(config: &Config) -> Vec<Neighbour> {
+pub(crate) fn neighbours(config: &Config) -> Vec<Neighbour> {
     let streams = || config.streams.iter().map(|stream| stream.name.clone());
     let peers = config.peers.iter().map(|peer| Neighbour {
         name: peer.name.clone(),
@@ -210,6 +228,7 @@ fn neighbours(config: &Config) -> Vec<Neighbour> {
         streams: streams()
             .filter(|stream| peer.streams.allows(stream))
             .collect(),
+        may_send_to: peer.may_send_to.0.clone(),
     });
     let devices = config.devices.iter().map(|device| Neighbour {
         name: device.name.clone(),
@@ -217,6 +236,7 @@ fn neighbours(config: &Config) -> Vec<Neighbour> {
         behind: Vec::new(),
         accept_from: device.accept_from.clone(),
         streams: vec![device.stream.clone()],
+        may_send_to: None,
     });
     peers.chain(devices).collect()
 }

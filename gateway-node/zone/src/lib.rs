@@ -23,6 +23,7 @@ mod remedy;
 mod room;
 mod rows;
 mod saved_routes;
+mod site;
 mod trends;
 pub mod verify;
 pub mod wipe;
@@ -50,6 +51,7 @@ pub use self::links::LinkState;
 pub use self::peer::{PeerStream, Pulling, Serving};
 pub use self::quarantine::Quarantined;
 pub use self::reconfigure::{Change, reconfigure_stopped};
+pub use self::site::{FarZone, Fleet, Hop, Probe, Report, Verdict};
 
 /// Its async methods keep blocking work off the runtime; the others may block.
 pub struct Zone {
@@ -64,6 +66,7 @@ pub struct Zone {
     listing: Mutex<artifact::Listing>,
     disk: room::Disk,
     trends: trends::Trends,
+    site: site::Site,
     /// The operators' changes that are being made just now.
     auditing: Mutex<HashSet<audit::Id>>,
     conditions: Mutex<alerts::Conditions>,
@@ -95,6 +98,7 @@ impl Zone {
             table,
             links: links::LinkStates::default(),
             trends: trends::Trends::default(),
+            site: site::Site::default(),
             pushed: Mutex::default(),
             layout: watch::Sender::new(Arc::new(layout)),
             disk: room::Disk::default(),

@@ -28,6 +28,7 @@ impl Zone {
             self.repeat(trends::INTERVAL, |zone| zone
                 .trends
                 .sample(zone, Instant::now())),
+            self.run_reviews(),
             artifact::run_maintenance(&self)
         );
     }

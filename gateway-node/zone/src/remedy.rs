@@ -9,7 +9,7 @@ use bsfg_core::zone::quarantine::Reason;
 
 use crate::Neighbour;
 
-const RETRY: &str = "bsfg quarantine retry --all";
+pub(crate) const RETRY: &str = "bsfg quarantine retry --all";
 
 pub(crate) fn is_about_routes(reason: Reason) -> bool {
     matches!(
@@ -48,7 +48,10 @@ fn unknown_origin(routes: &Routes<'_, Neighbour>, origin: &str, sender: &Neighbo
     } else if sender.is_device || lies_in(origin, routes.zone) {
         format!("{cause}; find out why {peer:?} sends in its name")
     } else {
-        format!("{cause}; if it should be, {}", add_behind(peer, origin))
+        format!(
+            "{cause}; if it should be, {}",
+            add_behind(peer, origin, Some(RETRY))
+        )
     }
 }
 
@@ -66,11 +69,11 @@ fn unknown_destination(routes: &Routes<'_, Neighbour>, to: &str, sender: &Neighb
         [only] => format!(
             "{cause}; if it is behind {:?}, {}; if it is a neighbour, {as_peer}",
             only.name,
-            add_behind(&only.name, to)
+            add_behind(&only.name, to, Some(RETRY))
         ),
         _ => format!(
             "{cause}; if it is behind a peer, name that one for PEER and {}; if it is a neighbour, {as_peer}",
-            add_behind("PEER", to)
+            add_behind("PEER", to, Some(RETRY))
         ),
     }
 }
@@ -90,7 +93,7 @@ pub(crate) fn at_source(
         ),
         Reason::ForeignOrigin => format!(
             "{peer:?} does not know that {from:?} is behind {here:?}; in {peer:?}, {}",
-            add_behind(here, from)
+            add_behind(here, from, Some(RETRY))
         ),
         Reason::NoRoute => format!(
             "{peer:?} has no route to {to:?}; `bsfg quarantine list` in {peer:?} says how to add one"
@@ -102,17 +105,19 @@ pub(crate) fn at_source(
     })
 }
 
-fn add_behind(peer: &str, zone: &str) -> String {
+/// The command that puts `zone` behind `peer`, and `then` another.
+pub(crate) fn add_behind(peer: &str, zone: &str, then: Option<&str>) -> String {
+    let then = then.map_or(String::new(), |then| format!(" && {then}"));
     let (Some(peer_word), Some(zone_word)) = (word(peer), word(zone)) else {
-        return format!("correct `behind` in bsfg.toml, and run `bsfg reload && {RETRY}`");
+        return format!("correct `behind` in bsfg.toml, and run `bsfg reload{then}`");
     };
     // A name that starts with a dash must not be taken for a flag.
     let joint = if zone.starts_with('-') { '=' } else { ' ' };
     let flag = format!("--add-behind{joint}{zone_word}");
     if peer.starts_with('-') {
-        format!("run `bsfg peer set {flag} -- {peer_word} && {RETRY}`")
+        format!("run `bsfg peer set {flag} -- {peer_word}{then}`")
     } else {
-        format!("run `bsfg peer set {peer_word} {flag} && {RETRY}`")
+        format!("run `bsfg peer set {peer_word} {flag}{then}`")
     }
 }
 
@@ -132,7 +137,7 @@ mod tests {
     #[test]
     fn no_command_is_made_of_a_name_that_would_hide_a_part_of_it() {
         for zone in ["a` && reboot `", "a\nreboot", "a\u{202e}b", "Plant*"] {
-            let advice = add_behind("IDMZ", zone);
+            let advice = add_behind("IDMZ", zone, Some(RETRY));
             assert!(advice.starts_with("correct `behind`"), "{advice}");
         }
     }

@@ -8,7 +8,7 @@ use serde::{Deserialize, Serialize};
 use crate::rows::RowKind;
 use crate::{Layout, Neighbour, Zone};
 
-#[derive(Debug, Default, PartialEq, Serialize, Deserialize)]
+#[derive(Debug, Default, Serialize, Deserialize)]
 pub(crate) struct SavedRoutes {
     pub zone: String,
     /// Those whose outboxes are known to follow these routes; none while facts are being moved.
@@ -54,7 +54,7 @@ impl SavedRoutes {
     }
 
     pub fn matches(&self, layout: &Layout) -> bool {
-        *self == Self::of(layout)
+        encode(self) == encode(&Self::of(layout))
     }
 
     pub fn store(&self, zone: &Zone) -> Result<(), Refusal> {

@@ -97,6 +97,7 @@ fn check_peers<'a>(config: &'a Config, routed: &mut Routed<'a>) -> Result<(), Fa
             "behind",
             peer.behind.iter().try_for_each(|zone| routed.claim(zone)),
         )?;
+        key("may_send_to", zone_names(peer.may_send_to.listed()))?;
         key(
             "dial",
             peer.dial

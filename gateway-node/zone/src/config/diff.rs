@@ -160,6 +160,7 @@ impl<'a> Settings<'a> {
             expected_name,
             dial,
             behind,
+            may_send_to,
             streams,
             transport,
         } = peer;
@@ -170,6 +171,7 @@ impl<'a> Settings<'a> {
         // The first address has a head start, so their order counts.
         self.optional("dial", (!dial.is_empty()).then_some(dial));
         self.set("behind", behind);
+        self.allowed("may_send_to", may_send_to);
         self.allowed("streams", streams);
         self.optional("transport", transport.map(|transport| transport.as_str()));
     }

@@ -100,6 +100,9 @@ pub struct Peer {
     pub dial: Vec<String>,
     #[serde(default, deserialize_with = "values::list")]
     pub behind: Vec<String>,
+    /// The zones to which its facts may be passed on.
+    #[serde(default)]
+    pub may_send_to: Allowed,
     #[serde(default)]
     pub streams: Allowed,
     /// Overrides the zone's `transport`.

@@ -7,6 +7,7 @@ use bsfg_base::text::{printable, printable_json};
 use bsfg_proto::StatusRequest;
 use bsfg_proto::status::{LinkStatus, LogStatus, Status};
 use bytesize::ByteSize;
+use itertools::Itertools;
 
 use crate::context::Context;
 use crate::output::table;
@@ -16,6 +17,9 @@ pub struct Args {
     /// Print one JSON object
     #[arg(long)]
     json: bool,
+    /// Show the other zones: which can be reached, and what waits on the way
+    #[arg(long)]
+    fleet: bool,
     /// Exit 1 if there is an alert
     #[arg(long)]
     check: bool,
@@ -28,6 +32,8 @@ pub async fn run(args: Args, context: &Context) -> anyhow::Result<ExitCode> {
     let status: Status = serde_json::from_str(json)?;
     if args.json {
         writeln!(io::stdout(), "{}", printable_json(json))?;
+    } else if args.fleet {
+        print_fleet(&status)?;
     } else {
         print(&status)?;
     }
@@ -154,6 +160,45 @@ fn print(status: &Status) -> io::Result<()> {
         ["CONSUMER", "LOG", "CURSOR", "UNCONFIRMED", "LAG"],
         consumers,
     )
+}
+
+/// The zones in trouble come first.
+fn print_fleet(status: &Status) -> io::Result<()> {
+    let zones = status.zones.iter();
+    let zones = zones.sorted_by_key(|zone| (zone.trouble.is_none(), zone.alerts.is_empty()));
+    let rows = zones.map(|zone| {
+        let (reachable, heard) = match (zone.reachable, zone.last_heard_unix_ms) {
+            (Some(true), _) => ("yes", Some("now".into())),
+            (reachable, at) => (
+                reachable.map_or("unknown", |_| "no"),
+                at.map(|at| status.now_unix_ms.saturating_sub(at) as f64 / 1000.0)
+                    .map(|seconds| format!("{} ago", duration(seconds))),
+            ),
+        };
+        let alerts = match zone.alerts[..] {
+            [] => zone.version.as_ref().map(|_| "none".into()),
+            _ => Some(zone.alerts.iter().join(", ")),
+        };
+        [
+            zone.zone.clone(),
+            reachable.into(),
+            or_dash(heard),
+            zone.waiting.to_string(),
+            or_dash(zone.version.clone()),
+            or_dash(alerts),
+            zone.trouble.clone().unwrap_or_default(),
+        ]
+    });
+    let header = [
+        "ZONE",
+        "REACHABLE",
+        "LAST HEARD",
+        "WAITING",
+        "VERSION",
+        "ALERTS",
+        "",
+    ];
+    table(header, rows)
 }
 
 /// A table, unless it has no rows.

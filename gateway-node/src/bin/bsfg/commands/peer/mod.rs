@@ -76,6 +76,9 @@ struct Settings {
     /// A zone that is reached through this peer; repeatable
     #[arg(long, value_name = "ZONE")]
     behind: Vec<String>,
+    /// Pass this peer's facts on only to this zone; repeatable
+    #[arg(long, value_name = "ZONE")]
+    may_send_to: Vec<String>,
     /// Exchange only this stream; repeatable
     #[arg(long)]
     stream: Vec<String>,
@@ -90,6 +93,7 @@ enum Setting {
     ExpectedName,
     Dial,
     Behind,
+    MaySendTo,
     Stream,
     Transport,
 }
@@ -101,6 +105,7 @@ impl Setting {
             Self::ExpectedName => "expected_name",
             Self::Dial => "dial",
             Self::Behind => "behind",
+            Self::MaySendTo => "may_send_to",
             Self::Stream => "streams",
             Self::Transport => "transport",
         }
@@ -186,6 +191,7 @@ impl Settings {
     ) -> Result<Vec<Fingerprint>> {
         let listed = config.peer(name).map_or(&[][..], |peer| &peer.behind);
         refuse_patterns(&self.behind, listed)?;
+        refuse_patterns(&self.may_send_to, &[])?;
         if !force {
             behind::refuse_drops(&self.behind, listed)?;
         }
@@ -196,6 +202,7 @@ impl Settings {
             (Setting::Cert, kept.collect::<Result<_>>()?),
             (Setting::Dial, self.dial),
             (Setting::Behind, self.behind),
+            (Setting::MaySendTo, self.may_send_to),
             (Setting::Stream, self.stream),
         ] {
             if !list.is_empty() {

@@ -1,6 +1,7 @@
 //! The commands that set a site up, and show whether it works.
 
 mod config;
+mod ping;
 mod reload;
 mod stream;
 
@@ -12,6 +13,8 @@ use crate::context::Context;
 
 #[derive(clap::Subcommand)]
 pub enum Command {
+    /// Ask each zone on the way what it would do with a fact, without sending one
+    Ping(ping::Args),
     /// Add, list or change streams
     Stream(stream::Args),
     /// Check bsfg.toml
@@ -23,6 +26,7 @@ pub enum Command {
 impl Command {
     pub async fn run(self, context: &Context) -> Result<ExitCode> {
         match self {
+            Self::Ping(args) => ping::run(args, context).await,
             Self::Stream(args) => stream::run(args, context).await,
             Self::Config(args) => config::run(args, context).await,
             Self::Reload(args) => reload::run(args, context).await,

@@ -1,0 +1,115 @@
+//! What the reports mean for this zone: its view of the others, and its alerts.
+
+use std::collections::BTreeMap;
+
+use bsfg_base::{Alert, AlertCode};
+use bsfg_core::route::{Routes, lies_in};
+use itertools::Itertools;
+
+use super::observe::Observed;
+use super::report::{Cause, ENTRIES_MAX, Summary, Trouble};
+use super::sort::Sorted;
+use crate::Neighbour;
+
+/// Zones can invent flows, and every alert becomes an audit fact.
+const ALERTS_MAX: usize = 256;
+
+/// Another zone, as this one sees it.
+#[derive(Clone, Debug, Default)]
+pub struct FarZone {
+    /// Unknown if it has no route to this zone, or a gateway on the way is too old to report.
+    pub is_reachable: Option<bool>,
+    /// When it was last found to be reachable.
+    pub heard_unix_ms: Option<u64>,
+    /// Facts between it and this zone that are known to be held on the way.
+    pub waiting: u64,
+    /// What is wrong, and what mends it.
+    pub trouble: Option<String>,
+    /// Only if this zone is in its `alerts_to`.
+    pub summary: Option<Summary>,
+}
+
+pub type Fleet = BTreeMap<String, FarZone>;
+
+/// The zones that this one has routes to. One that was heard `before` stays, though it is silent now.
+pub(super) fn fleet(
+    routes: &Routes<'_, Neighbour>,
+    (observed, sorted): (&Observed, &Sorted),
+    before: &Fleet,
+) -> Fleet {
+    let heard_before = before.iter().filter(|(_, far)| far.heard_unix_ms.is_some());
+    let far_ends = sorted.troubles.iter().filter_map(|it| it.far_end(routes));
+    let learnt = (heard_before.map(|(zone, _)| &**zone))
+        .chain(sorted.greeted_by.keys().map(String::as_str))
+        .chain(far_ends)
+        .filter(|zone| routes.side_of(zone).is_some());
+    let configured = routes.peers.iter().flat_map(Neighbour::claims);
+    let zones = configured
+        .map(String::as_str)
+        .chain(learnt.unique().take(ENTRIES_MAX));
+    let far_zone = |zone: &str| {
+        let summary = sorted.greeted_by.get(zone);
+        let is_neighbour = routes.peers.iter().any(|peer| peer.name == zone);
+        let is_heard = summary.is_some() || (is_neighbour && !observed.down.contains(zone));
+        FarZone {
+            is_reachable: is_heard.then_some(true),
+            heard_unix_ms: before.get(zone).and_then(|far| far.heard_unix_ms),
+            summary: summary.cloned().flatten(),
+            ..FarZone::default()
+        }
+    };
+    let mut fleet: Fleet = zones.map(|zone| (zone.into(), far_zone(zone))).collect();
+
+    for trouble in sorted.troubles.iter().sorted_by_key(|it| it.facts == 0) {
+        let Some(far) = trouble.far_end(routes).and_then(|end| fleet.get_mut(end)) else {
+            continue;
+        };
+        far.waiting = far.waiting.saturating_add(trouble.facts);
+        far.trouble.get_or_insert_with(|| trouble.to_string());
+        if trouble.stream.is_empty() {
+            far.is_reachable = Some(false);
+        }
+    }
+    // A name such as `Plants` may be no zone, and only cover some.
+    let names: Vec<_> = fleet.keys().cloned().collect();
+    fleet.retain(|zone, far| {
+        far.is_reachable.is_some()
+            || far.heard_unix_ms.is_some()
+            || !names
+                .iter()
+                .any(|inner| inner != zone && lies_in(inner, zone))
+    });
+    fleet
+}
+
+pub(super) fn alerts(routes: &Routes<'_, Neighbour>, troubles: &[Trouble]) -> Vec<Alert> {
+    let alerts = troubles.iter().sorted_by_key(|it| it.facts == 0);
+    let alerts = alerts.filter_map(|trouble| {
+        let code = trouble.alert_code(routes.zone)?;
+        let stream = match code {
+            AlertCode::Unreachable => "",
+            _ => &trouble.stream,
+        };
+        let far = trouble.far_end(routes);
+        Some(Alert::condition(code, stream, far, trouble.message()))
+    });
+    let alerts = alerts.unique_by(|alert| alert.id.clone());
+    alerts.take(ALERTS_MAX).collect()
+}
+
+impl Trouble {
+    /// `None` where the zone `here` has an alert of its own for it, or no fact has met it.
+    fn alert_code(&self, here: &str) -> Option<AlertCode> {
+        match self.cause {
+            Cause::NotTaken(_) if self.peer == here => None,
+            Cause::NotTaken(_) => Some(AlertCode::FlowHeld),
+            _ if self.at == here => None,
+            Cause::LinkDown => Some(AlertCode::Unreachable),
+            Cause::Lost | Cause::Quarantined(_) if self.peer == here => None,
+            Cause::Lost => Some(AlertCode::Gap),
+            _ if self.facts == 0 => None,
+            Cause::Quarantined(_) => Some(AlertCode::QuarantinedByPeer),
+            _ => Some(AlertCode::FlowHeld),
+        }
+    }
+}

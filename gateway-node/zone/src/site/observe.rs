@@ -1,0 +1,235 @@
+//! What a zone can see for itself of the flows that pass through it.
+
+use std::collections::{BTreeMap, BTreeSet, HashMap};
+
+use bsfg_base::{Alert, AlertCode};
+use bsfg_core::fact::Fact;
+use bsfg_core::log::stored_fact;
+use bsfg_core::peer::{Pause, PullState};
+use bsfg_core::route::{LogName, Routes, lies_in};
+use bsfg_core::zone::state::waiting_after;
+use bsfg_core::{Offset, Refusal};
+use bsfg_store::SharedLog;
+use itertools::Itertools;
+
+use super::report::{Cause, ENTRIES_MAX, Report, Summary, Trouble, Why};
+use crate::quarantine::each_kept;
+use crate::{Layout, Neighbour, Zone};
+
+/// How much of its stuck outboxes a zone reads in one review. It goes on from there in the next.
+const READ_BYTES_MAX: usize = 16 << 20;
+
+#[derive(Clone, Debug, PartialEq)]
+pub(super) struct Observed {
+    pub summary: Summary,
+    /// The neighbours whose links are down.
+    pub down: BTreeSet<String>,
+    /// The streams with gaps that nobody has acknowledged, by neighbour.
+    pub gaps: BTreeMap<String, BTreeSet<String>>,
+    /// The streams that this zone has stopped pulling, by neighbour.
+    pub paused: BTreeMap<String, Vec<(String, Why)>>,
+    /// Each with the neighbour that delivered its facts, where the origin's name may not lead there.
+    pub troubles: Vec<(Trouble, Option<String>)>,
+}
+
+/// By stream and peer, for the outboxes that are stuck.
+pub(super) type Tallies = HashMap<(String, String), Tally>;
+
+/// How many facts each flow has waiting in one outbox.
+#[derive(Default)]
+pub(super) struct Tally {
+    after: Offset,
+    through: Offset,
+    /// By origin, and then destination.
+    flows: BTreeMap<String, BTreeMap<String, u64>>,
+    flow_count: usize,
+}
+
+impl Tally {
+    /// Counts the facts that have come since, as far as `budget` goes.
+    fn update(&mut self, log: &SharedLog, after: Offset, budget: &mut usize) {
+        if self.after != after || self.through < after {
+            *self = Self {
+                after,
+                through: after,
+                ..Self::default()
+            };
+        }
+        // A log that cannot be read has an alert of its own.
+        let _ = log.read(|reader| {
+            reader.seek(self.through);
+            while *budget > 0
+                && let Some(item) = reader.next_item()?
+            {
+                self.through = item.end().offset;
+                if let Some(fact) = stored_fact(&item) {
+                    *budget = budget.saturating_sub(fact.as_bytes().len());
+                    self.count(&fact);
+                }
+            }
+            Ok(())
+        });
+    }
+
+    fn count(&mut self, fact: &Fact<'_>) {
+        let (from, to) = (fact.from_zone(), fact.to_zone());
+        if let Some(count) = self.flows.get_mut(from).and_then(|flows| flows.get_mut(to)) {
+            *count += 1;
+        } else if self.flow_count < ENTRIES_MAX {
+            let flows = self.flows.entry(from.into()).or_default();
+            flows.insert(to.into(), 1);
+            self.flow_count += 1;
+        }
+    }
+}
+
+impl Zone {
+    pub(super) fn observe(
+        &self,
+        layout: &Layout,
+        heard: &BTreeMap<String, Report>,
+        tallies: &mut Tallies,
+    ) -> Observed {
+        let (alerts, mut down, mut paused) = (self.alerts(), BTreeSet::new(), BTreeMap::new());
+        for Neighbour { name, .. } in &layout.neighbours {
+            if self.link(name).transport.is_none() {
+                down.insert(name.clone());
+            } else {
+                paused.insert(name.clone(), self.paused(name, &alerts));
+            }
+        }
+        let mut gaps = BTreeMap::<_, BTreeSet<_>>::new();
+        for (stream, peer) in self.link_gaps() {
+            gaps.entry(peer).or_default().insert(stream);
+        }
+
+        let mut troubles = self.quarantined_flows(layout);
+        let (mut before, mut budget, mut backlog) = (std::mem::take(tallies), READ_BYTES_MAX, 0);
+        for (_, log) in layout.logs() {
+            let (Some(peer), head) = (&log.peer, log.view().head().offset) else {
+                continue;
+            };
+            let after = waiting_after(self.rows(), &log.stream, peer);
+            backlog += head.since(after);
+            let mut pauses = heard.get(peer).into_iter().flat_map(|it| &it.paused);
+            let cause = match pauses.find(|(stream, _)| *stream == log.stream) {
+                _ if head <= after => continue,
+                Some(&(_, why)) => Cause::NotTaken(why),
+                None if !down.contains(peer) => continue,
+                None if log.health().full.is_some() => Cause::Full,
+                None => Cause::LinkDown,
+            };
+            let key = (log.stream.clone(), peer.clone());
+            let mut tally = before.remove(&key).unwrap_or_default();
+            tally.update(log, after, &mut budget);
+            for (from, flows) in &tally.flows {
+                troubles.extend(flows.iter().map(|(to, &facts)| {
+                    let trouble = Trouble::here(layout, (&log.stream, from, to), peer, cause);
+                    (Trouble { facts, ..trouble }, None)
+                }));
+            }
+            tallies.insert(key, tally);
+        }
+        troubles.retain(|(trouble, _)| trouble.is_valid());
+
+        let links = layout.neighbours.len() as u32;
+        let codes = alerts.iter().map(|alert| alert.code);
+        let summary = Summary {
+            version: env!("CARGO_PKG_VERSION").into(),
+            links,
+            links_up: links - down.len() as u32,
+            backlog,
+            alerts: codes.unique_by(|&code| <&str>::from(code)).collect(),
+        };
+        Observed {
+            summary,
+            down,
+            gaps,
+            paused,
+            troubles,
+        }
+    }
+
+    /// The streams that this zone has stopped pulling from `peer`.
+    pub(super) fn paused(&self, peer: &str, alerts: &[Alert]) -> Vec<(String, Why)> {
+        let awaits_artifacts = |stream: &str| {
+            alerts.iter().any(|alert| {
+                alert.code == AlertCode::ArtifactsWaiting
+                    && (alert.stream.as_deref(), alert.peer.as_deref())
+                        == (Some(stream), Some(peer))
+            })
+        };
+        let pulls = self.link(peer).pulls.into_iter();
+        let paused = pulls.filter_map(|(stream, pull)| {
+            let why = match pull.state {
+                PullState::Paused(Pause::LogFull) => Why::LogFull,
+                PullState::Paused(Pause::QuarantineFull) => Why::QuarantineFull,
+                PullState::Paused(Pause::StorageFailed) => Why::StorageFailed,
+                _ if awaits_artifacts(&stream) => Why::AwaitingArtifacts,
+                _ => return None,
+            };
+            Some((stream, why))
+        });
+        paused.collect()
+    }
+
+    fn quarantined_flows(&self, layout: &Layout) -> Vec<(Trouble, Option<String>)> {
+        let mut flows = BTreeMap::new();
+        each_kept(self.rows(), |_, (stream, peer, _), held, bytes| {
+            if let Ok(fact) = Fact::decode_stored(bytes) {
+                let key = [stream, peer, fact.from_zone(), fact.to_zone()].map(String::from);
+                flows.entry(key).or_insert((held, 0)).1 += 1;
+            }
+        });
+        let troubles = flows.into_iter().map(|(key, (held, facts))| {
+            let [stream, peer, from, to] = key;
+            // A fact that a device has returned did not come from there.
+            let sender = (!held.is_outbound).then_some(&*peer);
+            let routes = layout.routes_in(&stream);
+            let cause = sender.and_then(|_| route(&routes, (&from, &to), sender).err());
+            let cause = cause.unwrap_or(Cause::Quarantined(held.reason));
+            let trouble = Trouble::here(layout, (&stream, &from, &to), &peer, cause);
+            (Trouble { facts, ..trouble }, sender.map(String::from))
+        });
+        troubles.collect()
+    }
+}
+
+/// The log for a flow that `sender` delivers, or that begins here if there is none.
+pub(super) fn route<'a>(
+    routes: &Routes<'a, Neighbour>,
+    (from, to): (&str, &str),
+    sender: Option<&str>,
+) -> Result<LogName<'a>, Cause> {
+    let is_claimed = routes.side_of(from).is_some() || lies_in(from, routes.zone);
+    routes
+        .route_flow((from, to), sender)
+        .map_err(|refusal| match refusal {
+            Refusal::ForeignOrigin if is_claimed => Cause::FalseOrigin,
+            Refusal::ForeignOrigin => Cause::UnknownOrigin,
+            Refusal::NoRoute => Cause::NoRoute,
+            Refusal::RoutingLoop => Cause::Loop,
+            Refusal::StreamNotCarried => Cause::NotCarried,
+            _ => Cause::NotAllowed,
+        })
+}
+
+impl Trouble {
+    pub(super) fn here(
+        layout: &Layout,
+        (stream, from, to): (&str, &str, &str),
+        peer: &str,
+        cause: Cause,
+    ) -> Self {
+        Self {
+            stream: stream.into(),
+            from: from.into(),
+            to: to.into(),
+            at: layout.config.zone.clone(),
+            peer: peer.into(),
+            cause,
+            facts: 0,
+            hops: 0,
+        }
+    }
+}

@@ -1,0 +1,166 @@
+//! What one gateway tells a neighbour. Each report replaces the last, and ends with its connection.
+
+use bsfg_base::AlertCode;
+use bsfg_base::names::{check_stream_name, check_zone_name};
+use bsfg_core::peer::Malformed;
+use bsfg_core::report::HOPS_MAX;
+use bsfg_core::zone::quarantine::Reason;
+use serde::{Deserialize, Serialize};
+
+/// The most that a report takes on the wire.
+pub const REPORT_BYTES_MAX: usize = 1 << 20;
+/// The most entries in each of a report's lists, and the most addressees of all its greetings.
+pub(super) const ENTRIES_MAX: usize = 4096;
+const ALERT_CODES_MAX: usize = 64;
+const VERSION_BYTES_MAX: usize = 32;
+
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+pub struct Report {
+    /// The streams that the sender has stopped pulling from the receiver.
+    pub(super) paused: Vec<(String, Why)>,
+    pub(super) greetings: Vec<Greeting>,
+    pub(super) troubles: Vec<Trouble>,
+}
+
+/// A zone's sign of life, for the zones that it has routes to.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub(super) struct Greeting {
+    pub zone: String,
+    /// Each with whether it is in the zone's `alerts_to`, and so may see the summary.
+    pub to: Vec<(String, bool)>,
+    pub summary: Option<Summary>,
+    pub hops: u8,
+}
+
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub struct Summary {
+    pub version: String,
+    pub links: u32,
+    pub links_up: u32,
+    /// Facts in its outboxes that their peers have not confirmed.
+    pub backlog: u64,
+    pub alerts: Vec<AlertCode>,
+}
+
+/// What stops one flow in one zone. It has no free text: whoever shows it finds the words.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub struct Trouble {
+    /// Empty for every stream.
+    pub(super) stream: String,
+    pub(super) from: String,
+    pub(super) to: String,
+    pub(super) at: String,
+    /// The neighbour of `at` that the cause speaks of, if any.
+    pub(super) peer: String,
+    pub(super) cause: Cause,
+    /// How many it is known to hold. With none, it is what a fact would meet.
+    pub(super) facts: u64,
+    pub(super) hops: u8,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub(super) enum Cause {
+    LinkDown,
+    /// The outbox to the peer, or else the inbox.
+    Full,
+    StorageFailed,
+    /// The peer is connected, and has stopped pulling.
+    NotTaken(Why),
+    /// The peer delivered it, and the origin is on no side.
+    UnknownOrigin,
+    /// The peer delivered it, and the origin is on another side.
+    FalseOrigin,
+    NoRoute,
+    Loop,
+    NotAllowed,
+    NotCarried,
+    Quarantined(Reason),
+    /// There is a gap on the link with the peer.
+    Lost,
+}
+
+/// Why a zone has stopped pulling a stream.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub(super) enum Why {
+    LogFull,
+    QuarantineFull,
+    StorageFailed,
+    AwaitingArtifacts,
+}
+
+impl Report {
+    pub fn decode(bytes: &[u8]) -> Result<Self, Malformed> {
+        let bytes = Some(bytes).filter(|bytes| bytes.len() <= REPORT_BYTES_MAX);
+        let report = bytes.and_then(|bytes| postcard::from_bytes(bytes).ok());
+        report.filter(Self::is_valid).ok_or(Malformed)
+    }
+
+    /// If it is too large, the later entries of its lists are left out.
+    pub fn encode(&self) -> Vec<u8> {
+        let mut report = self.clone();
+        loop {
+            let bytes = postcard::to_stdvec(&report).expect("plain data");
+            if bytes.len() <= REPORT_BYTES_MAX && report.is_within_counts() {
+                return bytes;
+            }
+            let longest = report.greetings.len().max(report.troubles.len());
+            report.greetings.truncate(longest * 3 / 4);
+            report.troubles.truncate(longest * 3 / 4);
+        }
+    }
+
+    /// Whether the two differ at most in counts of facts, which change too often to send at once.
+    pub fn says_the_same_as(&self, other: &Self) -> bool {
+        self.clone().without_counts() == other.clone().without_counts()
+    }
+
+    fn without_counts(mut self) -> Self {
+        for trouble in &mut self.troubles {
+            trouble.facts = trouble.facts.min(1);
+        }
+        for summary in self.greetings.iter_mut().flat_map(|it| &mut it.summary) {
+            summary.backlog = 0;
+        }
+        self
+    }
+
+    fn is_within_counts(&self) -> bool {
+        let addressees = self.greetings.iter().map(|it| it.to.len().max(1)).sum();
+        [self.paused.len(), addressees, self.troubles.len()]
+            .iter()
+            .all(|&count| count <= ENTRIES_MAX)
+    }
+
+    fn is_valid(&self) -> bool {
+        self.is_within_counts()
+            && self.greetings.iter().all(Greeting::is_valid)
+            && self.troubles.iter().all(Trouble::is_valid)
+    }
+}
+
+impl Greeting {
+    fn is_valid(&self) -> bool {
+        let is_bounded = |summary: &Summary| {
+            summary.version.len() <= VERSION_BYTES_MAX && summary.alerts.len() <= ALERT_CODES_MAX
+        };
+        self.hops <= HOPS_MAX
+            && is_zone(&self.zone)
+            && self.to.iter().all(|(zone, _)| is_zone(zone))
+            && self.summary.as_ref().is_none_or(is_bounded)
+    }
+}
+
+impl Trouble {
+    pub(super) fn is_valid(&self) -> bool {
+        self.hops <= HOPS_MAX
+            && [&self.from, &self.to, &self.at]
+                .iter()
+                .all(|it| is_zone(it))
+            && (self.peer.is_empty() || is_zone(&self.peer))
+            && (self.stream.is_empty() || check_stream_name(&self.stream).is_ok())
+    }
+}
+
+pub(super) fn is_zone(name: &str) -> bool {
+    check_zone_name(name).is_ok()
+}
