@@ -145,6 +145,14 @@ impl<'a, P: Peer> Routes<'a, P> {
         Ok(Some(peer))
     }
 
+    /// The most specific name in the configuration that `zone` lies in, or else `zone` itself.
+    pub fn configured<'z>(&self, zone: &'z str) -> &'z str {
+        let peers = self.peers.iter();
+        let names = peers.flat_map(|peer| peer.behind().chain([peer.zone()]));
+        let outer = names.chain([self.zone]).filter(|it| lies_in(zone, it));
+        &zone[..outer.map(str::len).max().unwrap_or(zone.len())]
+    }
+
     /// The peer with the most specific claim to `zone`, unless this zone's own is as specific.
     pub fn side_of(&self, zone: &str) -> Option<&'a P> {
         if zone == self.zone {

@@ -45,13 +45,18 @@ pub enum Arrival {
     /// From elsewhere in this zone, where it was acknowledged already. Neither an earlier copy,
     /// which may have been passed over, nor `max_bytes` can turn it away.
     Moved,
+    /// Copied to a siding from this place in the peer's outbox. Only a copy of the very same fact
+    /// makes it a duplicate, and `max_bytes` cannot turn it away.
+    SetAside(PulledFrom),
+    /// There is no room for it, so it is only looked for.
+    Repeated,
 }
 
 impl Arrival {
     fn via(self) -> Option<PulledFrom> {
         match self {
-            Self::Pulled(via) => Some(via),
-            Self::Local | Self::Healed | Self::Moved => None,
+            Self::Pulled(via) | Self::SetAside(via) => Some(via),
+            Self::Local | Self::Healed | Self::Moved | Self::Repeated => None,
         }
     }
 }
@@ -188,7 +193,11 @@ impl<S: Storage, I: IdIndex> Log<S, I> {
                         duplicate: true,
                     });
                 }
+                Some(_) if matches!(arrival, Arrival::SetAside(_)) => {}
                 Some((first, false)) => return Err(Refusal::ConflictingDuplicate { first }),
+                None if matches!(arrival, Arrival::Repeated) => {
+                    return Err(Refusal::StreamFull(crate::Fullness::Unconfirmed));
+                }
                 None => {}
             }
         }

@@ -150,7 +150,7 @@ impl<S: Storage, I: IdIndex> Log<S, I> {
         context: &mut Context<'_>,
     ) -> Result<(), Refusal> {
         let via = arrival.via();
-        let is_exempt = matches!(arrival, Arrival::Moved);
+        let is_exempt = matches!(arrival, Arrival::Moved | Arrival::SetAside(_));
         let mut max_bytes = if is_exempt {
             u64::MAX
         } else {

@@ -45,6 +45,14 @@ pub enum Request {
         through: Offset,
         bytes_max: u32,
     },
+    /// As `Open`, from a receiver that pulls sidings too. Since version 2.
+    Resume {
+        position: Position,
+        /// Of the last [`SetAside`](super::page::Entry::SetAside) that it has committed.
+        serial: u32,
+        /// I cannot take the next fact's flow now. Serve the others.
+        sets_aside: bool,
+    },
 }
 
 /// From the source.

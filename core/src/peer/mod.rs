@@ -7,6 +7,7 @@
 pub mod message;
 pub use crate::zone::page;
 
+mod divert;
 mod pace;
 mod pull;
 mod receive;
@@ -24,6 +25,8 @@ pub use serve::Server;
 pub const VERSIONS: core::ops::RangeInclusive<u16> = 1..=2;
 /// The first version in which a receiver can ask for facts again.
 pub const REPLAY_VERSION: u16 = 2;
+/// The first version in which a source can set a flow aside.
+pub const HOLD_VERSION: u16 = 2;
 /// The first version in which gateways send reports and answer pings.
 pub const REPORT_VERSION: u16 = 2;
 

@@ -10,7 +10,7 @@ use super::{
 use crate::{
     position::Offset,
     route::{Peer, Routes},
-    zone::{Host, damage::Replay, quarantine::Quarantine, state::Pulled},
+    zone::{Host, damage::Replay, quarantine::Quarantine, siding::peer_of, state::{Key, Kind, Pulled}},
 };
 
 /// How long to wait before trying again what the source, or this zone, could not do.
@@ -30,6 +30,8 @@ pub struct PullOptions {
     pub patience_ms: u32,
     /// Whether the source is a gateway that speaks [`REPLAY_VERSION`](super::REPLAY_VERSION).
     pub can_replay: bool,
+    /// The same, of [`HOLD_VERSION`](super::HOLD_VERSION).
+    pub can_hold: bool,
 }
 
 impl PullOptions {
@@ -39,6 +41,7 @@ impl PullOptions {
         wait_ms: 60_000,
         patience_ms: 10_000,
         can_replay: false,
+        can_hold: false,
     };
 }
 
@@ -103,6 +106,8 @@ pub struct Puller {
     /// Verdicts and confirmations go one at a time, and again at this time if unanswered.
     repeat_ms: u64,
     healing: Healing,
+    /// The position at which the source is to be asked to set the next fact's flow aside.
+    aside_at: Option<Offset>,
 }
 
 impl Puller {
@@ -125,6 +130,7 @@ impl Puller {
             serial: 0,
             repeat_ms: 0,
             healing: Healing::Idle,
+            aside_at: None,
         }
     }
 
@@ -198,7 +204,7 @@ impl Puller {
                 out,
             );
             let mut page = PageWriter::new(&mut out[header..], VERDICT_BYTES_MAX);
-            verdicts::tell(host, Quarantine { stream, peer }, told, &mut page);
+            verdicts::tell(host, (stream, peer), told, &mut page);
             if page.len() > 0 {
                 if self.phase == Phase::Closed && self.repeat_ms > 0 {
                     self.state = PullState::Stalled;
@@ -219,8 +225,16 @@ impl Puller {
                 self.pulled = Pulled::of(host.rows(), stream, peer);
                 (self.phase, self.is_catching_up) = (Phase::Opening, true);
                 self.heard(now_ms);
-                Request::Open {
-                    position: self.pulled.position,
+                let position = self.pulled.position;
+                if host.limits().is_gateway && self.options.can_hold {
+                    let serial = Key::new(Kind::AsidePulled, stream).and(peer);
+                    Request::Resume {
+                        position,
+                        serial: serial.get(host.rows()).unwrap_or_default(),
+                        sets_aside: self.aside_at == Some(position.offset),
+                    }
+                } else {
+                    Request::Open { position }
                 }
             }
             Phase::Open
@@ -253,7 +267,7 @@ impl Puller {
     pub fn handle<P: Peer>(
         &mut self,
         host: &mut impl Host,
-        (routes, peer): (&Routes<'_, P>, &str),
+        (routes, link): (&Routes<'_, P>, &str),
         now_ms: u64,
         reply: &[u8],
     ) -> Result<Handled, Malformed> {
@@ -275,15 +289,19 @@ impl Puller {
             && host.limits().is_gateway
             && self.healing == Healing::Asked
         {
-            let taken = replay::commit(host, (routes, peer), after, entries);
+            let taken = replay::commit(host, (routes, link), after, entries);
             return self.after_replay(taken, now_ms, entries.len());
         }
         let before = self.offset();
-        let pulled = &mut self.pulled;
+        let can_hold = host.limits().is_gateway && self.options.can_hold;
+        let (peer, pulled) = (if can_hold { peer_of(link) } else { link }, &mut self.pulled);
         let mut receiver = Receiver {
             host,
             routes,
             peer,
+            link,
+            can_hold,
+            serial: None,
             pulled,
             has_quarantined: false,
             fed: Fed::default(),
@@ -350,7 +368,10 @@ impl Puller {
             }
             Err(Stop::Paused(pause)) => {
                 // Opening again is what confirms the part that was committed.
-                let wait_ms = if self.offset() > before { 0 } else { RETRY_MS };
+                let is_new = self.offset() > before;
+                let sets_aside = can_hold && link == peer && spares_others(pause, routes);
+                let asked_at = core::mem::replace(&mut self.aside_at, sets_aside.then_some(self.pulled.position.offset));
+                let wait_ms = if is_new || (sets_aside && asked_at != self.aside_at) { 0 } else { RETRY_MS };
                 self.close(PullState::Paused(pause), now_ms + wait_ms);
             }
             Err(Stop::Malformed) => return Err(Malformed),
@@ -441,5 +462,16 @@ impl Puller {
             body: Body::Request(request),
         }
         .encode(out)
+    }
+}
+
+/// Whether other flows could go on, were the one that met this pause set aside.
+fn spares_others(pause: Pause, routes: &Routes<'_, impl Peer>) -> bool {
+    let mut carriers = (routes.peers.iter()).filter(|peer| peer.carries(routes.stream));
+    match pause {
+        // With one peer, all that it sends is for the inbox.
+        Pause::LogFull => carriers.nth(1).is_some(),
+        Pause::QuarantineFull | Pause::Misrouted | Pause::NoRoomForArtifacts => true,
+        Pause::StorageFailed => false,
     }
 }

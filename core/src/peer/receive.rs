@@ -17,6 +17,7 @@ use crate::{
         Alert, Artifacts, Event, Host, Role,
         damage::Replay,
         quarantine::{Held, Outcome, Quarantine, Reason},
+        siding,
         state::{Key, Kind, Pulled},
         witness,
     },
@@ -28,6 +29,9 @@ pub enum Pause {
     LogFull,
     QuarantineFull,
     StorageFailed,
+    /// The next fact's flow has no route here, or may not take it.
+    Misrouted,
+    NoRoomForArtifacts,
 }
 
 /// Why a page was not committed to its end.
@@ -53,6 +57,12 @@ pub(super) struct Receiver<'a, H, P> {
     pub host: &'a mut H,
     pub routes: &'a Routes<'a, P>,
     pub peer: &'a str,
+    /// The peer's name, or that of one of its sidings.
+    pub link: &'a str,
+    /// Whether the source can set a flow aside, so that none need be quarantined whole.
+    pub can_hold: bool,
+    /// Of the last facts that the source set aside, until it is stored.
+    pub serial: Option<u32>,
     /// As it is stored.
     pub pulled: &'a mut Pulled,
     pub has_quarantined: bool,
@@ -89,7 +99,7 @@ impl<H: Host, P: Peer> Receiver<'_, H, P> {
         }
         if is_mismatch && self.host.limits().is_gateway {
             // They name offsets of another history, and all that the source retains comes anyway.
-            Replay::prefix(self.routes.stream, self.peer).remove_all(self.host)?;
+            Replay::prefix(self.routes.stream, self.link).remove_all(self.host)?;
         }
         let starts_over = is_mismatch || start.offset < before.position.offset;
         let pulled = Pulled {
@@ -159,10 +169,19 @@ impl<H: Host, P: Peer> Receiver<'_, H, P> {
                 }))?);
             }
             Entry::Moved { .. } => return Ok(()),
+            Entry::SetAside { serial, .. } if self.can_hold => {
+                self.serial = Some(serial);
+                return Ok(());
+            }
+            Entry::SetAside { .. } => return Err(Stop::Malformed),
         };
         let refusal = match self.append(fact, end.offset) {
             Ok(Artifacts::Present) => return Ok(()),
             Ok(Artifacts::Absent) => return Err(Stop::AwaitingArtifacts),
+            Ok(Artifacts::NoRoom) => return Err(Stop::Paused(Pause::NoRoomForArtifacts)),
+            Err(refusal) if self.can_hold && Reason::is_of_flow(&refusal) => {
+                return Err(Stop::Paused(Pause::Misrouted));
+            }
             Ok(Artifacts::Lost) => Refusal::MissingArtifact,
             Err(refusal) => refusal,
         };
@@ -187,26 +206,30 @@ impl<H: Host, P: Peer> Receiver<'_, H, P> {
             fact
         };
         quarantine
-            .hold(self.host, end, held, fact)?
+            .hold(self.host, (self.link, end), held, fact)?
             .map_err(|_| Stop::Paused(Pause::QuarantineFull))
     }
 
     /// Stages a fact, if its artifacts are present.
     fn append(&mut self, fact: &[u8], offset: Offset) -> Result<Artifacts, Refusal> {
         let fact = Fact::decode(fact)?;
+        let log = match self.routes.route(&fact, Some(self.peer)) {
+            Err(refusal) if self.can_hold && Reason::is_of_flow(&refusal) => return Err(refusal),
+            log => log,
+        };
         // Even for a fact that is bound for the quarantine: its source may not keep them for a retry.
         let artifacts = self.host.artifacts(&fact);
-        if artifacts == Artifacts::Absent {
+        if matches!(artifacts, Artifacts::Absent | Artifacts::NoRoom) {
             return Ok(artifacts);
         }
-        let log = self.routes.route(&fact, Some(self.peer))?;
+        let log = log?;
         if artifacts == Artifacts::Present {
             let via = PulledFrom {
-                link: Pulled::link(self.peer),
+                link: Pulled::link(self.link),
                 epoch: self.pulled.epoch,
                 offset,
             };
-            self.host.append(log, &fact, Arrival::Pulled(via))?;
+            siding::enter(self.host, (self.routes.stream, log), &fact, Arrival::Pulled(via))?;
             let fed = Fed::logs(self.routes).find(|(other, _)| *other == log);
             self.fed.0 |= fed.map_or(0, |(_, bit)| bit);
         }
@@ -215,7 +238,7 @@ impl<H: Host, P: Peer> Receiver<'_, H, P> {
 
     fn raise(&mut self, event: Event) -> Result<(), StorageError> {
         self.host.raise(Alert {
-            peer: self.peer,
+            peer: self.link,
             role: Role::Receiver,
             event,
         })
@@ -231,7 +254,11 @@ impl<H: Host, P: Peer> Receiver<'_, H, P> {
     fn store(&mut self, pulled: Pulled) -> Result<(), StorageError> {
         self.host.commit()?;
         self.note_fed(pulled.position.offset)?;
-        let key = Pulled::key(self.routes.stream, self.peer);
+        if let Some(serial) = self.serial.take() {
+            let key = Key::new(Kind::AsidePulled, self.routes.stream).and(self.link);
+            key.put(self.host, &serial)?;
+        }
+        let key = Pulled::key(self.routes.stream, self.link);
         if key.get(self.host.rows()) != Some(pulled) {
             key.put(self.host, &pulled)?;
         }
@@ -255,7 +282,7 @@ impl<H: Host, P: Peer> Receiver<'_, H, P> {
             witness::note(self.host, stream, log)?;
             if can_replay {
                 Key::of_log(Kind::Fed, stream, log)
-                    .and(self.peer)
+                    .and(self.link)
                     .put(self.host, &through)?;
             }
         }

@@ -2,7 +2,7 @@
 //! ordinary pages, and moves neither the cursor nor the position.
 
 use super::{
-    Pause,
+    Pause, divert,
     message::{Body, Message, Reply},
     page::{Entries, Entry, PageWriter},
     receive::Stop,
@@ -18,6 +18,7 @@ use crate::{
         Artifacts, Host,
         damage::{self, Replay},
         quarantine::Quarantine,
+        siding::{Sidings, peer_of},
         state::{Kind, Moved},
         witness,
     },
@@ -56,7 +57,11 @@ pub(super) fn serve(
         Ok((page.len(), gap))
     })?;
     gap.map_or(Ok(()), |gap| damage::note(host, (stream, log), gap))?;
-    Ok(header + bytes)
+    let page = &mut out[header..header + bytes];
+    Ok(header + match host.has_sidings() {
+        true => divert::omit(host, Sidings { stream, peer }, page, after),
+        false => bytes,
+    })
 }
 
 /// At the receiver: commits the facts that belong in the damaged log, and then how far it has got.
@@ -81,10 +86,10 @@ pub(super) fn commit<P: Peer>(
         if let Entry::Fact { fact, .. } = entry
             && last <= replay.through
             && let Ok(fact) = Fact::decode(fact)
-            && routes.route(&fact, Some(peer)).ok() == Some(log)
+            && routes.route(&fact, Some(peer_of(peer))).ok() == Some(log)
         {
             match host.artifacts(&fact) {
-                Artifacts::Absent => return Err(Stop::AwaitingArtifacts),
+                Artifacts::Absent | Artifacts::NoRoom => return Err(Stop::AwaitingArtifacts),
                 Artifacts::Present if !replay.is_for_artifacts => {
                     has_appended |= append(host, log, &fact)?
                 }

@@ -3,6 +3,7 @@
 use heapless::Deque;
 
 use super::{
+    divert,
     message::{Body, FETCHES_MAX, HEADER_BYTES_MAX, Malformed, Message, Reply, Request},
     page::PageWriter,
     replay,
@@ -11,12 +12,13 @@ use super::{
 };
 use crate::{
     log::{Standing, standing},
-    position::{Offset, Position},
+    position::{Gap, Offset, Position},
     route::{LogName, Peer, PeerKind},
     storage::StorageError,
     zone::{
         Alert, Event, Host, Role, damage,
         quarantine::Quarantine,
+        siding::{Discarded, Sidings, is_siding},
         state::{Cursor, Moved, Rollbacks},
     },
 };
@@ -43,6 +45,8 @@ pub struct Server {
     fetches: Deque<Fetch, FETCHES_MAX>,
     /// When the first of the fetches began to wait.
     waiting_since_ms: u64,
+    /// If the peer pulls sidings: an offset past which no fact has been set aside.
+    aside_through: Option<Offset>,
 }
 
 impl Server {
@@ -101,6 +105,14 @@ impl Server {
             Request::Open { position } => {
                 *self = Self::default();
                 self.open(host, stream, peer, position)
+                    .inspect(|_| self.session = Some(session))
+            }
+            Request::Resume { .. } if !host.limits().is_gateway || peer.kind() != PeerKind::Gateway => {
+                return Err(Malformed);
+            }
+            Request::Resume { position, serial, sets_aside } => {
+                *self = Self::default();
+                self.resume(host, (stream, peer), (position, serial, sets_aside), out)
                     .inspect(|_| self.session = Some(session))
             }
             _ if self.session != Some(session) || self.is_overtaken(host, stream, peer) => {
@@ -170,6 +182,11 @@ impl Server {
     ) -> Option<usize> {
         let (session, fetch, peer) = (self.session?, *self.fetches.front()?, peer.zone());
         let (after, moved) = (self.served, Moved::of(host.rows(), stream, peer));
+        let sidings = Sidings { stream, peer };
+        let is_holding =
+            host.has_sidings() && self.aside_through.is_some() && sidings.count(host.rows()) > 0;
+        let bytes_max = fetch.bytes_max as usize;
+        let read_bytes = if is_holding { bytes_max.max(divert::READ_BYTES_MIN) } else { bytes_max };
         let page = host.read(LogName::Outbox(peer), |reader| {
             let head = reader.view().head();
             if self
@@ -188,14 +205,24 @@ impl Server {
                 body: Body::Reply(reply),
             }
             .encode(out);
-            let mut page = PageWriter::new(&mut out[header..], fetch.bytes_max as usize);
+            let mut page = PageWriter::new(&mut out[header..], read_bytes);
             let mut gap = None;
             let reached = page.fill_around(reader, moved, (after, head.offset), &mut gap)?;
-            Ok(Some((header + page.len(), reached, gap)))
+            Ok(Some((header..header + page.len(), reached, gap)))
         });
         let page = match page {
             Ok(Some((.., Some(gap)))) => {
                 damage::note(host, (stream, LogName::Outbox(peer)), gap).and(page)
+            }
+            _ => page,
+        };
+        let page = match page {
+            Ok(Some((entries, _, gap))) if is_holding && !entries.is_empty() => {
+                let sifted = self.divert(host, sidings, (&mut out[entries.clone()], after, bytes_max));
+                sifted.map(|divert::Sifted { bytes, reached, .. }| {
+                    let gap = gap.filter(|gap| gap.last <= reached);
+                    Some((entries.start..entries.start + bytes, reached, gap))
+                })
             }
             _ => page,
         };
@@ -212,11 +239,61 @@ impl Server {
                 .encode(out),
             );
         };
-        let (bytes, reached, gap) = page?;
+        let (entries, reached, gap) = page?;
         alert(host, peer, gap.map(Event::Gap));
         self.fetches.pop_front();
         (self.served, self.waiting_since_ms) = (reached, now_ms);
-        Some(bytes)
+        Some(entries.end)
+    }
+
+    /// Ends the holds that have served their turn, and takes the others' facts out of a page.
+    fn divert(
+        &mut self,
+        host: &mut impl Host,
+        sidings: Sidings<'_>,
+        (entries, after, bytes_max): (&mut [u8], Offset, usize),
+    ) -> Result<divert::Sifted, StorageError> {
+        if self.aside_through <= Some(self.confirmed) {
+            sidings.release(host)?;
+        }
+        let mut sifted = divert::divert(host, sidings, (entries, after, bytes_max))?;
+        // The disk has no room for a copy, and may get none until this very fact is delivered.
+        if sifted.reached == after && self.confirmed >= after {
+            sidings.release(host)?;
+            sifted = divert::divert(host, sidings, (entries, after, bytes_max))?;
+        }
+        self.aside_through = self.aside_through.max(sifted.last_aside);
+        (sifted.reached > after).then_some(sifted).ok_or(StorageError::Failed)
+    }
+
+    fn resume(
+        &mut self,
+        host: &mut impl Host,
+        (stream, peer): (&str, &impl Peer),
+        (position, serial, sets_aside): (Position, u32, bool),
+        spare: &mut [u8],
+    ) -> Result<Reply, StorageError> {
+        let (name, log) = (peer.zone(), LogName::Outbox(peer.zone()));
+        let sidings = Sidings { stream, peer: name };
+        if is_siding(log) {
+            return self.open(host, stream, peer, position);
+        }
+        // The peer has passed over facts that this zone, since restored, has no copies of.
+        if serial > sidings.serial(host.rows()) {
+            let cursor = Cursor::of_peer(host.rows(), stream, name);
+            Cursor { is_rewound: true, ..cursor }.store(host, (stream, log), "")?;
+            sidings.serial_key().put(host, &serial)?;
+            host.commit()?;
+        }
+        let opened = self.open(host, stream, peer, position)?;
+        if let Reply::Opened { start, head, .. } = opened {
+            self.aside_through = Some(head);
+            if sets_aside && start == position {
+                // If it cannot be, the peer meets the same fact, and asks again.
+                let _ = divert::hold_next(host, sidings, start.offset, spare);
+            }
+        }
+        Ok(opened)
     }
 
     /// Whether an operator has rewound the cursor, so that the receiver must open again.
@@ -236,7 +313,7 @@ impl Server {
         let cursor = Cursor::of_peer(host.rows(), stream, name);
         let moved = Moved::of(host.rows(), stream, name);
         let has_gone_back = Rollbacks::has_any(host.rows());
-        let (start, head) = host.read(log, |reader| {
+        let (mut start, head) = host.read(log, |reader| {
             Ok((
                 start(
                     reader,
@@ -247,6 +324,13 @@ impl Server {
                 reader.view().head(),
             ))
         })?;
+        if host.has_sidings()
+            && let Some((gap, end)) = Discarded::after(host.rows(), (stream, name), start.position.offset)
+            && end.log == head.log
+        {
+            let first = start.gap.map_or(gap.first, |earlier| earlier.first);
+            (start.position, start.gap) = (end, Some(Gap { first, ..gap }));
+        }
         // A snapshot was put back, unknown to the zone. A device trims only up to its cursor, which
         // therefore never has to vouch for a position.
         let is_rolled_back = start.is_mismatch && presented.log == head.log;

@@ -6,7 +6,6 @@ use super::{
     page::{Entries, PageWriter},
 };
 use crate::{
-    journal::Item,
     log::{Standing, standing},
     position::Position,
     route::{LogName, PeerKind},
@@ -14,7 +13,8 @@ use crate::{
     zone::{
         Alert, Event, Host, Role,
         quarantine::{Held, Outcome, Quarantine},
-        state::Kind,
+        siding::{self, SIDINGS_MAX},
+        state::{Kind, Pulled},
     },
 };
 
@@ -28,17 +28,26 @@ impl Verdict {
     }
 }
 
-/// At the receiver: writes as many verdicts as fit, after the first `told`.
+/// At the receiver: writes as many of a link's verdicts as fit, after the first `told`. A peer has
+/// one quarantine, in which the link with a siding answers for the facts of that log.
 pub(super) fn tell(
     host: &impl Host,
-    quarantine: Quarantine<'_>,
+    (stream, link): (&str, &str),
     told: usize,
     out: &mut PageWriter<'_>,
 ) {
-    let mut seen = 0;
-    quarantine.each(host.rows(), Kind::Quarantine, |position, held, _| {
-        seen += usize::from(!held.is_outbound);
-        if !held.is_outbound && seen > told {
+    let (mut seen, mut peer, mut own, mut sidings) = (0, link, None, None);
+    if host.limits().is_gateway {
+        (peer, own) = siding::split(link);
+        let pulled = |slot| Pulled::of(host.rows(), stream, &siding::name(peer, slot as u8));
+        let logs: [_; SIDINGS_MAX as usize] = core::array::from_fn(|it| pulled(it).position.log);
+        sidings = Some(logs);
+    }
+    Quarantine { stream, peer }.each(host.rows(), Kind::Quarantine, |position, held, _| {
+        let slot = (sidings.iter().flatten()).position(|&log| log == position.log);
+        let is_ours = !held.is_outbound && slot == own.map(usize::from);
+        seen += usize::from(is_ours);
+        if is_ours && seen > told {
             out.push(&Verdict {
                 position,
                 reason: held.reason,
@@ -122,22 +131,14 @@ fn take_back(
     spare: &mut [u8],
 ) -> Result<(), StorageError> {
     let fact_bytes = host.read(LogName::Outbox(quarantine.peer), |reader| {
-        reader.seek(verdict.position.offset.previous());
-        let Some(Item::Record(record)) = reader.next_item()? else {
-            return Ok(0);
-        };
-        let copy = spare
-            .get_mut(..record.payload.len())
-            .ok_or(StorageError::Failed)?;
-        copy.copy_from_slice(record.payload);
-        Ok(copy.len())
+        reader.copy_at(verdict.position.offset, spare)
     })?;
     let held = Held {
         outcome: Outcome::Kept,
         is_outbound: true,
         ..verdict.held()
     };
-    let outcome = quarantine.hold(host, verdict.position, held, &spare[..fact_bytes])?;
+    let outcome = quarantine.hold(host, (quarantine.peer, verdict.position), held, &spare[..fact_bytes])?;
     outcome.map_err(|_| StorageError::Failed)
 }
 

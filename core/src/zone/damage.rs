@@ -9,6 +9,7 @@ use serde::{Deserialize, Serialize};
 use super::{
     Finding, Host,
     holds::confirmed,
+    siding::{is_siding, peer_of},
     state::{Key, Kind, Pulled},
     witness,
 };
@@ -292,7 +293,7 @@ pub(super) fn assume_sources(
         key = next;
         let peer: &str = key.rest(&links).unwrap_or_default();
         let pulled = Pulled::of(host.rows(), stream, peer).position.offset;
-        if log.peer() == Some(peer) || pulled == Offset(0) {
+        if log.peer() == Some(peer_of(peer)) || is_siding(log) || pulled == Offset(0) {
             continue;
         }
         if is_new {
@@ -324,7 +325,7 @@ pub fn forget_trimmed(
 
 /// Whether every unconfirmed fact of a log that has got to `reach` came from a peer.
 pub fn is_all_pulled(rows: &dyn Rows, (stream, log): (&str, LogName<'_>), reach: Reach) -> bool {
-    reach.local_through <= confirmed(rows, stream, log)
+    !is_siding(log) && reach.local_through <= confirmed(rows, stream, log)
 }
 
 /// Whether a segment that the disk will not read, and that ends at offset `last`, should be given up

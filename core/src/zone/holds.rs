@@ -1,6 +1,9 @@
 //! What a zone's table says of who needs a log, and the notes that the log keeps there.
 
-use super::state::{Cursor, Key, Kind, Moved, Pulled, encode, waiting_after};
+use super::{
+    siding::{self, Sidings},
+    state::{Cursor, Key, Kind, Moved, Pulled, encode, waiting_after},
+};
 use crate::{
     journal::{Front, PulledFrom},
     log::Holds,
@@ -95,6 +98,10 @@ impl Holds for LogHolds<'_> {
     }
 
     fn has_passed(&self, via: PulledFrom) -> bool {
+        if let Some((peer, Some(_))) = self.log.peer().map(siding::split) {
+            let stream = self.stream;
+            return Sidings { stream, peer }.has_passed(self.table.rows(), via);
+        }
         // A link has its row before its first fact, so one without has been removed.
         let mut has_passed = true;
         Key::new(Kind::Pulled, self.stream).each(self.table.rows(), |peer, pulled: Pulled, _| {

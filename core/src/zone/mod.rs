@@ -9,6 +9,7 @@ pub mod page;
 pub mod quarantine;
 pub mod reconfigure;
 pub mod reroute;
+pub mod siding;
 pub mod start;
 pub mod state;
 pub mod witness;
@@ -80,6 +81,21 @@ pub trait Host {
         Artifacts::Present
     }
 
+    /// Whether any outbox of the stream has a [`siding`]. A device has none.
+    fn has_sidings(&self) -> bool {
+        false
+    }
+
+    /// Calls [`Log::reserve`](crate::log::Log::reserve), for a siding.
+    fn reserve(&mut self, _log: LogName<'_>, _bytes: usize) -> Result<(), Refusal> {
+        Ok(())
+    }
+
+    /// Calls [`Routes::configured`](crate::route::Routes::configured).
+    fn configured<'z>(&self, zone: &'z str) -> &'z str {
+        zone
+    }
+
     fn limits(&self) -> Limits;
 }
 
@@ -88,6 +104,8 @@ pub enum Artifacts {
     Present,
     /// Not here yet. For a pulled fact the host fetches them, and offers the page again.
     Absent,
+    /// Not here, and there is no room for them now.
+    NoRoom,
     /// The source cannot supply them.
     Lost,
 }

@@ -56,6 +56,8 @@ pub enum Entry<'a> {
     },
     /// Facts that took another route. Nothing is missing.
     Moved { last: Offset },
+    /// Facts of held flows, which come from a siding. The tag is the last one's. Since version 2.
+    SetAside { count: u16, tag: Tag, serial: u32 },
 }
 
 /// The same bytes as serde's default for a slice, but copied at once.
@@ -69,12 +71,13 @@ impl Entry<'_> {
         match *self {
             Self::Fact { .. } => after.next(),
             Self::Gap { last, .. } | Self::Moved { last, .. } => last,
+            Self::SetAside { count, .. } => Offset(after.0.saturating_add(count.into())),
         }
     }
 
     pub fn end(&self, log: LogId, after: Offset) -> Position {
         let tag = match *self {
-            Self::Fact { tag, .. } | Self::Gap { tag, .. } => tag,
+            Self::Fact { tag, .. } | Self::Gap { tag, .. } | Self::SetAside { tag, .. } => tag,
             Self::Moved { .. } => Tag::UNKNOWN,
         };
         Position::new(log, self.last(after), tag)

@@ -4,6 +4,7 @@ use serde::{Deserialize, Serialize};
 
 use super::{
     Alert, Artifacts, Event, Host, Role,
+    siding,
     state::{Key, Kind},
 };
 use crate::{
@@ -43,6 +44,15 @@ impl Reason {
             Refusal::MissingArtifact => Self::MissingArtifact,
             _ => Self::Forbidden,
         })
+    }
+
+    /// Whether it would meet every fact of a flow, and a change of routes would mend it.
+    pub(crate) fn is_of_flow(refusal: &Refusal) -> bool {
+        use Refusal::*;
+        matches!(
+            refusal,
+            NoRoute | RoutingLoop | ForeignOrigin | StreamNotCarried | OriginNotAccepted | DestinationNotAllowed
+        )
     }
 
     pub const fn name(self) -> &'static str {
@@ -109,11 +119,11 @@ impl Quarantine<'_> {
             });
     }
 
-    /// Durably quarantines the fact at `position` of the source, unless it is already.
+    /// Durably quarantines the fact at `position` of a `link` with the source, unless it is already.
     pub(crate) fn hold(
         &self,
         host: &mut impl Host,
-        position: Position,
+        (link, position): (&str, Position),
         held: Held,
         fact: &[u8],
     ) -> Result<Result<(), QuarantineFull>, StorageError> {
@@ -137,7 +147,7 @@ impl Quarantine<'_> {
         if !held.is_outbound {
             let event = Event::Quarantined(position, held.reason);
             host.raise(Alert {
-                peer: self.peer,
+                peer: link,
                 role: Role::Receiver,
                 event,
             })?;
@@ -164,7 +174,10 @@ impl Quarantine<'_> {
         if host.artifacts(&fact) != Artifacts::Present {
             return Err(Refusal::MissingArtifact);
         }
-        let appended = host.append(log, &fact, arrival)?;
+        let appended = match arrival {
+            Arrival::Moved => host.append(log, &fact, arrival)?,
+            _ => siding::enter(host, (self.stream, log), &fact, arrival)?,
+        };
         host.commit()?;
         self.close(
             host,

@@ -3,6 +3,7 @@
 use super::{
     Host,
     reroute::{reroute, survey},
+    siding::{self, SIDINGS_MAX, is_siding, peer_of},
     state::{Key, Kind, Pulled, Rollbacks},
 };
 use crate::{
@@ -38,7 +39,7 @@ impl<P: Peer + PartialEq> Change<'_, P> {
     /// Whether `peers` could send elsewhere a fact that waits for `peer`. If not, its backlog need
     /// not be read, which for most changes is true of every peer.
     pub fn may_reroute(&self, peers: &[P], peer: &str) -> bool {
-        let old = self.routed_for.iter().find(|old| old.zone() == peer);
+        let old = self.routed_for.iter().find(|old| old.zone() == peer_of(peer));
         let Some(old) = old.filter(|old| peers.contains(old)) else {
             return true;
         };
@@ -85,13 +86,20 @@ impl<P: Peer + PartialEq> Change<'_, P> {
             return Ok(outcome);
         }
         // What the peer delivered must not wait, untrimmed, for a link that may never return.
-        let link = Pulled::key(stream, peer);
-        if let Some(pulled) = link.get::<Pulled>(host.rows()) {
-            link.put(host, &pulled.released(Rollbacks(1)))?;
+        let is_siding = is_siding(LogName::Outbox(peer));
+        if !is_siding {
+            let sidings = (0..SIDINGS_MAX).map(|slot| Pulled::key(stream, &siding::name(peer, slot)));
+            for link in sidings.chain([Pulled::key(stream, peer)]) {
+                if let Some(pulled) = link.get::<Pulled>(host.rows()) {
+                    link.put(host, &pulled.released(Rollbacks(1)))?;
+                }
+            }
         }
-        let is_removed = routes.peers.iter().all(|new| new.zone() != peer);
-        outcome.is_discarded =
-            outcome.stranded > 0 && is_removed && carries(self.forced_from, stream, peer);
+        let is_removed = routes.peers.iter().all(|new| new.zone() != peer_of(peer));
+        // A siding's facts name offsets of the peer's outbox, so it never outlasts that.
+        outcome.is_discarded = (outcome.stranded > 0 || is_siding)
+            && is_removed
+            && carries(self.forced_from, stream, peer);
         if outcome.is_discarded {
             discard(host, stream, peer)?;
         }
@@ -103,7 +111,7 @@ impl<P: Peer + PartialEq> Change<'_, P> {
 fn carries(peers: &[impl Peer], stream: &str, name: &str) -> bool {
     peers
         .iter()
-        .any(|peer| peer.zone() == name && peer.carries(stream))
+        .any(|peer| peer.zone() == peer_of(name) && peer.carries(stream))
 }
 
 fn claims(peer: &impl Peer) -> impl Iterator<Item = &str> {
@@ -113,8 +121,9 @@ fn claims(peer: &impl Peer) -> impl Iterator<Item = &str> {
 /// The rows go first. A witness would take the erased outbox for a damaged one, and a cursor
 /// would pass for a confirmation of the next.
 fn discard(host: &mut impl Outboxes, stream: &str, peer: &str) -> Result<(), StorageError> {
-    use Kind::{Cursor, Done, Fed, Front, Hole, Moved, Noted, Reach, Verdict};
-    for kind in [Reach, Front, Noted, Done, Fed, Hole, Verdict, Moved, Cursor] {
+    use Kind::{Cursor, Discarded, Done, Fed, Front, Hold, Hole, Moved, Noted, Reach, Verdict};
+    Key::new(Hold, stream).and(peer_of(peer)).remove_all(host)?;
+    for kind in [Reach, Front, Noted, Done, Fed, Hole, Verdict, Moved, Discarded, Cursor] {
         Key::of_log(kind, stream, LogName::Outbox(peer)).remove_all(host)?;
     }
     host.commit()?;

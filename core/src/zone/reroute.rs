@@ -6,7 +6,7 @@
 //! the stream meanwhile.
 
 use super::{
-    Alert, Event, Host, Role, damage,
+    Alert, Event, Host, Role, damage, siding,
     state::{Cursor, Moved, waiting_after},
     witness,
 };
@@ -38,12 +38,13 @@ pub fn survey(
         LogName::Outbox(peer),
         waiting_after(host.rows(), routes.stream, peer),
     );
+    let outbox = LogName::Outbox(siding::peer_of(peer));
     host.read(log, |reader| {
         let mut survey = Survey::default();
         reader.seek(after);
         while let Some(item) = reader.next_item()? {
             match stored_fact(&item).map(|fact| routes.destination(&fact)) {
-                Some(Ok(destination)) if destination != log => survey.moving += 1,
+                Some(Ok(destination)) if destination != outbox => survey.moving += 1,
                 Some(Err(_)) => survey.stranded += 1,
                 _ => {}
             }
@@ -88,11 +89,9 @@ pub fn reroute(
             match entry {
                 Entry::Fact { fact, .. } => {
                     let fact = Fact::decode_stored(fact)?;
-                    host.append(
-                        routes.destination(&fact).unwrap_or(log),
-                        &fact,
-                        Arrival::Moved,
-                    )?;
+                    let elsewhere = (routes.destination(&fact).ok())
+                        .filter(|other| other.peer() != Some(siding::peer_of(peer)));
+                    host.append(elsewhere.unwrap_or(log), &fact, Arrival::Moved)?;
                 }
                 Entry::Gap { reason, .. } => {
                     let gap = Gap {
@@ -107,7 +106,7 @@ pub fn reroute(
                         event,
                     })?;
                 }
-                Entry::Moved { .. } => {}
+                Entry::Moved { .. } | Entry::SetAside { .. } => {}
             }
         }
         host.commit()?;

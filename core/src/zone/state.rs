@@ -15,7 +15,7 @@ use crate::{
 pub const STREAM_BYTES_MAX: usize = 64;
 pub const CONSUMER_BYTES_MAX: usize = 128;
 const KEY_BYTES_MAX: usize =
-    20 + STREAM_BYTES_MAX + crate::fact::ZONE_BYTES_MAX + CONSUMER_BYTES_MAX;
+    32 + STREAM_BYTES_MAX + crate::fact::ZONE_BYTES_MAX + CONSUMER_BYTES_MAX;
 /// How far a link's epoch leaps at a restore. The restored logs may name later epochs than the table
 /// does, but no link goes through this many while a backup is being made.
 const EPOCHS_APART: u32 = 1 << 12;
@@ -53,6 +53,14 @@ pub enum Kind {
     Hole,
     /// A [`Replay`](super::damage::Replay), by peer, then log, then the last offset of its hole.
     Replay,
+    /// A [`Hold`](super::siding::Hold), by peer, then whether it is wide, then its flow's checksums.
+    Hold,
+    /// By peer: the serial of the last page that passed over held facts.
+    AsideServed,
+    /// By peer: the serial of the last such page of the peer's that is committed here.
+    AsidePulled,
+    /// A [`Discarded`](super::siding::Discarded), by siding and the offset before it.
+    Discarded,
 }
 
 /// A key, or the prefix of several: a kind and a stream, then a peer, then what the kind needs.

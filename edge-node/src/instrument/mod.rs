@@ -133,9 +133,10 @@ impl<F: NorFlash, B: Board> Node<'_, F, B> {
         }
         if let (true, PullState::Paused(pause)) = (is_linked, self.uplink.puller.state()) {
             let pause = match pause {
-                Pause::LogFull => "stream_full",
+                Pause::LogFull | Pause::NoRoomForArtifacts => "stream_full",
                 Pause::QuarantineFull => "quarantine_full",
                 Pause::StorageFailed => "storage_failed",
+                Pause::Misrouted => "no_route",
             };
             write!(out, r#","paused":"{pause}""#)?;
         }

@@ -29,21 +29,24 @@ const ACTIONS: usize = 250;
 /// The least that other programs leave of a disk in the end. It holds the reserve, every log
 /// when empty, and the largest fact.
 const DISK_BYTES_MIN: u64 = 7000;
+/// And this, for an empty siding to each peer.
+const SIDING_BYTES: u64 = 1000;
 
 type Action = fn(&mut Chaos, Name);
 
 /// What every run does, and how often.
-const USES: [(u32, Action); 6] = [
+const USES: [(u32, Action); 7] = [
     (40, Chaos::produce),
     (6, Chaos::produce_again),
     (16, Chaos::consume),
     (3, Chaos::tidy),
     (2, Chaos::fall_quiet),
     (4, Chaos::attend_quarantine),
+    (1, Chaos::attend_holds),
 ];
 
 /// Each run has a few of these, so that no fault's excuses can hide another's failures for long.
-const FAULTS: [(u32, Action); 17] = [
+const FAULTS: [(u32, Action); 18] = [
     (8, Chaos::cut_power),
     (3, Chaos::kill),
     (4, Chaos::trouble_media),
@@ -55,6 +58,7 @@ const FAULTS: [(u32, Action); 17] = [
     (1, Chaos::lose_file),
     (1, Chaos::lose_state),
     (1, Chaos::lose_artifact),
+    (1, Chaos::fill_quota),
     (2, Chaos::fill_disk),
     (5, Chaos::back_up_or_restore),
     (1, Chaos::wipe),
@@ -154,8 +158,9 @@ fn site(rng: &mut Rng) -> Vec<Plan> {
     gateways[0].peers[2].accept_from = vec![enterprise, b];
     let may_drop = rng.u8(..3) == 0;
     let streams = pick(rng, &[1, 1, STREAMS.len()]);
+    let sidings = pick(rng, &[0, 1, 2, 3]);
     for plan in &mut gateways {
-        plan.streams = streams;
+        (plan.streams, plan.sidings) = (streams, sidings);
         let peers = plan.peers.iter_mut().filter(|peer| peer.zone != DEVICE);
         peers.for_each(|peer| peer.streams = streams);
         (plan.inbox, plan.outbox) = (policy(rng, may_drop), policy(rng, may_drop));
@@ -165,12 +170,16 @@ fn site(rng: &mut Rng) -> Vec<Plan> {
         plan.applications = &["mes", "historian"][..rng.usize(1..=2)];
     }
     if let Some(plan) = gateways.get_mut(rng.usize(..10)) {
-        plan.disk_bytes = Some(pick(rng, &[DISK_BYTES_MIN, 12_000]));
+        plan.disk_bytes = Some(disk_bytes_min(plan) + pick(rng, &[0, 5000]));
         (plan.inbox.max_bytes, plan.outbox.max_bytes) = (1 << 20, 1 << 20);
     }
     let flash = Geometry::flash(pick(rng, &[1536, 2048]), rng.u32(2..=4), 1 << rng.u32(..6));
     let device = Plan::device(DEVICE, a, flash);
     [device].into_iter().chain(gateways).collect()
+}
+
+fn disk_bytes_min(plan: &Plan) -> u64 {
+    DISK_BYTES_MIN + SIDING_BYTES * (usize::from(plan.sidings) * plan.streams) as u64
 }
 
 fn policy(rng: &mut Rng, may_drop: bool) -> Policy {
@@ -204,7 +213,9 @@ impl Chaos {
     }
 
     fn some_log(&mut self, zone: Name) -> LogName<'static> {
-        let outbox = LogName::Outbox(self.some_peer(zone));
+        let (peer, plan) = (self.some_peer(zone), self.world.founding(zone));
+        let outboxes: Vec<_> = plan.outboxes(plan.neighbour(peer)).chain([peer]).collect();
+        let outbox = LogName::Outbox(pick(&mut self.rng, &outboxes));
         pick(&mut self.rng, &[LogName::Inbox, outbox])
     }
 
@@ -266,6 +277,16 @@ impl Chaos {
         {
             self.world.discard(zone, &kept);
         }
+    }
+
+    fn attend_holds(&mut self, zone: Name) {
+        if let Some(siding) = self.rng.choice(self.world.misrouted(zone)) {
+            self.world.discard_held(zone, siding);
+        }
+    }
+
+    fn fill_quota(&mut self, zone: Name) {
+        self.world.zone(zone).has_no_room_for_artifacts ^= zone != DEVICE;
     }
 
     fn cut_power(&mut self, zone: Name) {
@@ -443,7 +464,8 @@ impl Chaos {
         self.world.heal();
         let mut probes = Vec::new();
         for zone in ZONES {
-            self.world.zone(zone).clear_disk(DISK_BYTES_MIN);
+            let bytes = disk_bytes_min(&self.world.zone(zone).plan);
+            self.world.zone(zone).clear_disk(bytes);
             let founding = self.world.founding(zone);
             let links = |plan: &Plan| plan.peers.iter().map(|peer| peer.streams).sum::<usize>();
             let is_whole = links(&self.world.zone(zone).plan) == links(&founding);
@@ -465,6 +487,9 @@ impl Chaos {
             for zone in ZONES {
                 world.acknowledge(zone);
                 world.on_each_stream(zone, |world| {
+                    for siding in world.misrouted(zone) {
+                        world.discard_held(zone, siding);
+                    }
                     for kept in world.quarantined(zone) {
                         is_busy = true;
                         // A device would return the fact again.

@@ -1,12 +1,14 @@
 //! The configuration of a simulated zone.
 
+use std::{cell::RefCell, collections::BTreeMap};
+
 use bsfg_core::{
     fact::{Digest, Draft},
     log::{Policy, WhenFull},
     peer::PullOptions,
     route::{LogName, Peer, PeerKind, Routes},
     storage::Geometry,
-    zone::Limits,
+    zone::{Limits, siding},
 };
 
 use crate::{Name, STREAMS};
@@ -27,6 +29,8 @@ pub struct Plan {
     pub outbox: Policy,
     pub limits: Limits,
     pub pull: PullOptions,
+    /// How many it has for each gateway. With none it is a gateway that cannot set flows aside.
+    pub sidings: u8,
     /// The applications that read the inbox, each a consumer from the start.
     pub applications: &'static [Name],
 }
@@ -62,6 +66,7 @@ impl Plan {
                 page_bytes_max: 4096,
                 ..PullOptions::GATEWAY
             },
+            sidings: 0,
             applications: &["app"],
         }
     }
@@ -130,6 +135,13 @@ impl Plan {
         peers.any(|peer| peer.zone == zone && stream < peer.streams)
     }
 
+    /// The names of its outboxes to `peer`, sidings first.
+    pub fn outboxes(&self, peer: &Neighbour) -> impl Iterator<Item = Name> + use<> {
+        let (zone, is_gateway) = (peer.zone, peer.kind == PeerKind::Gateway);
+        let slots = (0..self.sidings).filter(move |_| is_gateway);
+        slots.map(move |slot| link_name(zone, Some(slot))).chain([zone])
+    }
+
     pub fn policy(&self, log: LogName<'_>) -> Policy {
         log.peer().map_or(self.inbox, |_| self.outbox)
     }
@@ -155,6 +167,20 @@ impl Peer for Neighbour {
     fn carries(&self, stream: &str) -> bool {
         STREAMS[..self.streams].contains(&stream)
     }
+}
+
+/// The name of the link with `peer`, or with one of its sidings.
+pub fn link_name(peer: Name, slot: Option<u8>) -> Name {
+    thread_local!(static NAMES: RefCell<BTreeMap<(Name, u8), Name>> = RefCell::default());
+    let Some(slot) = slot else { return peer };
+    let new = || &*String::from(&*siding::name(peer, slot)).leak();
+    NAMES.with_borrow_mut(|names| *names.entry((peer, slot)).or_insert_with(new))
+}
+
+/// What the other end of the link `name` calls it, where that is a link of `zone`.
+pub fn far_end(zone: Name, name: Name) -> (Name, Name) {
+    let (peer, slot) = siding::split(name);
+    (peer, link_name(zone, slot))
 }
 
 /// An encoded fact.

@@ -3,7 +3,7 @@
 
 use std::collections::{BTreeMap, BTreeSet};
 
-use bsfg_core::{Offset, fact::Fact, log::Arrival, route::LogName, zone::state::Pulled};
+use bsfg_core::{Offset, fact::Fact, log::Arrival, route::LogName, zone::siding::peer_of};
 
 use super::{History, Model, Record, history::Entry};
 use crate::{Name, plan::Plan};
@@ -28,14 +28,18 @@ impl Model {
 
     fn audit_hop(&self, name: Name, source: &Record, peer: Name) {
         let outbox = &source.logs[&LogName::Outbox(peer)];
-        let arrived: BTreeSet<_> = self.zones[peer].facts().collect();
+        let arrived: BTreeSet<_> = self.zones[peer_of(peer)].facts().collect();
         for (offset, entry) in (1..=outbox.shown.0).map(Offset).zip(&outbox.entries) {
+            // A siding that has the fact already takes no second copy.
+            let is_its_copy = |other: &Entry| {
+                peer == peer_of(peer) && matches!(other.arrival, Arrival::SetAside(_))
+            };
             let has_moved = || {
                 let mut all = source.logs.values().flat_map(|log| &log.entries);
                 all.any(|later| {
-                    matches!(later.arrival, Arrival::Moved)
+                    matches!(later.arrival, Arrival::Moved | Arrival::SetAside(_))
                         && later.fact == entry.fact
-                        && later.serial > entry.serial
+                        && (later.serial > entry.serial || is_its_copy(later))
                 })
             };
             // A device keeps no quarantine, so then only its gateway held the fact.
@@ -60,11 +64,9 @@ impl Model {
             let Arrival::Pulled(via) = entry.arrival else {
                 continue;
             };
-            let mut sources = self.zones.iter();
-            let (source, record) = (sources.find(|(source, _)| Pulled::link(source) == via.link))
-                .expect("a known source");
+            let (source, outbox) = self.source_of(name, via.link);
             let is_owed = ![name, source].iter().any(|zone| zone.contains('/'))
-                && record.logs[&LogName::Outbox(name)].is_retained(via.offset)
+                && outbox.is_retained(via.offset)
                 && show(entry).is_some_and(|fact| fact.artifacts().len() == 0);
             let others = history
                 .entries
@@ -83,15 +85,20 @@ impl Model {
         }
     }
 
-    /// Facts arrive in the order of the log that they were pulled from.
+    /// Facts arrive in the order of the log that they were pulled from, and those of one flow in
+    /// the order of its source's outbox, whether or not they were set aside.
     fn audit_order(&self, history: &History) {
-        let mut last = BTreeMap::new();
+        let (mut last, mut last_of_flow) = (BTreeMap::new(), BTreeMap::new());
         for entry in &history.entries {
             if let Arrival::Pulled(via) = entry.arrival
                 && !self.disturbed.contains(&entry.fact)
             {
                 let before = last.insert(via.link, via.offset);
                 assert!(before < Some(via.offset), "{:?} came late", show(entry));
+                if let Some(((source, rank), fact)) = entry.rank.zip(show(entry)) {
+                    let before = last_of_flow.insert((source, fact.from_zone(), fact.to_zone()), rank);
+                    assert!(before < Some(rank), "{fact:?} was overtaken in its flow");
+                }
             }
         }
     }

@@ -10,6 +10,8 @@ use bsfg_core::{
     storage::StorageError,
 };
 
+use crate::Name;
+
 /// What stays the same of a fact when it is retried.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
 pub struct FactId {
@@ -22,6 +24,8 @@ pub struct Entry {
     pub fact: FactId,
     pub bytes: Vec<u8>,
     pub arrival: Arrival,
+    /// If it was pulled: its source, and its offset in that zone's outbox, whichever siding it took.
+    pub rank: Option<(Name, Offset)>,
     /// Orders the entries of all logs.
     pub serial: u64,
     /// Its peer's operator was told that it will not arrive.
@@ -101,7 +105,10 @@ impl History {
             Ok(Appended { offset, duplicate }) if !duplicate => {
                 let next = self.entries.len() as u64 + 1;
                 assert_eq!(offset.0, next, "an offset was skipped or given twice");
-                let is_new = retained.is_none() || matches!(arrival, Arrival::Moved);
+                let is_new = retained.is_none_or(|first| match arrival {
+                    Arrival::SetAside(_) => self.at(first).fact != fact,
+                    _ => matches!(arrival, Arrival::Moved),
+                });
                 return assert!(is_new, "a retained fact was appended again");
             }
             Ok(Appended { offset, .. }) => (offset, true),

@@ -5,11 +5,12 @@
 //! | Outcome | Excuse |
 //! |---|---|
 //! | a fact is lost unreported | no zone's history has it any more; or it lay in a damaged quarantine |
-//! | a gap | `drop_oldest`; a rewind into a half-erased segment; or an end of that link was restored, wiped or damaged |
+//! | a gap | `drop_oldest`; a siding that was discarded; a rewind into a half-erased segment; or an end of that link was restored, wiped or damaged |
 //! | a history mismatch | the source was restored or wiped |
 //! | a fact is repeated | the first copy is gone, and a restore, damage, a rewind, a change of routes, a quarantine or its producer sent it again |
 //! | a fact is overtaken | the same causes |
 //! | a damaged fact is not healed, or another comes with it | its source no longer has it; or routes, a rewind, a restore or further damage disturbed either end |
+//! | healing repeats a fact | it has been through a siding |
 
 mod audit;
 mod history;
@@ -28,10 +29,10 @@ use bsfg_core::{
     log::{Appended, Arrival, WhenFull},
     position::{Gap, GapReason},
     route::LogName,
-    zone::{Alert, Event, Role, state::Pulled},
+    zone::{Alert, Event, Role, siding::{is_siding, peer_of}, state::Pulled},
 };
 
-use crate::{Name, plan::Plan};
+use crate::{Name, plan::{Plan, far_end}};
 use history::{Entry, Wound};
 
 pub type Histories = BTreeMap<LogName<'static>, History>;
@@ -44,6 +45,8 @@ pub struct Model {
     stored: BTreeSet<FactId>,
     /// Facts that something has given cause to be sent again, or late.
     disturbed: BTreeSet<FactId>,
+    /// Facts that have been through a siding.
+    set_aside: BTreeSet<FactId>,
     /// Facts that an operator dropped from a quarantine, or that damage may have taken from one.
     pub discarded: BTreeSet<FactId>,
     /// A zone that is moving facts reports their gaps itself.
@@ -83,6 +86,19 @@ impl Model {
         if plan.policy(log).when_full == WhenFull::DropOldest {
             zone.drops_oldest.insert(log);
         }
+    }
+
+    /// An operator is discarding what waits in a siding.
+    pub fn allow_gaps(&mut self, zone: Name, log: LogName<'static>) {
+        self.zone(zone).drops_oldest.insert(log);
+    }
+
+    /// The zone and the outbox that `zone` pulls as this link.
+    fn source_of(&self, zone: Name, link: u32) -> (Name, &History) {
+        let names = self.zones[zone].logs.keys().filter_map(|log| log.peer());
+        let name = names.into_iter().find(|name| Pulled::link(name) == link);
+        let (source, outbox) = far_end(zone, name.expect("a known source"));
+        (source, &self.zones[source].logs[&LogName::Outbox(outbox)])
     }
 
     pub fn histories(&self, zone: Name) -> &Histories {
@@ -125,16 +141,29 @@ impl Model {
             return;
         }
         let logs = &self.zones[zone].logs;
-        let is_elsewhere = logs
-            .iter()
-            .any(|(&name, other)| name != log && other.has(id));
+        let is_copy = matches!(arrival, Arrival::SetAside(_));
+        let is_elsewhere = (logs.iter()).any(|(&name, other)| {
+            name != log && !is_siding(name) && other.has(id)
+        });
         let is_known = !self.stored.insert(id);
-        if is_elsewhere || (is_known && !matches!(arrival, Arrival::Pulled(_))) {
+        let is_disturbed = match arrival {
+            // A siding knows only the first content of an id, so it may copy another twice.
+            Arrival::SetAside(_) => (logs[&log].entries.iter())
+                .any(|other| other.fact.key == id.key && other.fact != id),
+            Arrival::Pulled(_) => is_elsewhere,
+            _ => is_elsewhere || is_known,
+        };
+        if is_disturbed {
             self.disturbed.insert(id);
         }
+        if is_copy {
+            self.set_aside.insert(id);
+        }
+        let mut rank = None;
         if matches!(arrival, Arrival::Healed) && !self.has_impostor {
             let history = &logs[&log];
             let is_owed = history.lost().any(|(_, entry)| entry.fact == id)
+                || (self.set_aside.contains(&id) && history.has(id))
                 || (history.wound.as_ref()).is_some_and(|wound| wound.disturbed.contains(&id));
             assert!(
                 is_owed || !self.is_plain(zone),
@@ -144,9 +173,11 @@ impl Model {
         if let Arrival::Pulled(via) = arrival
             && !self.has_impostor
         {
-            let mut sources = self.zones.iter();
-            let source = sources.find(|(name, _)| Pulled::link(name) == via.link);
-            let outbox = &source.expect("a known source").1.logs[&LogName::Outbox(zone)];
+            let (source, outbox) = self.source_of(zone, via.link);
+            rank = match outbox.at(via.offset).arrival {
+                Arrival::SetAside(from) => Some((source, from.offset)),
+                _ => Some((source, via.offset)),
+            };
             assert!(via.offset <= outbox.shown, "an unsynced fact was served");
             assert_eq!(outbox.at(via.offset).bytes, fact.as_bytes());
             let is_repeat = !broke_log && logs[&log].has(id);
@@ -169,6 +200,7 @@ impl Model {
             fact: id,
             bytes: fact.as_bytes().into(),
             arrival,
+            rank,
             serial: self.serial,
             is_reported: false.into(),
             is_returned: false.into(),
@@ -182,11 +214,12 @@ impl Model {
         if self.has_impostor {
             return;
         }
-        let (source, receiver) = match alert.role {
+        let (source, outbox) = match alert.role {
             Role::Source => (zone, alert.peer),
-            Role::Receiver => (alert.peer, zone),
+            Role::Receiver => far_end(zone, alert.peer),
         };
-        let (log, record) = (LogName::Outbox(receiver), &self.zones[source]);
+        let receiver = peer_of(outbox);
+        let (log, record) = (LogName::Outbox(outbox), &self.zones[source]);
         let outbox = &record.logs[&log];
         match alert.event {
             Event::HistoryMismatch(_) => assert!(record.is_rolled_back, "{zone}: {alert:?}"),
@@ -265,7 +298,7 @@ impl Model {
 
     /// Only an operator who removes a peer by force gives up the facts that wait for it.
     pub fn erased(&mut self, plan: &Plan, log: LogName<'static>) {
-        let is_removed = plan.peers.iter().all(|peer| Some(peer.zone) != log.peer());
+        let is_removed = plan.peers.iter().all(|peer| Some(peer.zone) != log.peer().map(peer_of));
         assert!(
             is_removed,
             "{} erased {log:?}, whose peer it still has",

@@ -75,9 +75,10 @@ impl World {
 
     /// Ends every fault that is going on, or lying in wait.
     pub fn heal(&mut self) {
-        for site in &self.sites {
+        for site in &mut self.sites {
             site.zone.machine.switch_on();
             site.zone.machine.set_trouble(None);
+            site.zone.has_no_room_for_artifacts = false;
         }
         for link in &mut self.links {
             (link.requests.line, link.replies.line) = (Line::GOOD, Line::GOOD);

@@ -1,7 +1,7 @@
 //! One direction of flow between two zones: a source's server, a receiver's puller, and the
 //! messages between them. Those arrive whole and in order, or not at all.
 
-use std::collections::VecDeque;
+use std::{cell::Cell, collections::VecDeque};
 
 use bsfg_core::{
     fact::Digest,
@@ -12,7 +12,7 @@ use bsfg_core::{
 use fastrand::Rng;
 
 use super::{Site, World};
-use crate::{Name, STREAMS};
+use crate::{Name, STREAMS, plan::{Neighbour, link_name}};
 
 const ARTIFACT_MS_MAX: u64 = 300;
 
@@ -68,6 +68,10 @@ pub(super) struct Link {
     pub source: usize,
     pub receiver: usize,
     pub stream: usize,
+    /// Which of the source's sidings it pulls, if any.
+    pub siding: Option<u8>,
+    /// Whether the source has ever had a fact for it. Until then nobody pulls a siding.
+    was_used: Cell<bool>,
     /// The source's slot for it.
     pub outbox: usize,
     /// Whether each end has the other as a peer in this stream.
@@ -82,10 +86,11 @@ pub(super) struct Link {
 }
 
 impl Link {
-    pub fn new(sites: &[Site], [source, receiver]: [usize; 2], stream: usize) -> Self {
+    pub fn new(sites: &[Site], [source, receiver]: [usize; 2], stream: usize, siding: Option<u8>) -> Self {
         let (from, to) = (&sites[source].zone, &sites[receiver].zone);
         let options = PullOptions {
             can_replay: from.plan.limits.is_gateway,
+            can_hold: from.plan.sidings > 0 && to.plan.sidings > 0,
             ..to.plan.pull
         };
         let wire = || Wire {
@@ -96,7 +101,9 @@ impl Link {
             source,
             receiver,
             stream,
-            outbox: from.slot(stream, LogName::Outbox(to.plan.name)),
+            siding,
+            was_used: siding.is_none().into(),
+            outbox: from.slot(stream, LogName::Outbox(link_name(to.plan.name, siding))),
             is_agreed: true,
             options,
             unobtainable: Vec::new(),
@@ -121,10 +128,16 @@ impl Link {
 }
 
 impl World {
+    pub(super) fn is_used(&self, link: &Link) -> bool {
+        let outbox = &self.sites[link.source].zone.logs[link.outbox].log;
+        link.was_used.update(|was| was || !outbox.view().segments().is_empty());
+        link.was_used.get()
+    }
+
     /// When each end of a link next has something to do: the source, and the receiver.
     pub(super) fn link_due_ms(&self, link: &Link) -> [u64; 2] {
         let (source, receiver) = (&self.sites[link.source], &self.sites[link.receiver]);
-        if !source.is_up || !receiver.is_up || !link.is_agreed {
+        if !source.is_up || !receiver.is_up || !link.is_agreed || !self.is_used(link) {
             return [u64::MAX; 2];
         }
         let outbox = source.zone.logs[link.outbox].log.view();
@@ -147,7 +160,9 @@ impl World {
         let zone = self.sites[link.source].wake(now_ms, link.stream);
         let stream = STREAMS[link.stream];
         let plan = zone.plan.clone();
-        let peer = (stream, plan.neighbour(receiver));
+        let (kind, receiver) = (plan.neighbour(receiver).kind, link_name(receiver, link.siding));
+        let peer = Neighbour { zone: receiver, kind, behind: Vec::new(), accept_from: Vec::new(), streams: 0 };
+        let peer = (stream, &peer);
         if Cursor::of_peer(zone.rows(), stream, receiver).is_rewound {
             self.models[link.stream].borrow_mut().disturb(plan.name);
         }
@@ -172,7 +187,7 @@ impl World {
         let zone = self.sites[link.receiver].wake(now_ms, link.stream);
         let stream = STREAMS[link.stream];
         let plan = zone.plan.clone();
-        let mut wanted = None;
+        let (source, mut wanted) = (link_name(source, link.siding), None);
         if let Some(reply) = link.replies.receive(now_ms) {
             zone.unobtainable = std::mem::take(&mut link.unobtainable);
             let routes = plan.routes(link.stream);

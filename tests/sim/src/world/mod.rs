@@ -27,7 +27,7 @@ use crate::{
     Name, STREAMS, Zone,
     media::Machine,
     model::Model,
-    plan::{FACT_BYTES_MAX, Plan},
+    plan::{FACT_BYTES_MAX, Plan, link_name},
     zone::Models,
 };
 use link::Link;
@@ -96,9 +96,13 @@ impl World {
         for receiver in 0..world.sites.len() {
             let plan = world.sites[receiver].zone.plan.clone();
             for peer in &plan.peers {
-                for stream in 0..peer.streams {
-                    let link = Link::new(&world.sites, [world.site(peer.zone), receiver], stream);
-                    world.links.push(link);
+                let source = world.site(peer.zone);
+                let sidings = world.sites[source].zone.plan.sidings.min(plan.sidings);
+                for siding in [None].into_iter().chain((0..sidings).map(Some)) {
+                    for stream in 0..peer.streams {
+                        let link = Link::new(&world.sites, [source, receiver], stream, siding);
+                        world.links.push(link);
+                    }
                 }
             }
             trace!("{plan:?}");
@@ -224,13 +228,13 @@ impl World {
                     }
                 });
             }
-            let waiting = self.links.iter().find(|link| !self.is_drained(link));
+            let waiting = self.links.iter().find(|link| self.is_used(link) && !self.is_drained(link));
             if !is_busy && waiting.is_none() {
                 return;
             }
             let name = |site: usize| self.sites[site].zone.plan.name;
             let waiting =
-                waiting.map(|link| (name(link.source), name(link.receiver), &link.puller));
+                waiting.map(|link| (name(link.source), name(link.receiver), link.siding, &link.puller));
             assert!(self.now_ms < deadline_ms, "never drained: {waiting:?}");
         }
     }
@@ -273,12 +277,13 @@ impl World {
             STREAMS[link.stream],
             source.logs[link.outbox].log.view().head(),
         );
-        let pulled: Option<Pulled> = Pulled::key(stream, source.plan.name).get(receiver.rows());
+        let [from, to] = [source, receiver].map(|zone| link_name(zone.plan.name, link.siding));
+        let pulled: Option<Pulled> = Pulled::key(stream, from).get(receiver.rows());
         // A device stores its gateway's cursor late.
         let is_confirmed = source.plan.geometry.in_order
-            || waiting_after(source.rows(), stream, receiver.plan.name) == head.offset;
+            || waiting_after(source.rows(), stream, to) == head.offset;
         let is_healed = source.plan.geometry.in_order
-            || Replay::next(receiver.rows(), stream, source.plan.name).is_none();
+            || Replay::next(receiver.rows(), stream, from).is_none();
         link.puller.state() == PullState::Flowing { backlog: 0 }
             && pulled.is_some_and(|pulled| pulled.position.offset == head.offset)
             && is_confirmed

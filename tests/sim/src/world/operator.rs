@@ -6,19 +6,21 @@ use bsfg_core::{
     Offset, Refusal,
     fact::Fact,
     log::Appended,
+    peer::{Pause, PullState},
     position::Position,
+    route::LogName,
     zone::{
         Host,
         consumer::Consumer,
         holds,
         quarantine::{Held, Outcome, Quarantine},
-        start,
+        siding, start,
         state::Kind,
     },
 };
 
 use super::World;
-use crate::{Name, STREAMS, plan::Plan};
+use crate::{Name, STREAMS, plan::{Plan, link_name}};
 
 /// A fact that a quarantine keeps.
 #[derive(Clone, Debug)]
@@ -97,6 +99,26 @@ impl World {
         trace!("{name} rewinds {peer} to {to}");
         let consumer = Consumer::peer(STREAMS[self.stream], peer);
         self.act(name, |zone| consumer.rewind(zone, to));
+    }
+
+    /// The sidings of a zone, in the stream at hand, whose next fact the peer has no route for.
+    pub fn misrouted(&self, name: Name) -> Vec<Name> {
+        let here = (self.site(name), self.stream);
+        let links = self.links.iter().filter(|link| {
+            (link.source, link.stream) == here
+                && link.siding.is_some()
+                && link.puller.state() == PullState::Paused(Pause::Misrouted)
+        });
+        let peer = |site: usize| self.sites[site].zone.plan.name;
+        links.map(|link| link_name(peer(link.receiver), link.siding)).collect()
+    }
+
+    /// Gives up what waits in a siding.
+    pub fn discard_held(&mut self, name: Name, siding: Name) {
+        trace!("{name} discards {siding}");
+        self.model().allow_gaps(name, LogName::Outbox(siding));
+        let stream = STREAMS[self.stream];
+        self.act(name, |zone| siding::discard(zone, stream, siding));
     }
 
     pub fn quarantined(&mut self, name: Name) -> Vec<Kept> {

@@ -42,15 +42,15 @@ impl World {
             let (routes, mut batch) = (plan.routes(zone.stream), Batch::default());
             let append = |bytes| batch.append(zone, &routes, &Fact::decode(bytes)?);
             let answers: Vec<_> = facts.iter().copied().map(append).collect();
-            let log = |bytes| routes.route(&Fact::decode(bytes).ok()?, None).ok();
+            let flow = |bytes| Fact::decode(bytes).ok().map(|fact| fact.to_zone());
             let mut refusing = Vec::new();
             for (bytes, answer) in facts.iter().zip(&answers) {
                 match answer {
                     Err(Refusal::StreamFull(_) | Refusal::StorageFailed) => {
-                        refusing.push(log(bytes))
+                        refusing.push(flow(bytes))
                     }
                     Ok(_) => assert!(
-                        !refusing.contains(&log(bytes)),
+                        !refusing.contains(&flow(bytes)),
                         "a refused fact was overtaken"
                     ),
                     Err(_) => {}

@@ -7,6 +7,7 @@ use bsfg_core::{
     zone::{
         damage,
         reconfigure::{Change, Outboxes},
+        siding::peer_of,
         start, witness,
     },
 };
@@ -97,7 +98,7 @@ impl Zone {
             });
             self.models[stream].borrow_mut().is_rerouting = false;
             if outcome?.stranded > 0 {
-                sorted.retain(|sorted| sorted.zone != peer);
+                sorted.retain(|sorted| sorted.zone != peer_of(peer));
             }
         }
         (self.routed_for, self.must_reroute) = (sorted, false);

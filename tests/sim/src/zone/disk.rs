@@ -16,6 +16,8 @@ struct Request<'a> {
     zone: &'a mut Zone,
     slot: usize,
     bytes: u64,
+    /// A copy for a siding frees as much as it takes, so it need leave no margin.
+    is_copy: bool,
 }
 
 impl Zone {
@@ -64,7 +66,7 @@ impl Zone {
     }
 
     /// Makes room for a fact if there is any to be made.
-    pub(super) fn room_for(&mut self, slot: usize, fact_bytes: usize) -> Room {
+    pub(super) fn room_for(&mut self, slot: usize, fact_bytes: usize, is_copy: bool) -> Room {
         let Some(space) = self.space() else {
             return Room::AMPLE;
         };
@@ -74,6 +76,7 @@ impl Zone {
             is_granted: room::make_room(&mut Request {
                 zone: self,
                 slot,
+                is_copy,
                 bytes: fact_bytes as u64 + FRAMING_BYTES,
             }),
         }
@@ -84,6 +87,7 @@ impl Volume for Request<'_> {
     fn has_room(&mut self) -> bool {
         self.zone.tend_ballast();
         let held_bytes = self.zone.logs[self.slot].log.view().bytes();
+        let held_bytes = if self.is_copy { 0 } else { held_bytes };
         (self.zone.space()).is_some_and(|space| space.grants(held_bytes, self.bytes))
     }
 

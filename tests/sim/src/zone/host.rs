@@ -46,7 +46,7 @@ impl Host for Zone {
         arrival: Arrival,
     ) -> Result<Appended, Refusal> {
         let slot = self.slot(self.stream, log);
-        let room = self.room_for(slot, fact.as_bytes().len());
+        let room = self.room_for(slot, fact.as_bytes().len(), matches!(arrival, Arrival::SetAside(_)));
         let (answer, broke_log) = self.change(slot, room, |log, context| {
             let was_sound = !log.is_failed();
             let answer = log.append(fact, arrival, context);
@@ -134,11 +134,28 @@ impl Host for Zone {
         match listed.find(|digest| !self.artifacts.contains(digest)) {
             None => Artifacts::Present,
             Some(absent) if self.unobtainable.contains(&absent) => Artifacts::Lost,
+            Some(_) if self.has_no_room_for_artifacts => Artifacts::NoRoom,
             absent => {
                 self.wanted = absent;
                 Artifacts::Absent
             }
         }
+    }
+
+    fn has_sidings(&self) -> bool {
+        self.plan.sidings > 0
+    }
+
+    fn reserve(&mut self, log: LogName<'_>, bytes: usize) -> Result<(), Refusal> {
+        let slot = self.slot(self.stream, log);
+        let room = self.room_for(slot, bytes, false);
+        let reserved = self.change(slot, room, |log, context| log.reserve(bytes, context));
+        self.observe(slot);
+        reserved
+    }
+
+    fn configured<'z>(&self, zone: &'z str) -> &'z str {
+        self.plan.routes(self.stream).configured(zone)
     }
 
     fn limits(&self) -> Limits {

@@ -55,6 +55,7 @@ pub struct Zone {
     /// The artifact that the page at hand waits for, and those that its source has lost.
     pub(crate) wanted: Option<Digest>,
     pub(crate) unobtainable: Vec<Digest>,
+    pub has_no_room_for_artifacts: bool,
     /// What other programs have put on its disk.
     foreign_bytes: u64,
     has_ballast: bool,
@@ -106,7 +107,7 @@ impl Zone {
         let mut logs = Vec::new();
         for stream in 0..plan.streams {
             let peers = founding.peers.iter().filter(|peer| stream < peer.streams);
-            let outboxes = peers.map(|peer| LogName::Outbox(peer.zone));
+            let outboxes = peers.flat_map(|peer| plan.outboxes(peer)).map(LogName::Outbox);
             for name in [LogName::Inbox].into_iter().chain(outboxes) {
                 models[stream].borrow_mut().enrol(&plan, name);
                 let drive = Drive::new(&machine, plan.geometry);
@@ -137,6 +138,7 @@ impl Zone {
             artifacts: BTreeSet::new(),
             wanted: None,
             unobtainable: Vec::new(),
+            has_no_room_for_artifacts: false,
             foreign_bytes: 0,
             has_ballast: false,
             rows: RowMap::default(),

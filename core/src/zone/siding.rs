@@ -1,0 +1,327 @@
+//! Where a flow waits while the next zone cannot take it, so that the flows behind it go on.
+//!
+//! A siding is an outbox of its own, named `PEER//N`, which the peer pulls as a link of its own. It
+//! pauses and resumes as any link does. While a flow has a [`Hold`], its facts still enter the peer's
+//! outbox, and are copied to the siding as they come up to be served.
+
+use core::fmt::Write;
+
+use serde::{Deserialize, Serialize};
+
+use super::{
+    Host,
+    state::{Cursor, Key, Kind, Rollbacks, waiting_after},
+    witness,
+};
+use crate::{
+    Refusal,
+    checksum::crc32,
+    fact::{Fact, ZONE_BYTES_MAX},
+    journal::PulledFrom,
+    log::{Appended, Arrival},
+    position::{Gap, GapReason, Offset, Position},
+    route::{LogName, lies_in},
+    storage::StorageError,
+    table::Rows,
+};
+
+/// For each peer in each stream. Past this many, flows share one.
+pub const SIDINGS_MAX: u8 = 32;
+/// Senders can invent names, so the flows between two configured zones take at most this many
+/// sidings, and this many holds. The rest of their flows are then held as one.
+const PAIR_SIDINGS_MAX: u32 = 24;
+const PAIR_HOLDS_MAX: usize = 256;
+/// No zone's name has it.
+const MARK: &str = "//";
+pub const NAME_BYTES_MAX: usize = ZONE_BYTES_MAX + MARK.len() + 2;
+
+pub type Name = heapless::String<NAME_BYTES_MAX>;
+/// An origin and a destination.
+pub type Flow<'a> = (&'a str, &'a str);
+
+pub fn name(peer: &str, slot: u8) -> Name {
+    let mut name = Name::new();
+    write!(name, "{peer}{MARK}{slot}").expect("the peer's name and the slot were checked");
+    name
+}
+
+/// The peer that an outbox or a link of this name is for, and its slot if it is a siding.
+pub fn split(name: &str) -> (&str, Option<u8>) {
+    match name.split_once(MARK) {
+        Some((peer, slot)) => (peer, slot.parse().ok()),
+        None => (name, None),
+    }
+}
+
+pub fn peer_of(name: &str) -> &str {
+    split(name).0
+}
+
+pub fn is_siding(log: LogName<'_>) -> bool {
+    log.peer().is_some_and(|name| split(name).1.is_some())
+}
+
+/// A flow that is set aside. In its row, the flow's names follow it.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Hold {
+    pub slot: u8,
+    /// The offset in the peer's outbox of the first fact that was set aside.
+    pub since: Offset,
+    /// Whether it is for every flow between zones that nest in those two.
+    pub is_wide: bool,
+}
+
+/// The holds on the outbox to one peer.
+#[derive(Clone, Copy, Debug)]
+pub struct Sidings<'a> {
+    pub stream: &'a str,
+    pub peer: &'a str,
+}
+
+impl Sidings<'_> {
+    fn prefix(&self) -> Key {
+        Key::new(Kind::Hold, self.stream).and(self.peer)
+    }
+
+    /// Two flows may have the same key, so a row counts only for the names in it.
+    fn key(&self, is_wide: bool, (from, to): Flow<'_>) -> Key {
+        let sums = [from, to].map(|zone| crc32(zone.as_bytes()));
+        self.prefix().and((is_wide, sums))
+    }
+
+    pub fn each(&self, rows: &dyn Rows, visit: impl FnMut(Flow<'_>, Hold)) {
+        each_under(&self.prefix(), rows, visit);
+    }
+
+    pub fn count(&self, rows: &dyn Rows) -> usize {
+        let mut count = 0;
+        self.each(rows, |_, _| count += 1);
+        count
+    }
+
+    pub fn hold_of(&self, rows: &dyn Rows, flow: Flow<'_>) -> Option<Hold> {
+        let mut found = None;
+        each_under(&self.key(false, flow), rows, |held, hold| {
+            found = (held == flow).then_some(hold);
+        });
+        if found.is_none() {
+            each_under(&self.prefix().and(true), rows, |held, hold| {
+                if covers(held, flow) && found.is_none_or(|first: Hold| hold.since < first.since) {
+                    found = Some(hold);
+                }
+            });
+        }
+        found
+    }
+
+    /// Whether a siding exists, and its peer has all that it holds.
+    pub(crate) fn is_drained(&self, host: &mut impl Host, slot: u8) -> bool {
+        let name = name(self.peer, slot);
+        let head = host.view(LogName::Outbox(&name)).map(|it| it.head().offset);
+        head.is_ok_and(|head| waiting_after(host.rows(), self.stream, &name) >= head)
+    }
+
+    /// A siding that exists, and that no flow is using.
+    pub fn free_slot(&self, host: &mut impl Host) -> Option<u8> {
+        let mut used = 0u32;
+        self.each(host.rows(), |_, hold| used |= 1 << hold.slot);
+        (0..SIDINGS_MAX).find(|&slot| used & 1 << slot == 0 && self.is_drained(host, slot))
+    }
+
+    /// Durably sets aside the flow of `fact`, which is the first in the outbox that the peer lacks.
+    pub(crate) fn hold(
+        &self,
+        host: &mut impl Host,
+        fact: &Fact<'_>,
+        since: Offset,
+    ) -> Result<(), Refusal> {
+        let flow = (fact.from_zone(), fact.to_zone());
+        if self.hold_of(host.rows(), flow).is_some() {
+            return Ok(());
+        }
+        let pair = (host.configured(flow.0), host.configured(flow.1));
+        let (mut holds, mut slots, mut is_wide) = (0, 0u32, false);
+        self.each(host.rows(), |held, hold| {
+            if covers(pair, held) {
+                (holds, slots) = (holds + 1, slots | 1 << hold.slot);
+            }
+        });
+        each_under(&self.key(false, flow), host.rows(), |_, _| is_wide = true);
+        is_wide |= holds >= PAIR_HOLDS_MAX;
+        let own = (slots.count_ones() < PAIR_SIDINGS_MAX).then(|| self.free_slot(host));
+        let exists = |&slot: &u8| host.view(LogName::Outbox(&name(self.peer, slot))).is_ok();
+        let slot = (own.flatten())
+            .or(slots.checked_ilog2().map(|slot| slot as u8))
+            .or_else(|| (0..SIDINGS_MAX).rfind(exists))
+            .ok_or(Refusal::StorageFailed)?;
+
+        // The copy goes first: where there is no room for it, a row would only come and go.
+        self.copy(host, slot, fact, since)?;
+        host.commit()?;
+        let (held, mut names) = (if is_wide { pair } else { flow }, [0; 2 * NAME_BYTES_MAX]);
+        let names = postcard::to_slice(&held, &mut names).expect("room for two names");
+        let hold = Hold {
+            slot,
+            since,
+            is_wide,
+        };
+        self.key(is_wide, held).put_with(host, &hold, names)?;
+        Ok(host.commit()?)
+    }
+
+    /// Stages a copy of the outbox's fact at `offset`, unless the siding has one.
+    pub(crate) fn copy(
+        &self,
+        host: &mut impl Host,
+        slot: u8,
+        fact: &Fact<'_>,
+        offset: Offset,
+    ) -> Result<Appended, Refusal> {
+        let via = PulledFrom {
+            link: 0,
+            epoch: Rollbacks::of(host.rows()).0,
+            offset,
+        };
+        let siding = name(self.peer, slot);
+        host.append(LogName::Outbox(&siding), fact, Arrival::SetAside(via))
+    }
+
+    /// Whether the outbox can no longer come to the fact that was copied `via` it, short of a restore.
+    /// Until then the copy must stay, or a second one would pass for a new fact.
+    pub(super) fn has_passed(&self, rows: &dyn Rows, via: PulledFrom) -> bool {
+        via.epoch != Rollbacks::of(rows).0
+            || waiting_after(rows, self.stream, self.peer) >= via.offset
+    }
+
+    /// Durably ends the holds whose sidings have drained. The peer must have confirmed the outbox
+    /// past every fact that was set aside.
+    pub(crate) fn release(&self, host: &mut impl Host) -> Result<(), StorageError> {
+        let (holds, mut key) = (self.prefix(), self.prefix());
+        while let Some(next) = holds.next_under(host.rows(), &key) {
+            let hold: Option<Hold> = next.get(host.rows());
+            if hold.is_none_or(|hold| self.is_drained(host, hold.slot)) {
+                next.remove(host)?;
+            }
+            key = next;
+        }
+        host.commit()
+    }
+
+    /// How many pages have passed over facts. The peer presents the last number that it has
+    /// committed, which is how a restored zone learns of copies that it no longer has.
+    pub(crate) fn serial_key(&self) -> Key {
+        Key::new(Kind::AsideServed, self.stream).and(self.peer)
+    }
+
+    pub(crate) fn serial(&self, rows: &dyn Rows) -> u32 {
+        self.serial_key().get(rows).unwrap_or_default()
+    }
+
+    /// Makes the copies in the `slots` that are set durable, and only then the next serial.
+    pub(crate) fn commit_copies(
+        &self,
+        host: &mut impl Host,
+        (slots, serial): (u32, u32),
+    ) -> Result<(), StorageError> {
+        host.commit()?;
+        // They are the only ones that will be sent, so their loss must show.
+        for slot in (0..SIDINGS_MAX).filter(|slot| slots & 1 << slot != 0) {
+            witness::note(host, self.stream, LogName::Outbox(&name(self.peer, slot)))?;
+        }
+        self.serial_key().put(host, &serial)?;
+        host.commit()
+    }
+}
+
+fn each_under(prefix: &Key, rows: &dyn Rows, mut visit: impl FnMut(Flow<'_>, Hold)) {
+    prefix.each(rows, |_, hold, names| {
+        if let Ok(flow) = postcard::from_bytes(names) {
+            visit(flow, hold);
+        }
+    });
+}
+
+fn covers(outer: Flow<'_>, flow: Flow<'_>) -> bool {
+    lies_in(flow.0, outer.0) && lies_in(flow.1, outer.1)
+}
+
+/// The siding that `fact` would go on to from `log`.
+pub(crate) fn slot_for(
+    host: &impl Host,
+    (stream, log): (&str, LogName<'_>),
+    fact: &Fact<'_>,
+) -> Option<u8> {
+    let peer = log.peer().filter(|_| host.has_sidings())?;
+    let hold = Sidings { stream, peer }.hold_of(host.rows(), (fact.from_zone(), fact.to_zone()));
+    hold.map(|hold| hold.slot)
+}
+
+/// Whether no flow of the outbox `log` is held in this siding any more.
+pub(super) fn is_released(host: &impl Host, (stream, log): (&str, LogName<'_>), slot: u8) -> bool {
+    let (peer, mut is_used) = (log.peer().unwrap_or_default(), false);
+    Sidings { stream, peer }.each(host.rows(), |_, hold| is_used |= hold.slot == slot);
+    !is_used
+}
+
+/// Stages a new fact, unless its flow's siding is full. That is what passes a hold one hop back.
+pub(crate) fn enter(
+    host: &mut impl Host,
+    (stream, log): (&str, LogName<'_>),
+    fact: &Fact<'_>,
+    arrival: Arrival,
+) -> Result<Appended, Refusal> {
+    if let Some((peer, slot)) = log.peer().zip(slot_for(host, (stream, log), fact))
+        && let Err(full @ Refusal::StreamFull(_)) =
+            host.reserve(LogName::Outbox(&name(peer, slot)), fact.as_bytes().len())
+    {
+        return match host.append(log, fact, Arrival::Repeated) {
+            Err(Refusal::StreamFull(_)) => Err(full),
+            known => known,
+        };
+    }
+    host.append(log, fact, arrival)
+}
+
+/// A run of a siding that an operator has discarded. Its peer is given a gap in its place.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Discarded {
+    pub after: Offset,
+    pub through: Position,
+}
+
+impl Discarded {
+    pub fn each(rows: &dyn Rows, stream: &str, siding: &str, mut visit: impl FnMut(Self)) {
+        let runs = Key::new(Kind::Discarded, stream).and(siding);
+        runs.each(rows, |_, run, _| visit(run));
+    }
+
+    /// The gap that a peer who has got to `offset` is given, and where it ends.
+    pub(crate) fn after(
+        rows: &dyn Rows,
+        (stream, siding): (&str, &str),
+        offset: Offset,
+    ) -> Option<(Gap, Position)> {
+        let mut end = None::<Position>;
+        Self::each(rows, stream, siding, |run| {
+            if run.after <= offset && end.is_none_or(|end| end.offset < run.through.offset) {
+                end = Some(run.through);
+            }
+        });
+        Gap::between(offset, end?.offset, GapReason::Skipped).zip(end)
+    }
+}
+
+/// Durably gives up what waits in a siding, and says how many facts that is.
+pub fn discard(host: &mut impl Host, stream: &str, siding: &str) -> Result<u64, StorageError> {
+    let log = LogName::Outbox(siding);
+    let (view, cursor) = (host.view(log)?, Cursor::of_peer(host.rows(), stream, siding));
+    let (after, through) = (cursor.position.offset, view.head());
+    let count = (through.offset).since(waiting_after(host.rows(), stream, siding).max(view.base().offset));
+    if count > 0 {
+        witness::note(host, stream, log)?;
+        let key = Key::new(Kind::Discarded, stream).and((siding, after));
+        key.put(host, &Discarded { after, through })?;
+        host.commit()?;
+    }
+    Ok(count)
+}
