@@ -71,13 +71,18 @@ impl<'a> Reader<'a> {
     }
 
     /// Copies the payload at `offset` to `out`, and gives its length, which is 0 if it is gone.
-    pub(crate) fn copy_at(&mut self, offset: Offset, out: &mut [u8]) -> Result<usize, StorageError> {
+    pub(crate) fn copy_at(
+        &mut self,
+        offset: Offset,
+        out: &mut [u8],
+    ) -> Result<usize, StorageError> {
         self.seek(offset.previous());
         let Some(Item::Record(record)) = self.next_item()? else {
             return Ok(0);
         };
         let copy = out.get_mut(..record.payload.len());
-        copy.ok_or(StorageError::Failed)?.copy_from_slice(record.payload);
+        copy.ok_or(StorageError::Failed)?
+            .copy_from_slice(record.payload);
         Ok(record.payload.len())
     }
 

@@ -31,7 +31,8 @@ pub(super) fn hold_next(
     let bytes = host.read(LogName::Outbox(sidings.peer), |reader| {
         reader.copy_at(after.next(), spare)
     })?;
-    sidings.hold(host, &Fact::decode_stored(&spare[..bytes])?, after.next())
+    let fact = Fact::decode_stored(&spare[..bytes])?;
+    Ok(sidings.hold(host, (fact.from_zone(), fact.to_zone()), after.next())?)
 }
 
 /// Durably copies the page's held facts to their sidings. It ends before one that cannot be copied.
@@ -40,7 +41,10 @@ pub(super) fn divert(
     sidings: Sidings<'_>,
     page: (&mut [u8], Offset, usize),
 ) -> Result<Sifted, StorageError> {
-    let (holds, serial) = (sidings.count(host.rows()), sidings.serial(host.rows()).saturating_add(1));
+    let (holds, serial) = (
+        sidings.count(host.rows()),
+        sidings.serial(host.rows()).saturating_add(1),
+    );
     let (mut slots, mut has_failed) = (0, false);
     let sifted = sift(page, serial, |fact, offset| {
         let Some(hold) = sidings.hold_of(host.rows(), (fact.from_zone(), fact.to_zone())) else {
@@ -64,7 +68,12 @@ pub(super) fn divert(
 }
 
 /// Leaves out of a replay the facts that went to a siding, which has replays of its own.
-pub(super) fn omit(host: &impl Host, sidings: Sidings<'_>, page: &mut [u8], after: Offset) -> usize {
+pub(super) fn omit(
+    host: &impl Host,
+    sidings: Sidings<'_>,
+    page: &mut [u8],
+    after: Offset,
+) -> usize {
     let is_aside = |fact: &Fact<'_>, offset| {
         let hold = sidings.hold_of(host.rows(), (fact.from_zone(), fact.to_zone()));
         Some(hold.is_some_and(|hold| hold.since <= offset))

@@ -10,7 +10,13 @@ use super::{
 use crate::{
     position::Offset,
     route::{Peer, Routes},
-    zone::{Host, damage::Replay, quarantine::Quarantine, siding::peer_of, state::{Key, Kind, Pulled}},
+    zone::{
+        Host,
+        damage::Replay,
+        quarantine::Quarantine,
+        siding::peer_of,
+        state::{Key, Kind, Pulled},
+    },
 };
 
 /// How long to wait before trying again what the source, or this zone, could not do.
@@ -294,7 +300,10 @@ impl Puller {
         }
         let before = self.offset();
         let can_hold = host.limits().is_gateway && self.options.can_hold;
-        let (peer, pulled) = (if can_hold { peer_of(link) } else { link }, &mut self.pulled);
+        let (peer, pulled) = (
+            if can_hold { peer_of(link) } else { link },
+            &mut self.pulled,
+        );
         let mut receiver = Receiver {
             host,
             routes,
@@ -370,8 +379,15 @@ impl Puller {
                 // Opening again is what confirms the part that was committed.
                 let is_new = self.offset() > before;
                 let sets_aside = can_hold && link == peer && spares_others(pause, routes);
-                let asked_at = core::mem::replace(&mut self.aside_at, sets_aside.then_some(self.pulled.position.offset));
-                let wait_ms = if is_new || (sets_aside && asked_at != self.aside_at) { 0 } else { RETRY_MS };
+                let asked_at = core::mem::replace(
+                    &mut self.aside_at,
+                    sets_aside.then_some(self.pulled.position.offset),
+                );
+                let wait_ms = if is_new || (sets_aside && asked_at != self.aside_at) {
+                    0
+                } else {
+                    RETRY_MS
+                };
                 self.close(PullState::Paused(pause), now_ms + wait_ms);
             }
             Err(Stop::Malformed) => return Err(Malformed),

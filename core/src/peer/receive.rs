@@ -106,7 +106,17 @@ impl<H: Host, P: Peer> Receiver<'_, H, P> {
             position: start,
             epoch: before.epoch.wrapping_add(starts_over.into()),
         };
-        Ok(self.store(pulled)?)
+        self.store(pulled)?;
+        // Only now, since it may be all that showed the mismatch.
+        if is_mismatch && self.can_hold {
+            self.serial_key().remove(self.host)?;
+            self.host.commit()?;
+        }
+        Ok(())
+    }
+
+    fn serial_key(&self) -> Key {
+        Key::new(Kind::AsidePulled, self.routes.stream).and(self.link)
     }
 
     /// Notes that the source has nothing more, and so can send nothing again. Facts committed just
@@ -229,7 +239,12 @@ impl<H: Host, P: Peer> Receiver<'_, H, P> {
                 epoch: self.pulled.epoch,
                 offset,
             };
-            siding::enter(self.host, (self.routes.stream, log), &fact, Arrival::Pulled(via))?;
+            siding::enter(
+                self.host,
+                (self.routes.stream, log),
+                &fact,
+                Arrival::Pulled(via),
+            )?;
             let fed = Fed::logs(self.routes).find(|(other, _)| *other == log);
             self.fed.0 |= fed.map_or(0, |(_, bit)| bit);
         }
@@ -254,11 +269,10 @@ impl<H: Host, P: Peer> Receiver<'_, H, P> {
     fn store(&mut self, pulled: Pulled) -> Result<(), StorageError> {
         self.host.commit()?;
         self.note_fed(pulled.position.offset)?;
-        if let Some(serial) = self.serial.take() {
-            let key = Key::new(Kind::AsidePulled, self.routes.stream).and(self.link);
-            key.put(self.host, &serial)?;
-        }
         let key = Pulled::key(self.routes.stream, self.link);
+        if let Some(serial) = self.serial.take() {
+            self.serial_key().put(self.host, &serial)?;
+        }
         if key.get(self.host.rows()) != Some(pulled) {
             key.put(self.host, &pulled)?;
         }

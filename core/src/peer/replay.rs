@@ -58,10 +58,11 @@ pub(super) fn serve(
     })?;
     gap.map_or(Ok(()), |gap| damage::note(host, (stream, log), gap))?;
     let page = &mut out[header..header + bytes];
-    Ok(header + match host.has_sidings() {
-        true => divert::omit(host, Sidings { stream, peer }, page, after),
-        false => bytes,
-    })
+    Ok(header
+        + match host.has_sidings() {
+            true => divert::omit(host, Sidings { stream, peer }, page, after),
+            false => bytes,
+        })
 }
 
 /// At the receiver: commits the facts that belong in the damaged log, and then how far it has got.

@@ -104,13 +104,19 @@ impl Server {
             }
             Request::Open { position } => {
                 *self = Self::default();
-                self.open(host, stream, peer, position)
+                self.open(host, stream, peer, (position, false))
                     .inspect(|_| self.session = Some(session))
             }
-            Request::Resume { .. } if !host.limits().is_gateway || peer.kind() != PeerKind::Gateway => {
+            Request::Resume { .. }
+                if !host.limits().is_gateway || peer.kind() != PeerKind::Gateway =>
+            {
                 return Err(Malformed);
             }
-            Request::Resume { position, serial, sets_aside } => {
+            Request::Resume {
+                position,
+                serial,
+                sets_aside,
+            } => {
                 *self = Self::default();
                 self.resume(host, (stream, peer), (position, serial, sets_aside), out)
                     .inspect(|_| self.session = Some(session))
@@ -186,7 +192,11 @@ impl Server {
         let is_holding =
             host.has_sidings() && self.aside_through.is_some() && sidings.count(host.rows()) > 0;
         let bytes_max = fetch.bytes_max as usize;
-        let read_bytes = if is_holding { bytes_max.max(divert::READ_BYTES_MIN) } else { bytes_max };
+        let read_bytes = if is_holding {
+            bytes_max.max(divert::READ_BYTES_MIN)
+        } else {
+            bytes_max
+        };
         let page = host.read(LogName::Outbox(peer), |reader| {
             let head = reader.view().head();
             if self
@@ -218,7 +228,8 @@ impl Server {
         };
         let page = match page {
             Ok(Some((entries, _, gap))) if is_holding && !entries.is_empty() => {
-                let sifted = self.divert(host, sidings, (&mut out[entries.clone()], after, bytes_max));
+                let sifted =
+                    self.divert(host, sidings, (&mut out[entries.clone()], after, bytes_max));
                 sifted.map(|divert::Sifted { bytes, reached, .. }| {
                     let gap = gap.filter(|gap| gap.last <= reached);
                     Some((entries.start..entries.start + bytes, reached, gap))
@@ -263,7 +274,9 @@ impl Server {
             sifted = divert::divert(host, sidings, (entries, after, bytes_max))?;
         }
         self.aside_through = self.aside_through.max(sifted.last_aside);
-        (sifted.reached > after).then_some(sifted).ok_or(StorageError::Failed)
+        (sifted.reached > after)
+            .then_some(sifted)
+            .ok_or(StorageError::Failed)
     }
 
     fn resume(
@@ -276,16 +289,11 @@ impl Server {
         let (name, log) = (peer.zone(), LogName::Outbox(peer.zone()));
         let sidings = Sidings { stream, peer: name };
         if is_siding(log) {
-            return self.open(host, stream, peer, position);
+            return self.open(host, stream, peer, (position, false));
         }
         // The peer has passed over facts that this zone, since restored, has no copies of.
-        if serial > sidings.serial(host.rows()) {
-            let cursor = Cursor::of_peer(host.rows(), stream, name);
-            Cursor { is_rewound: true, ..cursor }.store(host, (stream, log), "")?;
-            sidings.serial_key().put(host, &serial)?;
-            host.commit()?;
-        }
-        let opened = self.open(host, stream, peer, position)?;
+        let is_foreign = serial > sidings.serial(host.rows());
+        let opened = self.open(host, stream, peer, (position, is_foreign))?;
         if let Reply::Opened { start, head, .. } = opened {
             self.aside_through = Some(head);
             if sets_aside && start == position {
@@ -307,7 +315,7 @@ impl Server {
         host: &mut impl Host,
         stream: &str,
         peer: &impl Peer,
-        presented: Position,
+        (presented, is_foreign): (Position, bool),
     ) -> Result<Reply, StorageError> {
         let (name, log) = (peer.zone(), LogName::Outbox(peer.zone()));
         let cursor = Cursor::of_peer(host.rows(), stream, name);
@@ -317,7 +325,7 @@ impl Server {
             Ok((
                 start(
                     reader,
-                    presented,
+                    (presented, is_foreign),
                     (cursor, moved, has_gone_back),
                     peer.kind(),
                 )?,
@@ -325,7 +333,8 @@ impl Server {
             ))
         })?;
         if host.has_sidings()
-            && let Some((gap, end)) = Discarded::after(host.rows(), (stream, name), start.position.offset)
+            && let Some((gap, end)) =
+                Discarded::after(host.rows(), (stream, name), start.position.offset)
             && end.log == head.log
         {
             let first = start.gap.map_or(gap.first, |earlier| earlier.first);

@@ -15,14 +15,18 @@ pub(super) struct Start {
     pub gap: Option<Gap>,
 }
 
+/// The position `is_foreign` if something besides the log shows that it is of another history.
 pub(super) fn start(
     reader: &mut Reader<'_>,
-    presented: Position,
+    (presented, is_foreign): (Position, bool),
     (cursor, moved, has_gone_back): (Cursor, Moved, bool),
     kind: PeerKind,
 ) -> Result<Start, StorageError> {
     let base = reader.view().base();
-    let found = standing(reader, presented)?;
+    let found = match is_foreign {
+        true => Standing::Foreign,
+        false => standing(reader, presented)?,
+    };
     // The receiver passed over facts that this zone, since restored, has no record of moving.
     let is_past_a_lost_move =
         presented.tag == Tag::UNKNOWN && presented.offset > moved.through.offset;

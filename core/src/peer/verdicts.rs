@@ -138,7 +138,12 @@ fn take_back(
         is_outbound: true,
         ..verdict.held()
     };
-    let outcome = quarantine.hold(host, (quarantine.peer, verdict.position), held, &spare[..fact_bytes])?;
+    let outcome = quarantine.hold(
+        host,
+        (quarantine.peer, verdict.position),
+        held,
+        &spare[..fact_bytes],
+    )?;
     outcome.map_err(|_| StorageError::Failed)
 }
 

@@ -22,7 +22,11 @@ pub fn append(
     append_to(host, (routes.stream, routes.route(fact, None)?), fact)
 }
 
-fn append_to(host: &mut impl Host, log: (&str, LogName<'_>), fact: &Fact<'_>) -> Result<Appended, Refusal> {
+fn append_to(
+    host: &mut impl Host,
+    log: (&str, LogName<'_>),
+    fact: &Fact<'_>,
+) -> Result<Appended, Refusal> {
     match host.artifacts(fact) {
         Artifacts::Present => siding::enter(host, log, fact, Arrival::Local),
         Artifacts::Absent | Artifacts::NoRoom | Artifacts::Lost => Err(Refusal::MissingArtifact),
@@ -47,9 +51,12 @@ impl<'a> Batch<'a> {
         let slot = siding::slot_for(host, (routes.stream, log), fact);
         // A flow that was refused may have been set aside or released since.
         let is_behind = |held: Option<u8>| {
-            held.is_none_or(|held| slot == Some(held) || siding::is_released(host, (routes.stream, log), held))
+            held.is_none_or(|held| {
+                slot == Some(held) || siding::is_released(host, (routes.stream, log), held)
+            })
         };
-        let earlier = (self.refusals.iter()).find(|(refusing, held, _)| *refusing == log && is_behind(*held));
+        let earlier =
+            (self.refusals.iter()).find(|(refusing, held, _)| *refusing == log && is_behind(*held));
         if let Some((.., refusal)) = earlier.or(self.refusals.get(REFUSING_LOGS_MAX - 1)) {
             return Err(refusal.clone());
         }

@@ -3,8 +3,7 @@
 use serde::{Deserialize, Serialize};
 
 use super::{
-    Alert, Artifacts, Event, Host, Role,
-    siding,
+    Alert, Artifacts, Event, Host, Role, siding,
     state::{Key, Kind},
 };
 use crate::{
@@ -51,7 +50,12 @@ impl Reason {
         use Refusal::*;
         matches!(
             refusal,
-            NoRoute | RoutingLoop | ForeignOrigin | StreamNotCarried | OriginNotAccepted | DestinationNotAllowed
+            NoRoute
+                | RoutingLoop
+                | ForeignOrigin
+                | StreamNotCarried
+                | OriginNotAccepted
+                | DestinationNotAllowed
         )
     }
 

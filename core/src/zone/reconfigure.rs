@@ -39,7 +39,10 @@ impl<P: Peer + PartialEq> Change<'_, P> {
     /// Whether `peers` could send elsewhere a fact that waits for `peer`. If not, its backlog need
     /// not be read, which for most changes is true of every peer.
     pub fn may_reroute(&self, peers: &[P], peer: &str) -> bool {
-        let old = self.routed_for.iter().find(|old| old.zone() == peer_of(peer));
+        let old = self
+            .routed_for
+            .iter()
+            .find(|old| old.zone() == peer_of(peer));
         let Some(old) = old.filter(|old| peers.contains(old)) else {
             return true;
         };
@@ -88,7 +91,8 @@ impl<P: Peer + PartialEq> Change<'_, P> {
         // What the peer delivered must not wait, untrimmed, for a link that may never return.
         let is_siding = is_siding(LogName::Outbox(peer));
         if !is_siding {
-            let sidings = (0..SIDINGS_MAX).map(|slot| Pulled::key(stream, &siding::name(peer, slot)));
+            let sidings =
+                (0..SIDINGS_MAX).map(|slot| Pulled::key(stream, &siding::name(peer, slot)));
             for link in sidings.chain([Pulled::key(stream, peer)]) {
                 if let Some(pulled) = link.get::<Pulled>(host.rows()) {
                     link.put(host, &pulled.released(Rollbacks(1)))?;
@@ -123,7 +127,9 @@ fn claims(peer: &impl Peer) -> impl Iterator<Item = &str> {
 fn discard(host: &mut impl Outboxes, stream: &str, peer: &str) -> Result<(), StorageError> {
     use Kind::{Cursor, Discarded, Done, Fed, Front, Hold, Hole, Moved, Noted, Reach, Verdict};
     Key::new(Hold, stream).and(peer_of(peer)).remove_all(host)?;
-    for kind in [Reach, Front, Noted, Done, Fed, Hole, Verdict, Moved, Discarded, Cursor] {
+    for kind in [
+        Reach, Front, Noted, Done, Fed, Hole, Verdict, Moved, Discarded, Cursor,
+    ] {
         Key::of_log(kind, stream, LogName::Outbox(peer)).remove_all(host)?;
     }
     host.commit()?;

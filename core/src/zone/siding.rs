@@ -128,14 +128,13 @@ impl Sidings<'_> {
         (0..SIDINGS_MAX).find(|&slot| used & 1 << slot == 0 && self.is_drained(host, slot))
     }
 
-    /// Durably sets aside the flow of `fact`, which is the first in the outbox that the peer lacks.
+    /// Durably sets aside the flow whose fact at `since` is the first in the outbox that the peer lacks.
     pub(crate) fn hold(
         &self,
         host: &mut impl Host,
-        fact: &Fact<'_>,
+        flow: Flow<'_>,
         since: Offset,
-    ) -> Result<(), Refusal> {
-        let flow = (fact.from_zone(), fact.to_zone());
+    ) -> Result<(), StorageError> {
         if self.hold_of(host.rows(), flow).is_some() {
             return Ok(());
         }
@@ -153,11 +152,8 @@ impl Sidings<'_> {
         let slot = (own.flatten())
             .or(slots.checked_ilog2().map(|slot| slot as u8))
             .or_else(|| (0..SIDINGS_MAX).rfind(exists))
-            .ok_or(Refusal::StorageFailed)?;
+            .ok_or(StorageError::Failed)?;
 
-        // The copy goes first: where there is no room for it, a row would only come and go.
-        self.copy(host, slot, fact, since)?;
-        host.commit()?;
         let (held, mut names) = (if is_wide { pair } else { flow }, [0; 2 * NAME_BYTES_MAX]);
         let names = postcard::to_slice(&held, &mut names).expect("room for two names");
         let hold = Hold {
@@ -166,7 +162,7 @@ impl Sidings<'_> {
             is_wide,
         };
         self.key(is_wide, held).put_with(host, &hold, names)?;
-        Ok(host.commit()?)
+        host.commit()
     }
 
     /// Stages a copy of the outbox's fact at `offset`, unless the siding has one.
@@ -209,7 +205,7 @@ impl Sidings<'_> {
 
     /// How many pages have passed over facts. The peer presents the last number that it has
     /// committed, which is how a restored zone learns of copies that it no longer has.
-    pub(crate) fn serial_key(&self) -> Key {
+    fn serial_key(&self) -> Key {
         Key::new(Kind::AsideServed, self.stream).and(self.peer)
     }
 
@@ -314,9 +310,13 @@ impl Discarded {
 /// Durably gives up what waits in a siding, and says how many facts that is.
 pub fn discard(host: &mut impl Host, stream: &str, siding: &str) -> Result<u64, StorageError> {
     let log = LogName::Outbox(siding);
-    let (view, cursor) = (host.view(log)?, Cursor::of_peer(host.rows(), stream, siding));
+    let (view, cursor) = (
+        host.view(log)?,
+        Cursor::of_peer(host.rows(), stream, siding),
+    );
     let (after, through) = (cursor.position.offset, view.head());
-    let count = (through.offset).since(waiting_after(host.rows(), stream, siding).max(view.base().offset));
+    let count =
+        (through.offset).since(waiting_after(host.rows(), stream, siding).max(view.base().offset));
     if count > 0 {
         witness::note(host, stream, log)?;
         let key = Key::new(Kind::Discarded, stream).and((siding, after));

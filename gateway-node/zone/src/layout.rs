@@ -6,6 +6,7 @@ use std::sync::Arc;
 use bsfg_base::{Code, Refusal};
 use bsfg_core::log::{Policy, WhenFull};
 use bsfg_core::route::{LogName, Peer, PeerKind, Routes, lies_in};
+use bsfg_core::zone::siding::peer_of;
 use bsfg_store::table::SharedTable;
 use bsfg_store::{Backend, SharedLog};
 use parking_lot::{Mutex, RwLock};
@@ -74,8 +75,9 @@ pub struct Layout {
 pub struct Stream {
     pub name: String,
     pub inbox: Arc<SharedLog>,
-    /// By peer. One that has been used stays when its peer goes.
+    /// By peer, or by the name of a siding. One that has been used stays when its peer goes.
     pub outboxes: BTreeMap<String, Arc<SharedLog>>,
+    pub(crate) has_sidings: bool,
     inbox_policy: Policy,
     outbox_policy: Policy,
     pub(crate) gate: Arc<Gate>,
@@ -131,6 +133,7 @@ impl Layout {
             streams.push(Stream {
                 name: name.clone(),
                 inbox: open(name, LogName::Inbox)?,
+                has_sidings: outboxes.keys().any(|name| peer_of(name) != name),
                 outboxes,
                 inbox_policy: policy(inbox),
                 outbox_policy: policy(outbox),
@@ -174,8 +177,9 @@ impl Layout {
             .flat_map(|stream| stream.logs().map(move |log| (stream, log)))
     }
 
-    /// The peer or device of this name, if it takes part in `stream`.
+    /// The peer or device that an outbox or a link of this name is for, if it takes part in `stream`.
     pub fn neighbour(&self, stream: &str, name: &str) -> Option<&Neighbour> {
+        let name = peer_of(name);
         self.neighbours
             .iter()
             .find(|peer| peer.name == name && peer.carries(stream))

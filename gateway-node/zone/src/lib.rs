@@ -23,6 +23,7 @@ mod remedy;
 mod room;
 mod rows;
 mod saved_routes;
+mod sidings;
 mod site;
 mod trends;
 pub mod verify;
@@ -59,6 +60,8 @@ pub struct Zone {
     backend: Arc<dyn Backend>,
     table: SharedTable,
     layout: watch::Sender<Arc<Layout>>,
+    /// Held by whoever makes a new layout, and taken before any gate.
+    changing: Mutex<()>,
     appends: append::Queues,
     links: links::LinkStates,
     artifacts: Arc<store::artifact::Store>,
@@ -86,7 +89,12 @@ impl Zone {
         let table = SharedTable::open(&*backend, store::STATE, has_logs)?;
         table.reserve();
         let saved = saved_routes::SavedRoutes::load(table.rows());
-        let layout = Layout::open(config, (&*backend, &table), None, &saved.outboxes)?;
+        let outboxes = [
+            saved.outboxes.clone(),
+            sidings::found_in(&names, &saved.outboxes),
+        ]
+        .concat();
+        let layout = Layout::open(config, (&*backend, &table), None, &outboxes)?;
         let (name, limits) = (&layout.config.zone, layout.config.artifacts.limits());
         let artifacts = store::artifact::Store::open(name, limits, &backend, &names)?;
         let conditions = alerts::Conditions::resume(table.rows());
@@ -101,6 +109,7 @@ impl Zone {
             site: site::Site::default(),
             pushed: Mutex::default(),
             layout: watch::Sender::new(Arc::new(layout)),
+            changing: Mutex::default(),
             disk: room::Disk::default(),
             auditing: Mutex::default(),
             appends: append::Queues::default(),

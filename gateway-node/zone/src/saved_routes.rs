@@ -3,6 +3,7 @@
 use bsfg_base::Refusal;
 use bsfg_core::table::Rows;
 use bsfg_store::table::encode;
+use itertools::Itertools;
 use serde::{Deserialize, Serialize};
 
 use crate::rows::RowKind;
@@ -24,7 +25,9 @@ impl SavedRoutes {
         rows.scan(&encode(&RowKind::Layout), &mut |_, part| {
             bytes.extend_from_slice(part)
         });
-        postcard::from_bytes(&bytes).unwrap_or_default()
+        let mut saved: Self = postcard::from_bytes(&bytes).unwrap_or_default();
+        saved.outboxes.sort();
+        saved
     }
 
     pub fn of(layout: &Layout) -> Self {
@@ -34,7 +37,7 @@ impl SavedRoutes {
         Self {
             zone: layout.config.zone.clone(),
             neighbours: layout.neighbours.clone(),
-            outboxes: outboxes.collect(),
+            outboxes: outboxes.sorted().collect(),
         }
     }
 

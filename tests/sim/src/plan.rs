@@ -139,7 +139,9 @@ impl Plan {
     pub fn outboxes(&self, peer: &Neighbour) -> impl Iterator<Item = Name> + use<> {
         let (zone, is_gateway) = (peer.zone, peer.kind == PeerKind::Gateway);
         let slots = (0..self.sidings).filter(move |_| is_gateway);
-        slots.map(move |slot| link_name(zone, Some(slot))).chain([zone])
+        slots
+            .map(move |slot| link_name(zone, Some(slot)))
+            .chain([zone])
     }
 
     pub fn policy(&self, log: LogName<'_>) -> Policy {

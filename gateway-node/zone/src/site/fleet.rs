@@ -7,7 +7,7 @@ use bsfg_core::route::{Routes, lies_in};
 use itertools::Itertools;
 
 use super::observe::Observed;
-use super::report::{Cause, ENTRIES_MAX, Summary, Trouble};
+use super::report::{Cause, ENTRIES_MAX, Summary, Trouble, Why};
 use super::sort::Sorted;
 use crate::Neighbour;
 
@@ -60,7 +60,7 @@ pub(super) fn fleet(
     };
     let mut fleet: Fleet = zones.map(|zone| (zone.into(), far_zone(zone))).collect();
 
-    for trouble in sorted.troubles.iter().sorted_by_key(|it| it.facts == 0) {
+    for trouble in sorted.troubles.iter().sorted_by_key(|it| it.rank()) {
         let Some(far) = trouble.far_end(routes).and_then(|end| fleet.get_mut(end)) else {
             continue;
         };
@@ -83,7 +83,7 @@ pub(super) fn fleet(
 }
 
 pub(super) fn alerts(routes: &Routes<'_, Neighbour>, troubles: &[Trouble]) -> Vec<Alert> {
-    let alerts = troubles.iter().sorted_by_key(|it| it.facts == 0);
+    let alerts = troubles.iter().sorted_by_key(|it| it.rank());
     let alerts = alerts.filter_map(|trouble| {
         let code = trouble.alert_code(routes.zone)?;
         let stream = match code {
@@ -98,6 +98,12 @@ pub(super) fn alerts(routes: &Routes<'_, Neighbour>, troubles: &[Trouble]) -> Ve
 }
 
 impl Trouble {
+    /// Of several on one flow, the least is shown: the cause, before the holds that it has led to.
+    fn rank(&self) -> (bool, bool) {
+        let is_an_effect = matches!(self.cause, Cause::NotTaken(Why::LogFull | Why::Behind));
+        (self.facts == 0, is_an_effect)
+    }
+
     /// `None` where the zone `here` has an alert of its own for it, or no fact has met it.
     fn alert_code(&self, here: &str) -> Option<AlertCode> {
         match self.cause {

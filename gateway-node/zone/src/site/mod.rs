@@ -5,16 +5,19 @@ mod observe;
 mod probe;
 mod report;
 mod sort;
+mod stops;
 #[cfg(test)]
 mod tests;
 mod words;
 
-use std::collections::{BTreeMap, HashMap};
+use std::collections::{BTreeMap, BTreeSet, HashMap};
 use std::sync::{Arc, Weak};
 use std::time::{Duration, Instant};
 
 use bsfg_base::names::DEFAULT_STREAM;
 use bsfg_base::{Alert, AlertCode, unix_ms};
+use bsfg_core::zone::siding;
+use bsfg_core::zone::state::{Key, Kind, Pulled};
 use parking_lot::Mutex;
 use tokio::sync::{Notify, watch};
 use tokio::time::{sleep, timeout};
@@ -40,6 +43,7 @@ pub(crate) struct Site {
     /// By neighbour, and changed by copying, so that a review can tell at once that nothing is new.
     heard: Mutex<Arc<Reports>>,
     news: Notify,
+    hearings: watch::Sender<()>,
     review: Mutex<Review>,
     fleet: Mutex<Fleet>,
     told: watch::Sender<Reports>,
@@ -60,12 +64,46 @@ impl Zone {
     pub fn hear(&self, peer: &str, report: Option<Report>) {
         let heard = &mut *self.site.heard.lock();
         if heard.get(peer) != report.as_ref() {
+            let sidings = |report: Option<&Report>| report.map_or(0, |it| it.sidings.len());
+            let has_other_sidings = sidings(heard.get(peer)) != sidings(report.as_ref());
             match report {
                 Some(report) => Arc::make_mut(heard).insert(peer.into(), report),
                 None => Arc::make_mut(heard).remove(peer),
             };
-            self.site.news.notify_one();
+            self.review_soon();
+            self.site.hearings.send_if_modified(|()| has_other_sidings);
         }
+    }
+
+    pub(crate) fn review_soon(&self) {
+        self.site.news.notify_one();
+    }
+
+    /// Ticks when a neighbour tells of other sidings.
+    pub fn hearings(&self) -> watch::Receiver<()> {
+        self.site.hearings.subscribe()
+    }
+
+    /// The sidings of `peer` to pull, by stream and slot: those that it has, and any that it once had.
+    pub fn sidings_of(&self, peer: &str) -> BTreeSet<(String, u8)> {
+        let heard = self.site.heard.lock().clone();
+        let told = heard
+            .get(peer)
+            .into_iter()
+            .flat_map(|it| it.sidings.clone());
+        let (mut sidings, layout): (BTreeSet<_>, _) = (told.collect(), self.layout());
+        for stream in &layout.streams {
+            let links = Key::new(Kind::Pulled, &stream.name);
+            links.each(self.rows(), |link, _: Pulled, _| {
+                if let Ok((of, Some(slot))) = postcard::from_bytes(link).map(siding::split)
+                    && of == peer
+                {
+                    sidings.insert((stream.name.clone(), slot));
+                }
+            });
+        }
+        sidings.retain(|(stream, _)| layout.neighbour(stream, peer).is_some());
+        sidings
     }
 
     /// What each neighbour is to be told.
@@ -102,6 +140,9 @@ impl Zone {
             let fleet = fleet::fleet(&routes, (&observed, &sorted), &self.fleet());
             *site.fleet.lock() = fleet;
             review.alerts = fleet::alerts(&routes, &sorted.troubles);
+            for (peer, stops) in &observed.stops {
+                review.alerts.extend(self.stop_alerts(&layout, peer, stops));
+            }
             review.inputs = Some((Arc::downgrade(&layout), heard, observed));
             site.told.send_replace(sorted.reports);
         }
@@ -116,9 +157,9 @@ impl Zone {
 
 impl Review {
     fn lasting_alerts(&mut self) -> Vec<Alert> {
-        let (mut before, mut lasting) = (std::mem::take(&mut self.since), Vec::new());
+        let (before, mut lasting) = (std::mem::take(&mut self.since), Vec::new());
         for alert in &self.alerts {
-            let since = before.remove(&alert.id).unwrap_or_else(Instant::now);
+            let since = before.get(&alert.id).copied().unwrap_or_else(Instant::now);
             let grace = match alert.code {
                 AlertCode::Unreachable => UNREACHABLE_TIME_MAX,
                 AlertCode::FlowHeld => HELD_TIME_MAX,

@@ -2,17 +2,16 @@
 
 use std::collections::{BTreeMap, BTreeSet, HashMap};
 
-use bsfg_base::{Alert, AlertCode};
 use bsfg_core::fact::Fact;
 use bsfg_core::log::stored_fact;
-use bsfg_core::peer::{Pause, PullState};
 use bsfg_core::route::{LogName, Routes, lies_in};
+use bsfg_core::zone::siding;
 use bsfg_core::zone::state::waiting_after;
 use bsfg_core::{Offset, Refusal};
 use bsfg_store::SharedLog;
 use itertools::Itertools;
 
-use super::report::{Cause, ENTRIES_MAX, Report, Summary, Trouble, Why};
+use super::report::{Cause, ENTRIES_MAX, Misroute, Report, Stop, Summary, Trouble};
 use crate::quarantine::each_kept;
 use crate::{Layout, Neighbour, Zone};
 
@@ -26,8 +25,10 @@ pub(super) struct Observed {
     pub down: BTreeSet<String>,
     /// The streams with gaps that nobody has acknowledged, by neighbour.
     pub gaps: BTreeMap<String, BTreeSet<String>>,
-    /// The streams that this zone has stopped pulling, by neighbour.
-    pub paused: BTreeMap<String, Vec<(String, Why)>>,
+    /// By neighbour.
+    pub stops: BTreeMap<String, Vec<Stop>>,
+    /// The sidings that have ever held a fact, by neighbour.
+    pub sidings: BTreeMap<String, Vec<(String, u8)>>,
     /// Each with the neighbour that delivered its facts, where the origin's name may not lead there.
     pub troubles: Vec<(Trouble, Option<String>)>,
 }
@@ -90,12 +91,12 @@ impl Zone {
         heard: &BTreeMap<String, Report>,
         tallies: &mut Tallies,
     ) -> Observed {
-        let (alerts, mut down, mut paused) = (self.alerts(), BTreeSet::new(), BTreeMap::new());
+        let (alerts, mut down, mut stops) = (self.alerts(), BTreeSet::new(), BTreeMap::new());
         for Neighbour { name, .. } in &layout.neighbours {
             if self.link(name).transport.is_none() {
                 down.insert(name.clone());
             } else {
-                paused.insert(name.clone(), self.paused(name, &alerts));
+                stops.insert(name.clone(), self.stops(layout, name));
             }
         }
         let mut gaps = BTreeMap::<_, BTreeSet<_>>::new();
@@ -103,7 +104,7 @@ impl Zone {
             gaps.entry(peer).or_default().insert(stream);
         }
 
-        let mut troubles = self.quarantined_flows(layout);
+        let (mut troubles, mut sidings) = (self.quarantined_flows(layout), BTreeMap::new());
         let (mut before, mut budget, mut backlog) = (std::mem::take(tallies), READ_BYTES_MAX, 0);
         for (_, log) in layout.logs() {
             let (Some(peer), head) = (&log.peer, log.view().head().offset) else {
@@ -111,20 +112,27 @@ impl Zone {
             };
             let after = waiting_after(self.rows(), &log.stream, peer);
             backlog += head.since(after);
-            let mut pauses = heard.get(peer).into_iter().flat_map(|it| &it.paused);
-            let cause = match pauses.find(|(stream, _)| *stream == log.stream) {
-                _ if head <= after => continue,
-                Some(&(_, why)) => Cause::NotTaken(why),
-                None if !down.contains(peer) => continue,
+            let (name, (peer, slot)) = (peer, siding::split(peer));
+            if let Some(slot) = slot.filter(|_| head > Offset(0)) {
+                let sidings: &mut Vec<_> = sidings.entry(peer.into()).or_default();
+                sidings.push((log.stream.clone(), slot));
+            }
+            let stop = heard.get(peer).and_then(|it| it.stop(&log.stream, slot));
+            if head <= after || (stop.is_none() && !down.contains(peer)) {
+                continue;
+            }
+            let cause = |from, to| match stop {
+                Some(stop) => stop.cause_for(from, to),
                 None if log.health().full.is_some() => Cause::Full,
                 None => Cause::LinkDown,
             };
-            let key = (log.stream.clone(), peer.clone());
+            let key = (log.stream.clone(), name.clone());
             let mut tally = before.remove(&key).unwrap_or_default();
             tally.update(log, after, &mut budget);
             for (from, flows) in &tally.flows {
                 troubles.extend(flows.iter().map(|(to, &facts)| {
-                    let trouble = Trouble::here(layout, (&log.stream, from, to), peer, cause);
+                    let trouble =
+                        Trouble::here(layout, (&log.stream, from, to), peer, cause(from, to));
                     (Trouble { facts, ..trouble }, None)
                 }));
             }
@@ -145,32 +153,10 @@ impl Zone {
             summary,
             down,
             gaps,
-            paused,
+            stops,
+            sidings,
             troubles,
         }
-    }
-
-    /// The streams that this zone has stopped pulling from `peer`.
-    pub(super) fn paused(&self, peer: &str, alerts: &[Alert]) -> Vec<(String, Why)> {
-        let awaits_artifacts = |stream: &str| {
-            alerts.iter().any(|alert| {
-                alert.code == AlertCode::ArtifactsWaiting
-                    && (alert.stream.as_deref(), alert.peer.as_deref())
-                        == (Some(stream), Some(peer))
-            })
-        };
-        let pulls = self.link(peer).pulls.into_iter();
-        let paused = pulls.filter_map(|(stream, pull)| {
-            let why = match pull.state {
-                PullState::Paused(Pause::LogFull) => Why::LogFull,
-                PullState::Paused(Pause::QuarantineFull) => Why::QuarantineFull,
-                PullState::Paused(Pause::StorageFailed) => Why::StorageFailed,
-                _ if awaits_artifacts(&stream) => Why::AwaitingArtifacts,
-                _ => return None,
-            };
-            Some((stream, why))
-        });
-        paused.collect()
     }
 
     fn quarantined_flows(&self, layout: &Layout) -> Vec<(Trouble, Option<String>)> {
@@ -187,7 +173,7 @@ impl Zone {
             let sender = (!held.is_outbound).then_some(&*peer);
             let routes = layout.routes_in(&stream);
             let cause = sender.and_then(|_| route(&routes, (&from, &to), sender).err());
-            let cause = cause.unwrap_or(Cause::Quarantined(held.reason));
+            let cause = cause.map_or(Cause::Quarantined(held.reason), Cause::Misrouted);
             let trouble = Trouble::here(layout, (&stream, &from, &to), &peer, cause);
             (Trouble { facts, ..trouble }, sender.map(String::from))
         });
@@ -200,17 +186,17 @@ pub(super) fn route<'a>(
     routes: &Routes<'a, Neighbour>,
     (from, to): (&str, &str),
     sender: Option<&str>,
-) -> Result<LogName<'a>, Cause> {
+) -> Result<LogName<'a>, Misroute> {
     let is_claimed = routes.side_of(from).is_some() || lies_in(from, routes.zone);
     routes
         .route_flow((from, to), sender)
         .map_err(|refusal| match refusal {
-            Refusal::ForeignOrigin if is_claimed => Cause::FalseOrigin,
-            Refusal::ForeignOrigin => Cause::UnknownOrigin,
-            Refusal::NoRoute => Cause::NoRoute,
-            Refusal::RoutingLoop => Cause::Loop,
-            Refusal::StreamNotCarried => Cause::NotCarried,
-            _ => Cause::NotAllowed,
+            Refusal::ForeignOrigin if is_claimed => Misroute::FalseOrigin,
+            Refusal::ForeignOrigin => Misroute::UnknownOrigin,
+            Refusal::NoRoute => Misroute::NoRoute,
+            Refusal::RoutingLoop => Misroute::Loop,
+            Refusal::StreamNotCarried => Misroute::NotCarried,
+            _ => Misroute::NotAllowed,
         })
 }
 

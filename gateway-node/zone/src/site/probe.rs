@@ -6,7 +6,7 @@ use bsfg_core::report::HOPS_MAX;
 use serde::{Deserialize, Serialize};
 
 use super::observe::route;
-use super::report::{Cause, Trouble, is_zone};
+use super::report::{Cause, Misroute, Stop, Trouble, is_zone};
 use crate::Zone;
 
 #[derive(Clone, Debug, Serialize, Deserialize)]
@@ -66,26 +66,36 @@ impl Zone {
             Verdict::Stops(Trouble::here(&layout, flow, peer, cause))
         };
         if sender.is_some_and(|sender| layout.neighbour(stream, sender).is_none()) {
-            return stops(sender, Cause::NotCarried);
+            return stops(sender, Cause::Misrouted(Misroute::NotCarried));
         }
         let name = match route(&layout.routes_in(stream), (from, to), sender) {
-            Ok(_) if probe.hops >= HOPS_MAX => return stops(sender, Cause::Loop),
+            Ok(_) if probe.hops >= HOPS_MAX => {
+                return stops(sender, Cause::Misrouted(Misroute::Loop));
+            }
             Ok(name) => name,
-            Err(cause) => return stops(sender, cause),
+            Err(why) => return stops(sender, Cause::Misrouted(why)),
         };
         let Ok(log) = layout.log(stream, name) else {
-            return stops(sender, Cause::NotCarried);
+            return stops(sender, Cause::Misrouted(Misroute::NotCarried));
         };
         if log.failure().is_some() {
             return stops(None, Cause::StorageFailed);
         } else if log.health().full.is_some() {
             return stops(name.peer(), Cause::Full);
         }
+        let is_in_the_way = |stop: &&Stop| {
+            stop.stream == stream
+                && (stop.siding.is_none() || stop.flow == (from.into(), to.into()))
+        };
         if let Some(sender) = sender
-            && let paused = self.paused(sender, &self.conditions())
-            && let Some(&(_, why)) = paused.iter().find(|(paused, _)| paused == stream)
+            && let Some(stop) = self.stops(&layout, sender).iter().find(is_in_the_way)
         {
-            return stops(Some(&layout.config.zone), Cause::NotTaken(why));
+            let trouble =
+                Trouble::here(&layout, flow, &layout.config.zone, stop.cause_for(from, to));
+            return Verdict::Stops(Trouble {
+                at: sender.into(),
+                ..trouble
+            });
         }
         match name.peer().and_then(|peer| layout.neighbour(stream, peer)) {
             None => Verdict::Arrives,

@@ -5,6 +5,7 @@ use bsfg_base::names::{check_stream_name, check_zone_name};
 use bsfg_core::peer::Malformed;
 use bsfg_core::report::HOPS_MAX;
 use bsfg_core::zone::quarantine::Reason;
+use bsfg_core::zone::siding::SIDINGS_MAX;
 use serde::{Deserialize, Serialize};
 
 /// The most that a report takes on the wire.
@@ -16,10 +17,21 @@ const VERSION_BYTES_MAX: usize = 32;
 
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
 pub struct Report {
-    /// The streams that the sender has stopped pulling from the receiver.
-    pub(super) paused: Vec<(String, Why)>,
+    pub(super) stops: Vec<Stop>,
+    /// The sender's sidings for the receiver, by stream and slot.
+    pub(super) sidings: Vec<(String, u8)>,
     pub(super) greetings: Vec<Greeting>,
     pub(super) troubles: Vec<Trouble>,
+}
+
+/// An outbox or a siding of the receiver's that the sender has stopped pulling.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub(super) struct Stop {
+    pub stream: String,
+    pub siding: Option<u8>,
+    /// The origin and the destination of the fact that it stopped at.
+    pub flow: (String, String),
+    pub why: Why,
 }
 
 /// A zone's sign of life, for the zones that it has routes to.
@@ -66,26 +78,36 @@ pub(super) enum Cause {
     StorageFailed,
     /// The peer is connected, and has stopped pulling.
     NotTaken(Why),
-    /// The peer delivered it, and the origin is on no side.
-    UnknownOrigin,
-    /// The peer delivered it, and the origin is on another side.
-    FalseOrigin,
-    NoRoute,
-    Loop,
-    NotAllowed,
-    NotCarried,
+    /// The peer delivered it, or would.
+    Misrouted(Misroute),
     Quarantined(Reason),
     /// There is a gap on the link with the peer.
     Lost,
 }
 
-/// Why a zone has stopped pulling a stream.
+/// Why a zone's routes turn a flow away.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub(super) enum Misroute {
+    /// The origin is on no side.
+    UnknownOrigin,
+    /// The origin is on another side than the sender's.
+    FalseOrigin,
+    NoRoute,
+    Loop,
+    NotAllowed,
+    NotCarried,
+}
+
+/// Why a zone does not take a flow.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub(super) enum Why {
     LogFull,
     QuarantineFull,
     StorageFailed,
     AwaitingArtifacts,
+    Misrouted(Misroute),
+    /// It shares a log with one that the zone cannot take.
+    Behind,
 }
 
 impl Report {
@@ -114,6 +136,10 @@ impl Report {
         self.clone().without_counts() == other.clone().without_counts()
     }
 
+    pub(super) fn stop(&self, stream: &str, siding: Option<u8>) -> Option<&Stop> {
+        (self.stops.iter()).find(|stop| stop.stream == stream && stop.siding == siding)
+    }
+
     fn without_counts(mut self) -> Self {
         for trouble in &mut self.troubles {
             trouble.facts = trouble.facts.min(1);
@@ -126,15 +152,28 @@ impl Report {
 
     fn is_within_counts(&self) -> bool {
         let addressees = self.greetings.iter().map(|it| it.to.len().max(1)).sum();
-        [self.paused.len(), addressees, self.troubles.len()]
-            .iter()
-            .all(|&count| count <= ENTRIES_MAX)
+        [
+            self.stops.len(),
+            self.sidings.len(),
+            addressees,
+            self.troubles.len(),
+        ]
+        .iter()
+        .all(|&count| count <= ENTRIES_MAX)
     }
 
     fn is_valid(&self) -> bool {
         self.is_within_counts()
+            && self.stops.iter().all(Stop::is_valid)
+            && self.sidings.iter().all(|&(_, slot)| slot < SIDINGS_MAX)
             && self.greetings.iter().all(Greeting::is_valid)
             && self.troubles.iter().all(Trouble::is_valid)
+    }
+}
+
+impl Stop {
+    pub(super) fn is_valid(&self) -> bool {
+        is_zone(&self.flow.0) && is_zone(&self.flow.1)
     }
 }
 

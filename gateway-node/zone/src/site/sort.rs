@@ -8,7 +8,7 @@ use bsfg_core::route::{Routes, lies_in};
 use itertools::Itertools;
 
 use super::observe::{Observed, route};
-use super::report::{Cause, Greeting, Report, Summary, Trouble};
+use super::report::{Cause, Greeting, Misroute, Report, Summary, Trouble};
 use crate::{Layout, Neighbour};
 
 #[derive(Default)]
@@ -39,8 +39,11 @@ pub(super) fn sort(
         observed,
         sorted: Sorted::default(),
     };
-    for (peer, paused) in &observed.paused {
-        sorter.report_to(peer).paused = paused.clone();
+    for (peer, stops) in &observed.stops {
+        sorter.report_to(peer).stops = stops.clone();
+    }
+    for (peer, sidings) in &observed.sidings {
+        sorter.report_to(peer).sidings = sidings.clone();
     }
     for (trouble, sender) in &observed.troubles {
         sorter.pass_own_trouble(trouble, sender.as_deref());
@@ -105,17 +108,19 @@ impl<'a> Sorter<'a> {
             for to in self.zones_in(addressee, sender) {
                 match route(&self.routes, (from, to), Some(sender)) {
                     // A greeting is of no one stream.
-                    Ok(_) | Err(Cause::NotCarried) if to == here => {
+                    Ok(_) | Err(Misroute::NotCarried) if to == here => {
                         let known = self.sorted.greeted_by.entry(from.into()).or_default();
                         if *sees_summary && addressee == here {
                             known.clone_from(&greeting.summary);
                         }
                     }
-                    Ok(_) | Err(Cause::NotCarried) => {
+                    Ok(_) | Err(Misroute::NotCarried) => {
                         let entry = (to.into(), *sees_summary && addressee == to);
                         onward.entry(self.side_of(to)).or_default().push(entry);
                     }
-                    Err(cause) => self.answer(Some(sender), ("", from, to), sender, cause),
+                    Err(why) => {
+                        self.answer(Some(sender), ("", from, to), sender, Cause::Misrouted(why))
+                    }
                 }
             }
         }
@@ -174,7 +179,10 @@ impl<'a> Sorter<'a> {
     fn pass_own_trouble(&mut self, trouble: &Trouble, sender: Option<&str>) {
         let origins_side = sender.or(self.side_of(&trouble.from));
         // A zone that may not be sent to is not to be bothered with the attempts either.
-        let is_barred = matches!(trouble.cause, Cause::NotAllowed | Cause::FalseOrigin);
+        let is_barred = matches!(
+            trouble.cause,
+            Cause::Misrouted(Misroute::NotAllowed | Misroute::FalseOrigin)
+        );
         let destinations_side = self.side_of(&trouble.to).filter(|_| !is_barred);
         self.tell([origins_side, destinations_side], trouble.clone());
     }
@@ -184,7 +192,7 @@ impl<'a> Sorter<'a> {
         if !self.routes.believes(sender, &trouble.at, ends) {
             return;
         }
-        let is_barred = route(&self.routes, ends.into(), Some(sender)) == Err(Cause::NotAllowed);
+        let is_barred = route(&self.routes, ends.into(), Some(sender)) == Err(Misroute::NotAllowed);
         let goes_on = |side: &&str| *side != sender && trouble.hops < HOPS_MAX && !is_barred;
         let trouble = Trouble {
             hops: trouble.hops + 1,

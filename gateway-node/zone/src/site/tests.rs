@@ -37,7 +37,8 @@ fn at_relay(heard: impl IntoIterator<Item = (&'static str, Report)>) -> Sorted {
         summary: summary(),
         down: BTreeSet::new(),
         gaps: BTreeMap::new(),
-        paused: BTreeMap::new(),
+        stops: BTreeMap::new(),
+        sidings: BTreeMap::new(),
         troubles: Vec::new(),
     };
     let heard = heard.into_iter().map(|(peer, it)| (peer.into(), it));

@@ -2,7 +2,7 @@
 
 use std::fmt;
 
-use super::report::{Cause, Trouble, Why};
+use super::report::{Cause, Misroute, Trouble, Why};
 use crate::remedy::{RETRY, add_behind};
 
 impl Trouble {
@@ -15,79 +15,94 @@ impl Trouble {
         };
         match (self.cause, self.facts) {
             (Cause::Lost, _) => format!("{facts} may be missing: {self}"),
+            (Cause::NotTaken(_), 0) => format!("{facts} are held in {at:?}: {self}"),
             (_, 0) => format!("{facts} cannot get through: {self}"),
             (_, count) => format!("{facts} are held in {at:?}, {count} so far: {self}"),
         }
     }
+
+    /// Why `zone` does not take the flow from `sender`. What it has quarantined needs a `retry` too.
+    fn misrouted(&self, why: Misroute, [zone, sender]: [&str; 2], retry: Option<&str>) -> String {
+        let Self {
+            stream, from, to, ..
+        } = self;
+        let then = retry.map_or(String::new(), |retry| format!(", and run `{retry}`"));
+        match why {
+            Misroute::UnknownOrigin => format!(
+                "{zone:?} does not know that {from:?} is behind {sender:?}; if it should be, in {zone:?}, {}",
+                add_behind(sender, from, retry)
+            ),
+            Misroute::FalseOrigin => format!(
+                "{zone:?} expects {from:?} on another side than that of {sender:?}; \
+                find out why {sender:?} sends in its name, or correct `behind` in {zone:?}{then}"
+            ),
+            Misroute::NoRoute => format!(
+                "{zone:?} has no route to {to:?}; check the spelling; if it is behind a peer of {zone:?}, \
+                name that one for PEER, and there {}; if it is a neighbour, add it with `bsfg peer add`{then}",
+                add_behind("PEER", to, retry)
+            ),
+            Misroute::Loop => format!(
+                "the route from {zone:?} to {to:?} leads back to {sender:?}; correct `behind` in one of the two{then}"
+            ),
+            Misroute::NotAllowed => format!(
+                "{zone:?} does not let {from:?} send to {to:?}; if it should, change the peer's `may_send_to`, \
+                or the device's `accept_from`, in {zone:?}{then}"
+            ),
+            Misroute::NotCarried => format!(
+                "{zone:?} does not carry the stream {stream} that way; add it there with `bsfg stream add`, \
+                or to the peer's `streams`{then}"
+            ),
+        }
+    }
+
+    fn not_taken(&self, why: Why) -> String {
+        let (at, peer) = (&self.at, &self.peer);
+        let why = match why {
+            Why::Misrouted(why) => {
+                let why = self.misrouted(why, [peer, at], None);
+                return format!("{why}; to discard them, see `bsfg hold list` in {at:?}");
+            }
+            Why::Behind => "it cannot take the facts ahead of them",
+            Why::LogFull => "the log that they belong in is full",
+            Why::QuarantineFull => "its quarantine is full",
+            Why::StorageFailed => "its storage has failed",
+            Why::AwaitingArtifacts => "it cannot get or store an artifact",
+        };
+        format!(
+            "{peer:?} has stopped taking them, since {why}; {}",
+            see(peer)
+        )
+    }
+}
+
+fn see(zone: &str) -> String {
+    format!("see `bsfg status` in {zone:?}")
 }
 
 impl fmt::Display for Trouble {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        let Self {
-            stream,
-            from,
-            to,
-            at,
-            peer,
-            ..
-        } = self;
-        let see = |zone: &str| format!("see `bsfg status` in {zone:?}");
-        let retry = (self.facts > 0).then_some(RETRY);
-        let then = retry.map_or(String::new(), |retry| format!(", and run `{retry}`"));
+        let (at, peer, see) = (&self.at, &self.peer, see(&self.at));
         f.write_str(&match self.cause {
             Cause::LinkDown => format!(
-                "the link between {at:?} and {peer:?} is down; check that {peer:?} is running, and {}",
-                see(at)
+                "the link between {at:?} and {peer:?} is down; check that {peer:?} is running, and {see}"
             ),
-            Cause::Full if peer.is_empty() => format!(
-                "the inbox of {at:?} is full; let its consumers catch up, and {}",
-                see(at)
-            ),
-            Cause::Full => format!(
-                "the outbox from {at:?} to {peer:?} is full; check that {peer:?} is running, and {}",
-                see(at)
-            ),
-            Cause::StorageFailed => format!("storage has failed in {at:?}; {}", see(at)),
-            Cause::NotTaken(why) => {
-                let why = match why {
-                    Why::LogFull => "a log there is full",
-                    Why::QuarantineFull => "its quarantine is full",
-                    Why::StorageFailed => "its storage has failed",
-                    Why::AwaitingArtifacts => "it cannot get or store an artifact",
-                };
-                format!("{peer:?} has stopped taking them, since {why}; {}", see(peer))
+            Cause::Full if peer.is_empty() => {
+                format!("the inbox of {at:?} is full; let its consumers catch up, and {see}")
             }
-            Cause::UnknownOrigin => format!(
-                "{at:?} does not know that {from:?} is behind {peer:?}; if it should be, in {at:?}, {}",
-                add_behind(peer, from, retry)
+            Cause::Full => format!(
+                "the outbox from {at:?} to {peer:?} is full; check that {peer:?} is running, and {see}"
             ),
-            Cause::FalseOrigin => format!(
-                "{at:?} expects {from:?} on another side than that of {peer:?}; \
-                find out why {peer:?} sends in its name, or correct `behind` in {at:?}{then}"
-            ),
-            Cause::NoRoute => format!(
-                "{at:?} has no route to {to:?}; check the spelling; if it is behind a peer of {at:?}, \
-                name that one for PEER, and there {}; if it is a neighbour, add it with `bsfg peer add`{then}",
-                add_behind("PEER", to, retry)
-            ),
-            Cause::Loop => format!(
-                "the route from {at:?} to {to:?} leads back to {peer:?}; correct `behind` in one of the two{then}"
-            ),
-            Cause::NotAllowed => format!(
-                "{at:?} does not let {from:?} send to {to:?}; if it should, change the peer's `may_send_to`, \
-                or the device's `accept_from`, in {at:?}{then}"
-            ),
-            Cause::NotCarried => format!(
-                "{at:?} does not carry the stream {stream} that way; add it there with `bsfg stream add`, \
-                or to the peer's `streams`{then}"
-            ),
+            Cause::StorageFailed => format!("storage has failed in {at:?}; {see}"),
+            Cause::NotTaken(why) => self.not_taken(why),
+            Cause::Misrouted(why) => {
+                self.misrouted(why, [at, peer], (self.facts > 0).then_some(RETRY))
+            }
             Cause::Quarantined(reason) => format!(
                 "{at:?} has quarantined them ({}); see `bsfg quarantine list` there",
                 reason.name()
             ),
             Cause::Lost => format!(
-                "there is a gap on the link between {at:?} and {peer:?}; {}, and acknowledge it there",
-                see(at)
+                "there is a gap on the link between {at:?} and {peer:?}; {see}, and acknowledge it there"
             ),
         })
     }

@@ -96,7 +96,8 @@ impl Model {
                 let before = last.insert(via.link, via.offset);
                 assert!(before < Some(via.offset), "{:?} came late", show(entry));
                 if let Some(((source, rank), fact)) = entry.rank.zip(show(entry)) {
-                    let before = last_of_flow.insert((source, fact.from_zone(), fact.to_zone()), rank);
+                    let before =
+                        last_of_flow.insert((source, fact.from_zone(), fact.to_zone()), rank);
                     assert!(before < Some(rank), "{fact:?} was overtaken in its flow");
                 }
             }

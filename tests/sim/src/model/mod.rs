@@ -6,7 +6,7 @@
 //! |---|---|
 //! | a fact is lost unreported | no zone's history has it any more; or it lay in a damaged quarantine |
 //! | a gap | `drop_oldest`; a siding that was discarded; a rewind into a half-erased segment; or an end of that link was restored, wiped or damaged |
-//! | a history mismatch | the source was restored or wiped |
+//! | a history mismatch | the source was restored or wiped, or its table lost what it had set aside |
 //! | a fact is repeated | the first copy is gone, and a restore, damage, a rewind, a change of routes, a quarantine or its producer sent it again |
 //! | a fact is overtaken | the same causes |
 //! | a damaged fact is not healed, or another comes with it | its source no longer has it; or routes, a rewind, a restore or further damage disturbed either end |
@@ -29,10 +29,17 @@ use bsfg_core::{
     log::{Appended, Arrival, WhenFull},
     position::{Gap, GapReason},
     route::LogName,
-    zone::{Alert, Event, Role, siding::{is_siding, peer_of}, state::Pulled},
+    zone::{
+        Alert, Event, Role,
+        siding::{is_siding, peer_of},
+        state::Pulled,
+    },
 };
 
-use crate::{Name, plan::{Plan, far_end}};
+use crate::{
+    Name,
+    plan::{Plan, far_end},
+};
 use history::{Entry, Wound};
 
 pub type Histories = BTreeMap<LogName<'static>, History>;
@@ -142,9 +149,8 @@ impl Model {
         }
         let logs = &self.zones[zone].logs;
         let is_copy = matches!(arrival, Arrival::SetAside(_));
-        let is_elsewhere = (logs.iter()).any(|(&name, other)| {
-            name != log && !is_siding(name) && other.has(id)
-        });
+        let is_elsewhere =
+            (logs.iter()).any(|(&name, other)| name != log && !is_siding(name) && other.has(id));
         let is_known = !self.stored.insert(id);
         let is_disturbed = match arrival {
             // A siding knows only the first content of an id, so it may copy another twice.
@@ -222,7 +228,13 @@ impl Model {
         let (log, record) = (LogName::Outbox(outbox), &self.zones[source]);
         let outbox = &record.logs[&log];
         match alert.event {
-            Event::HistoryMismatch(_) => assert!(record.is_rolled_back, "{zone}: {alert:?}"),
+            Event::HistoryMismatch(_) => {
+                let has_lost_copies = record.is_damaged && !self.set_aside.is_empty();
+                assert!(
+                    record.is_rolled_back || has_lost_copies,
+                    "{zone}: {alert:?}"
+                );
+            }
             Event::Gap(gap) => {
                 let is_harmed = record.is_harmed() || self.zones[receiver].is_harmed();
                 // A rewind can reach into an erased segment that a power cut brought back in part.
@@ -298,7 +310,10 @@ impl Model {
 
     /// Only an operator who removes a peer by force gives up the facts that wait for it.
     pub fn erased(&mut self, plan: &Plan, log: LogName<'static>) {
-        let is_removed = plan.peers.iter().all(|peer| Some(peer.zone) != log.peer().map(peer_of));
+        let is_removed = plan
+            .peers
+            .iter()
+            .all(|peer| Some(peer.zone) != log.peer().map(peer_of));
         assert!(
             is_removed,
             "{} erased {log:?}, whose peer it still has",

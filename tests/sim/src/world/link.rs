@@ -12,7 +12,10 @@ use bsfg_core::{
 use fastrand::Rng;
 
 use super::{Site, World};
-use crate::{Name, STREAMS, plan::{Neighbour, link_name}};
+use crate::{
+    Name, STREAMS,
+    plan::{Neighbour, link_name},
+};
 
 const ARTIFACT_MS_MAX: u64 = 300;
 
@@ -86,7 +89,12 @@ pub(super) struct Link {
 }
 
 impl Link {
-    pub fn new(sites: &[Site], [source, receiver]: [usize; 2], stream: usize, siding: Option<u8>) -> Self {
+    pub fn new(
+        sites: &[Site],
+        [source, receiver]: [usize; 2],
+        stream: usize,
+        siding: Option<u8>,
+    ) -> Self {
         let (from, to) = (&sites[source].zone, &sites[receiver].zone);
         let options = PullOptions {
             can_replay: from.plan.limits.is_gateway,
@@ -130,7 +138,8 @@ impl Link {
 impl World {
     pub(super) fn is_used(&self, link: &Link) -> bool {
         let outbox = &self.sites[link.source].zone.logs[link.outbox].log;
-        link.was_used.update(|was| was || !outbox.view().segments().is_empty());
+        link.was_used
+            .update(|was| was || !outbox.view().segments().is_empty());
         link.was_used.get()
     }
 
@@ -160,8 +169,17 @@ impl World {
         let zone = self.sites[link.source].wake(now_ms, link.stream);
         let stream = STREAMS[link.stream];
         let plan = zone.plan.clone();
-        let (kind, receiver) = (plan.neighbour(receiver).kind, link_name(receiver, link.siding));
-        let peer = Neighbour { zone: receiver, kind, behind: Vec::new(), accept_from: Vec::new(), streams: 0 };
+        let (kind, receiver) = (
+            plan.neighbour(receiver).kind,
+            link_name(receiver, link.siding),
+        );
+        let peer = Neighbour {
+            zone: receiver,
+            kind,
+            behind: Vec::new(),
+            accept_from: Vec::new(),
+            streams: 0,
+        };
         let peer = (stream, &peer);
         if Cursor::of_peer(zone.rows(), stream, receiver).is_rewound {
             self.models[link.stream].borrow_mut().disturb(plan.name);

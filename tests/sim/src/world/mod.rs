@@ -228,13 +228,22 @@ impl World {
                     }
                 });
             }
-            let waiting = self.links.iter().find(|link| self.is_used(link) && !self.is_drained(link));
+            let waiting = self
+                .links
+                .iter()
+                .find(|link| self.is_used(link) && !self.is_drained(link));
             if !is_busy && waiting.is_none() {
                 return;
             }
             let name = |site: usize| self.sites[site].zone.plan.name;
-            let waiting =
-                waiting.map(|link| (name(link.source), name(link.receiver), link.siding, &link.puller));
+            let waiting = waiting.map(|link| {
+                (
+                    name(link.source),
+                    name(link.receiver),
+                    link.siding,
+                    &link.puller,
+                )
+            });
             assert!(self.now_ms < deadline_ms, "never drained: {waiting:?}");
         }
     }
@@ -282,8 +291,8 @@ impl World {
         // A device stores its gateway's cursor late.
         let is_confirmed = source.plan.geometry.in_order
             || waiting_after(source.rows(), stream, to) == head.offset;
-        let is_healed = source.plan.geometry.in_order
-            || Replay::next(receiver.rows(), stream, from).is_none();
+        let is_healed =
+            source.plan.geometry.in_order || Replay::next(receiver.rows(), stream, from).is_none();
         link.puller.state() == PullState::Flowing { backlog: 0 }
             && pulled.is_some_and(|pulled| pulled.position.offset == head.offset)
             && is_confirmed

@@ -20,7 +20,10 @@ use bsfg_core::{
 };
 
 use super::World;
-use crate::{Name, STREAMS, plan::{Plan, link_name}};
+use crate::{
+    Name, STREAMS,
+    plan::{Plan, link_name},
+};
 
 /// A fact that a quarantine keeps.
 #[derive(Clone, Debug)]
@@ -110,7 +113,9 @@ impl World {
                 && link.puller.state() == PullState::Paused(Pause::Misrouted)
         });
         let peer = |site: usize| self.sites[site].zone.plan.name;
-        links.map(|link| link_name(peer(link.receiver), link.siding)).collect()
+        links
+            .map(|link| link_name(peer(link.receiver), link.siding))
+            .collect()
     }
 
     /// Gives up what waits in a siding.

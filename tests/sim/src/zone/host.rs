@@ -46,7 +46,11 @@ impl Host for Zone {
         arrival: Arrival,
     ) -> Result<Appended, Refusal> {
         let slot = self.slot(self.stream, log);
-        let room = self.room_for(slot, fact.as_bytes().len(), matches!(arrival, Arrival::SetAside(_)));
+        let room = self.room_for(
+            slot,
+            fact.as_bytes().len(),
+            matches!(arrival, Arrival::SetAside(_)),
+        );
         let (answer, broke_log) = self.change(slot, room, |log, context| {
             let was_sound = !log.is_failed();
             let answer = log.append(fact, arrival, context);

@@ -107,7 +107,9 @@ impl Zone {
         let mut logs = Vec::new();
         for stream in 0..plan.streams {
             let peers = founding.peers.iter().filter(|peer| stream < peer.streams);
-            let outboxes = peers.flat_map(|peer| plan.outboxes(peer)).map(LogName::Outbox);
+            let outboxes = peers
+                .flat_map(|peer| plan.outboxes(peer))
+                .map(LogName::Outbox);
             for name in [LogName::Inbox].into_iter().chain(outboxes) {
                 models[stream].borrow_mut().enrol(&plan, name);
                 let drive = Drive::new(&machine, plan.geometry);
