@@ -252,6 +252,11 @@ pub(crate) fn slot_for(
     hold.map(|hold| hold.slot)
 }
 
+/// The name of that siding.
+pub fn siding_for(host: &impl Host, log: (&str, LogName<'_>), fact: &Fact<'_>) -> Option<Name> {
+    Some(name(log.1.peer()?, slot_for(host, log, fact)?))
+}
+
 /// Whether no flow of the outbox `log` is held in this siding any more.
 pub(super) fn is_released(host: &impl Host, (stream, log): (&str, LogName<'_>), slot: u8) -> bool {
     let (peer, mut is_used) = (log.peer().unwrap_or_default(), false);
@@ -266,9 +271,9 @@ pub(crate) fn enter(
     fact: &Fact<'_>,
     arrival: Arrival,
 ) -> Result<Appended, Refusal> {
-    if let Some((peer, slot)) = log.peer().zip(slot_for(host, (stream, log), fact))
+    if let Some(siding) = siding_for(host, (stream, log), fact)
         && let Err(full @ Refusal::StreamFull(_)) =
-            host.reserve(LogName::Outbox(&name(peer, slot)), fact.as_bytes().len())
+            host.reserve(LogName::Outbox(&siding), fact.as_bytes().len())
     {
         return match host.append(log, fact, Arrival::Repeated) {
             Err(Refusal::StreamFull(_)) => Err(full),

@@ -29,6 +29,11 @@ pub enum Purpose {
     Reports,
     /// Since version 2.
     Ping,
+    /// Since version 2.
+    Siding {
+        stream: StreamName,
+        slot: u8,
+    },
 }
 
 /// What the hello's channel goes on to carry.

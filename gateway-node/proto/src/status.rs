@@ -17,6 +17,22 @@ pub struct Status {
     /// The zones that this one has routes to. Release 0.1.0 gives none.
     #[serde(default)]
     pub zones: Vec<ZoneStatus>,
+    #[serde(default)]
+    pub holds: Vec<HoldStatus>,
+}
+
+/// A siding in which facts wait, because the next zone could not take their flow.
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub struct HoldStatus {
+    pub stream: String,
+    pub peer: String,
+    /// Its name among the logs.
+    pub siding: String,
+    /// Each as its origin and its destination.
+    pub flows: Vec<(String, String)>,
+    pub waiting: u64,
+    /// Absent while they are on the move again, or the link is down.
+    pub cause: Option<String>,
 }
 
 /// Another zone. The fields from `version` on are known only if this one is in its `alerts_to`.
@@ -89,7 +105,7 @@ pub struct LinkStatus {
 #[derive(Clone, Debug, Serialize, Deserialize)]
 pub struct LogStatus {
     pub stream: String,
-    /// The peer; absent for the inbox.
+    /// The peer, or the name of a siding; absent for the inbox.
     pub outbox: Option<String>,
     pub first_offset: u64,
     pub head_offset: u64,

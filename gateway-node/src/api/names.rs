@@ -1,7 +1,8 @@
 //! The names in a request, checked before rights are looked up or the zone sees them.
 
-use bsfg_base::names::{DEFAULT_STREAM, StreamName, ZoneName};
+use bsfg_base::names::{DEFAULT_STREAM, StreamName, check_zone_name};
 use bsfg_base::{Code, Refusal};
+use bsfg_core::zone::siding::{self, SIDINGS_MAX};
 use bsfg_core::zone::state::CONSUMER_BYTES_MAX;
 use bsfg_zone::LogRef;
 
@@ -19,13 +20,17 @@ pub fn stream(text: &str) -> Result<StreamName, Refusal> {
 /// An empty `outbox` means the inbox.
 pub fn log(stream: &str, outbox: &str) -> Result<LogRef, Refusal> {
     let stream = self::stream(stream)?;
-    let peer = (!outbox.is_empty()).then(|| outbox.parse::<ZoneName>());
-    let peer = peer
-        .transpose()
-        .map_err(|why| Refusal::new(Code::NoRoute, format!("outbox: {why}")))?;
+    let peer = match siding::split(outbox) {
+        (peer, Some(slot @ ..SIDINGS_MAX)) if outbox == format!("{peer}//{slot}") => peer,
+        _ => outbox,
+    };
+    if !outbox.is_empty() {
+        check_zone_name(peer)
+            .map_err(|why| Refusal::new(Code::NoRoute, format!("outbox: {why}")))?;
+    }
     Ok(LogRef {
         stream: stream.into(),
-        outbox: peer.map(String::from),
+        outbox: (!outbox.is_empty()).then(|| outbox.into()),
     })
 }
 

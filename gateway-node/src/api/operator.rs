@@ -260,6 +260,25 @@ impl OperatorService for Operator {
         .await
     }
 
+    async fn drop_held(
+        &self,
+        context: RequestContext,
+        request: ServiceRequest<'_, DropHeldRequest>,
+    ) -> ServiceResult<DropHeldResponse> {
+        let DropHeldRequest {
+            stream,
+            siding,
+            force,
+        } = request.to_owned_message();
+        let log = names::log(&stream, &siding).map_err(refused)?;
+        self.operate(context, move |zone, by| {
+            Ok(DropHeldResponse {
+                discarded: zone.drop_held((&log.stream, &siding), force, by)?,
+            })
+        })
+        .await
+    }
+
     async fn acknowledge_alerts(
         &self,
         context: RequestContext,

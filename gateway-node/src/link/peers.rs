@@ -7,11 +7,12 @@ use std::time::Duration;
 use bsfg_base::AlertCode;
 use bsfg_base::backoff::Backoff;
 use bsfg_base::names::StreamName;
-use bsfg_core::peer::{PullOptions, REPORT_VERSION};
+use bsfg_core::peer::{HOLD_VERSION, PullOptions, REPORT_VERSION};
+use bsfg_core::zone::siding::{self, SIDINGS_MAX};
 use bsfg_net::{Channel, Connection, Event, Network, Purpose};
 use bsfg_zone::{PeerStream, Zone};
 use parking_lot::Mutex;
-use tokio::sync::mpsc;
+use tokio::sync::{mpsc, watch};
 use tokio::task::JoinSet;
 use tokio_util::task::AbortOnDropHandle;
 
@@ -21,6 +22,12 @@ use super::{artifact, ping, pull, reports, serve};
 const REOPEN_PAUSE: std::ops::Range<Duration> = Duration::from_millis(250)..Duration::from_secs(8);
 /// How often the reasons why links are down are passed on to the zone's status.
 const REVIEW_INTERVAL: Duration = Duration::from_secs(1);
+
+/// Leaves some of a connection's channels for artifacts, reports and pings.
+const PULLS_MAX: usize = 80;
+
+/// A stream, and one of the peer's sidings or else its outbox.
+type LinkName = (String, Option<u8>);
 
 /// The newest connection to each peer, while it lasts.
 #[derive(Clone, Default)]
@@ -84,12 +91,15 @@ pub async fn run(
 
 /// Gives the connection back when it has ended.
 async fn work(zone: Arc<Zone>, connections: Connections, connection: Connection) -> Connection {
-    let link = |stream: String| PeerStream {
+    let link = |(stream, slot): LinkName| PeerStream {
         zone: zone.clone(),
         stream,
-        peer: connection.peer().into(),
+        peer: slot.map_or(connection.peer().into(), |slot| {
+            siding::name(connection.peer(), slot).to_string()
+        }),
     };
-    let (mut layouts, mut pulls, mut served) = (zone.layouts(), HashMap::new(), JoinSet::new());
+    let (mut layouts, mut hearings) = (zone.layouts(), zone.hearings());
+    let (mut pulls, mut served) = (HashMap::new(), JoinSet::new());
     layouts.mark_changed();
     let _listening = (connection.version() >= REPORT_VERSION).then(|| {
         AbortOnDropHandle::new(tokio::spawn(reports::listen(
@@ -101,22 +111,24 @@ async fn work(zone: Arc<Zone>, connections: Connections, connection: Connection)
     let mut _telling = None;
     loop {
         tokio::select! {
-            Ok(()) = layouts.changed() => {
-                let layout = zone.layout();
-                let peer = layout.neighbours.iter().find(|peer| peer.name == connection.peer());
-                let streams = peer.map_or(&[][..], |peer| &peer.streams);
-                pulls.retain(|stream, _| streams.contains(stream));
-                for stream in streams {
-                    pulls.entry(stream.clone()).or_insert_with(|| {
-                        let pulling = keep_pulling(link(stream.clone()), connection.clone());
+            () = either_changed(&mut layouts, &mut hearings) => {
+                let wanted = links_to_pull(&zone, &connection);
+                pulls.retain(|name, _| wanted.contains(name));
+                for name in wanted {
+                    pulls.entry(name.clone()).or_insert_with(|| {
+                        let pulling = keep_pulling(link(name), connection.clone());
                         AbortOnDropHandle::new(tokio::spawn(pulling))
                     });
                 }
             }
             accepted = connection.accept() => match accepted {
                 Ok((Purpose::Facts { stream }, Channel { tx, rx })) => {
-                    served.spawn(serve(link(stream.into()), usize::MAX, tx, rx));
+                    served.spawn(serve(link((stream.into(), None)), usize::MAX, tx, rx));
                 }
+                Ok((Purpose::Siding { stream, slot: slot @ ..SIDINGS_MAX }, Channel { tx, rx })) => {
+                    served.spawn(serve(link((stream.into(), Some(slot))), usize::MAX, tx, rx));
+                }
+                Ok((Purpose::Siding { .. }, _)) => {}
                 Ok((Purpose::Artifact, channel)) => {
                     served.spawn(artifact::serve(zone.clone(), connection.peer().into(), channel));
                 }
@@ -137,15 +149,33 @@ async fn work(zone: Arc<Zone>, connections: Connections, connection: Connection)
     }
 }
 
+async fn either_changed<A, B>(a: &mut watch::Receiver<A>, b: &mut watch::Receiver<B>) {
+    tokio::select! {
+        Ok(()) = a.changed() => {}
+        Ok(()) = b.changed() => {}
+    }
+}
+
+fn links_to_pull(zone: &Zone, connection: &Connection) -> Vec<LinkName> {
+    let (layout, name) = (zone.layout(), connection.peer());
+    let peer = layout.neighbours.iter().find(|peer| peer.name == name);
+    let outboxes = peer.into_iter().flat_map(|peer| &peer.streams);
+    let sidings = (zone.sidings_of(name).into_iter())
+        .filter(|_| connection.version() >= HOLD_VERSION)
+        .map(|(stream, slot)| (stream, Some(slot)));
+    let links = outboxes.map(|stream| (stream.clone(), None));
+    let room = PULLS_MAX.saturating_sub(links.clone().count());
+    links.chain(sidings.take(room)).collect()
+}
+
 async fn keep_pulling(link: PeerStream, connection: Connection) {
     let mut backoff = Backoff::new(REOPEN_PAUSE);
     let stream: StreamName = link.stream.parse().expect("the configuration was checked");
-    while let Ok(Channel { tx, rx }) = connection
-        .open(Purpose::Facts {
-            stream: stream.clone(),
-        })
-        .await
-    {
+    let purpose = match siding::split(&link.peer).1 {
+        Some(slot) => Purpose::Siding { stream, slot },
+        None => Purpose::Facts { stream },
+    };
+    while let Ok(Channel { tx, rx }) = connection.open(purpose.clone()).await {
         let heard = rx.progress();
         if let Err(error) = pull(
             link.clone(),

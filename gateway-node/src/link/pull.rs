@@ -4,7 +4,7 @@ use std::io;
 use std::pin::pin;
 
 use anyhow::{Result, bail};
-use bsfg_core::peer::{PullOptions, REPLAY_VERSION};
+use bsfg_core::peer::{HOLD_VERSION, PullOptions, REPLAY_VERSION};
 use bsfg_net::Connection;
 use bsfg_store::artifact::Claims;
 use bsfg_zone::{PeerStream, Pulling};
@@ -20,11 +20,12 @@ pub async fn pull(
     mut tx: impl Outgoing,
     mut rx: impl Incoming,
 ) -> Result<()> {
-    let can_replay = connection.is_some_and(|connection| connection.version() >= REPLAY_VERSION);
+    let speaks = |version| connection.is_some_and(|connection| connection.version() >= version);
     let mut pulling = Pulling::start(
         link.clone(),
         PullOptions {
-            can_replay,
+            can_replay: speaks(REPLAY_VERSION),
+            can_hold: speaks(HOLD_VERSION),
             ..options
         },
     )

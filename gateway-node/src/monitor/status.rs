@@ -5,8 +5,9 @@ use bsfg_core::Offset;
 use bsfg_core::journal::Item;
 use bsfg_core::peer::PullState;
 use bsfg_core::zone::holds;
+use bsfg_core::zone::siding::{is_siding, peer_of};
 use bsfg_proto::status::{
-    ArtifactStatus, ConsumerStatus, LinkStatus, LogStatus, Status, ZoneStatus,
+    ArtifactStatus, ConsumerStatus, HoldStatus, LinkStatus, LogStatus, Status, ZoneStatus,
 };
 use bsfg_store::SharedLog;
 use bsfg_zone::{FarZone, Neighbour, Stream, Zone};
@@ -15,10 +16,27 @@ use bsfg_zone::{FarZone, Neighbour, Stream, Zone};
 pub fn status(zone: &Zone) -> Status {
     zone.measure();
     let (layout, spare_bytes) = (zone.layout(), zone.spare_bytes());
-    let logs: Vec<_> = layout
-        .logs()
-        .map(|(stream, log)| log_status(zone, stream, log, spare_bytes))
-        .collect();
+    let (mut logs, mut holds) = (Vec::<LogStatus>::new(), Vec::new());
+    for (stream, log) in layout.logs() {
+        let status = log_status(zone, stream, log, spare_bytes);
+        if is_siding(log.name()) && status.consumers[0].unconfirmed > 0 {
+            let hold = hold_status(zone, log, status.consumers[0].unconfirmed);
+            // No confirmation covers a held fact, though the outbox's stored cursor has passed it.
+            let is_its_outbox = |it: &&mut LogStatus| {
+                it.stream == hold.stream && it.outbox.as_ref() == Some(&hold.peer)
+            };
+            if let Some((outbox, since)) = logs
+                .iter_mut()
+                .rfind(is_its_outbox)
+                .zip(zone.held_since(log))
+            {
+                let cursor = &mut outbox.consumers[0].cursor;
+                *cursor = since.previous().0.min(*cursor);
+            }
+            holds.push(hold);
+        }
+        logs.push(status);
+    }
     let mut links: Vec<_> = layout
         .neighbours
         .iter()
@@ -39,6 +57,7 @@ pub fn status(zone: &Zone) -> Status {
         now_unix_ms: unix_ms(),
         links,
         logs,
+        holds,
         artifacts: ArtifactStatus {
             count: usage.count,
             bytes: usage.bytes,
@@ -48,6 +67,18 @@ pub fn status(zone: &Zone) -> Status {
         },
         alerts: zone.alerts(),
         zones: zone.fleet().into_iter().map(zone_status).collect(),
+    }
+}
+
+fn hold_status(zone: &Zone, log: &SharedLog, waiting: u64) -> HoldStatus {
+    let siding = log.peer.clone().unwrap_or_default();
+    HoldStatus {
+        stream: log.stream.clone(),
+        peer: peer_of(&siding).into(),
+        siding,
+        flows: zone.held_flows(log),
+        waiting,
+        cause: zone.why_held(log),
     }
 }
 
@@ -69,7 +100,13 @@ fn zone_status((zone, far): (String, FarZone)) -> ZoneStatus {
 
 fn link_status(zone: &Zone, peer: &Neighbour, logs: &[LogStatus]) -> LinkStatus {
     let link = zone.link(&peer.name);
-    let pulls = || link.pulls.values().map(|pull| pull.state);
+    let pulls = || {
+        let outboxes = link
+            .pulls
+            .iter()
+            .filter(|((_, siding), _)| siding.is_none());
+        outboxes.map(|(_, pull)| pull.state)
+    };
     let state = match link.transport {
         None => "down",
         Some(_) if pulls().any(|pull| pull == PullState::Stalled) => "stalled",
@@ -82,7 +119,7 @@ fn link_status(zone: &Zone, peer: &Neighbour, logs: &[LogStatus]) -> LinkStatus 
     };
     let outboxes = logs
         .iter()
-        .filter(|log| log.outbox.as_ref() == Some(&peer.name));
+        .filter(|log| log.outbox.as_deref().map(peer_of) == Some(&peer.name));
     let cursors = outboxes.map(|log| &log.consumers[0]);
     let waiting = cursors.clone().map(|cursor| cursor.unconfirmed).sum();
     LinkStatus {
@@ -110,7 +147,7 @@ fn link_status(zone: &Zone, peer: &Neighbour, logs: &[LogStatus]) -> LinkStatus 
 fn log_status(zone: &Zone, stream: &Stream, log: &SharedLog, spare_bytes: u64) -> LogStatus {
     let mut cursors = Vec::new();
     holds::each_holder(zone.rows(), &log.stream, log.name(), |name, offset| {
-        let peer = log.peer.as_deref().filter(|_| name.is_empty());
+        let peer = log.peer.as_deref().map(peer_of).filter(|_| name.is_empty());
         cursors.push((peer.unwrap_or(name).to_owned(), peer.is_some(), offset));
     });
     let (view, policy) = (log.view(), stream.policy(log.name()));

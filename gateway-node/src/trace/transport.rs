@@ -7,6 +7,7 @@ use bsfg_core::Offset;
 use bsfg_core::position::Position;
 use bsfg_core::zone::Limits;
 use bsfg_core::zone::quarantine::{Held, Outcome, Quarantine};
+use bsfg_core::zone::siding::{Discarded, is_siding, peer_of};
 use bsfg_core::zone::state::{Cursor, Kind, Moved};
 use bsfg_proto::trace::{State, Transport};
 use bsfg_store::SharedLog;
@@ -32,6 +33,8 @@ struct Marks {
     consumers: Vec<(String, Offset)>,
     peer_cursor: Offset,
     moved: Moved,
+    is_siding: bool,
+    discarded: Vec<Discarded>,
     verdicts: HashMap<Position, Held>,
     /// Verdicts on facts before this may have been forgotten.
     verdicts_from: Offset,
@@ -56,16 +59,29 @@ impl<'a> Progress<'a> {
                 committed_at_unix_ms,
             } => {
                 let is_superseded = self.is_superseded(found, log, position.offset);
-                let shared = self.search.log(log);
+                let (shared, is_set_aside) = (self.search.log(log), self.is_set_aside(found, log));
                 let marks = self
                     .logs
                     .entry(log)
                     .or_insert_with(|| Marks::read(self.zone, shared));
                 let (place, (state, message)) = match &shared.peer {
                     None => ("inbox", marks.in_inbox(position.offset)),
-                    Some(peer) => ("outbox", marks.in_outbox(peer, position, is_superseded)),
+                    Some(peer) if is_set_aside => (
+                        "outbox",
+                        (
+                            State::Moved,
+                            format!("set aside, since {peer} could not take it"),
+                        ),
+                    ),
+                    Some(peer) => (
+                        "outbox",
+                        marks.in_outbox(peer_of(peer), position, is_superseded),
+                    ),
                 };
-                let (peer, offset) = (shared.peer.clone(), position.offset.0);
+                let (peer, offset) = (
+                    shared.peer.as_deref().map(|it| peer_of(it).into()),
+                    position.offset.0,
+                );
                 Transport {
                     state,
                     message,
@@ -94,6 +110,16 @@ impl<'a> Progress<'a> {
         found.places.iter().map(transport).collect()
     }
 
+    /// Whether a siding of this outbox has a copy.
+    fn is_set_aside(&self, found: &Found, log: usize) -> bool {
+        let outbox = self.search.log(log).name().peer();
+        found.places.iter().any(|place| {
+            matches!(*place, Place::Log { log, .. }
+                if is_siding(self.search.log(log).name())
+                    && self.search.log(log).name().peer().map(peer_of) == outbox)
+        })
+    }
+
     /// Whether a copy was appended again, further on in its outbox or in the one that it belongs
     /// in today. The table remembers only an outbox's last move; this tells of the earlier ones.
     fn is_superseded(&self, found: &Found, log: usize, offset: Offset) -> bool {
@@ -101,7 +127,7 @@ impl<'a> Progress<'a> {
             let stream = self.layout.stream(&found.stream);
             stream.is_ok_and(|stream| {
                 self.layout.routes(stream).destination(&found.fact()).ok()
-                    != Some(self.search.log(log).name())
+                    != Some(self.search.log(log).name().peer().map(peer_of).into())
             })
         };
         found.places.iter().any(|place| match *place {
@@ -126,6 +152,8 @@ impl Marks {
         // A verdict or a move is stored before the cursor passes it, and so is read after it.
         if let Some(peer) = log.peer.as_deref() {
             marks.moved = Moved::of(rows, stream, peer);
+            marks.is_siding = is_siding(log.name());
+            Discarded::each(rows, stream, peer, |run| marks.discarded.push(run));
             Quarantine { stream, peer }.each(rows, Kind::Verdict, |position, held, _| {
                 marks.verdicts.insert(position, held);
             });
@@ -189,6 +217,18 @@ impl Marks {
             _ if self.moved.skips(offset.previous()).is_some() || (is_passed && is_superseded) => {
                 (State::Moved, "moved when routes changed".into())
             }
+            _ if (self.discarded.iter())
+                .any(|run| run.after < offset && offset <= run.through.offset) =>
+            {
+                (
+                    State::Dropped,
+                    format!("held for {peer}, and dropped by an operator"),
+                )
+            }
+            _ if !is_passed && self.is_siding => (
+                State::Waiting,
+                format!("held until {peer} can take it; see `bsfg hold list`"),
+            ),
             _ if !is_passed => (State::Waiting, format!("waiting for {peer}")),
             _ if offset < self.verdicts_from => (
                 State::Unknown,

@@ -10,6 +10,7 @@ use bsfg_core::journal::{Reader, TornTail, View};
 use bsfg_core::log::Log;
 use bsfg_core::route::LogName;
 use bsfg_core::storage::{Storage, StorageError};
+use bsfg_core::zone::siding::is_siding;
 use bsfg_core::zone::witness;
 use bsfg_core::{Fullness, Offset};
 use parking_lot::Mutex;
@@ -225,6 +226,7 @@ impl std::fmt::Display for SharedLog {
 pub fn describe(stream: &str, log: LogName<'_>) -> String {
     match log {
         LogName::Inbox => format!("the {stream} inbox"),
+        LogName::Outbox(name) if is_siding(log) => format!("the {stream} siding {name:?}"),
         LogName::Outbox(peer) => format!("the {stream} outbox to {peer:?}"),
     }
 }

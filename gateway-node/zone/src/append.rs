@@ -3,6 +3,7 @@
 use bsfg_base::{Code, Refusal, threads};
 use bsfg_core::fact::Fact;
 pub use bsfg_core::log::Appended;
+use bsfg_core::zone::siding::{self, peer_of};
 use bsfg_core::zone::{self, Host, holds};
 use bsfg_core::{Fullness, Refusal as Cause};
 use bsfg_store::SharedLog;
@@ -218,15 +219,20 @@ impl StreamHost<'_> {
             .and_then(|name| self.stream.log(name));
         match (cause, log) {
             (Cause::StreamFull(fullness), Some(log)) => {
-                refusal.and(self.zone.what_holds(log, *fullness))
+                let siding = siding::siding_for(self, (&log.stream, log.name()), fact);
+                let siding = siding.and_then(|name| self.stream.outboxes.get(name.as_str()));
+                let full = siding.filter(|siding| siding.health().full.is_some());
+                refusal.and(self.zone.what_holds(full.unwrap_or(log), *fullness))
             }
             (Cause::StorageFailed, Some(log)) => match log.medium.last_error() {
                 cause if cause.is_empty() => self.explain_failure(refusal),
                 cause => refusal.and(cause),
             },
-            (Cause::NoRoute | Cause::StreamNotCarried, _) => {
-                refusal.and(format!("to_zone is {:?}", fact.to_zone()))
-            }
+            (Cause::NoRoute, _) => refusal.and(format!(
+                "to_zone is {:?}; `bsfg peer set PEER --add-behind ZONE` adds a route",
+                fact.to_zone()
+            )),
+            (Cause::StreamNotCarried, _) => refusal.and(format!("to_zone is {:?}", fact.to_zone())),
             (Cause::MissingArtifact, _) => {
                 refusal.and(format!("it lists {}", fact.artifacts().join(", ")))
             }
@@ -263,7 +269,7 @@ impl Zone {
             |name, offset| {
                 if slowest.as_ref().is_none_or(|(least, _)| offset < *least) {
                     let who = match name {
-                        "" => format!("peer {:?}", log.name().peer().unwrap_or_default()),
+                        "" => format!("peer {:?}", peer_of(log.name().peer().unwrap_or_default())),
                         _ => format!("consumer {name:?}"),
                     };
                     slowest = Some((offset, who));

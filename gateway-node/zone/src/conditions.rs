@@ -7,6 +7,7 @@ use bsfg_core::peer::{Pause, PullState};
 use bsfg_core::route::Peer;
 use bsfg_core::table::Damage;
 use bsfg_core::zone::damage::Replay;
+use bsfg_core::zone::siding::{self, is_siding, peer_of};
 use bsfg_core::zone::state::waiting_after;
 use bsfg_store::{SharedLog, WARN_AT_PERCENT};
 use bytesize::ByteSize;
@@ -32,7 +33,7 @@ impl Zone {
                 alerts.push(Alert::condition(
                     code,
                     &log.stream,
-                    log.peer.as_deref(),
+                    log.peer.as_deref().map(peer_of),
                     message,
                 ));
             };
@@ -136,7 +137,9 @@ impl Zone {
                     "{count} facts wait in {log}, which is connected but does not ask for them; give it the stream {stream} in its bsfg.toml"
                 ),
             );
-        } else if no_progress_for > NO_PROGRESS_TIME_MAX {
+        } else if no_progress_for > NO_PROGRESS_TIME_MAX
+            && !(is_siding(log.name()) && self.why_held(log).is_some())
+        {
             raise(
                 AlertCode::NoProgress,
                 format!(
@@ -186,12 +189,18 @@ impl Zone {
                     format!("the link with {peer:?} is down: {cause}"),
                 );
             }
-            for (stream, pull) in &link.pulls {
+            for ((stream, slot), pull) in &link.pulls {
                 let (code, why) = match pull.state {
                     PullState::Stalled => (
                         AlertCode::Stalled,
                         "the peer does not answer, or cannot read its log",
                     ),
+                    // Those are alerts of the flow's own.
+                    PullState::Paused(Pause::Misrouted) => continue,
+                    PullState::Paused(_) if slot.is_some() => continue,
+                    PullState::Paused(Pause::NoRoomForArtifacts) => {
+                        (AlertCode::Paused, "there is no room here for an artifact")
+                    }
                     PullState::Paused(Pause::LogFull) => (AlertCode::Paused, "a log here is full"),
                     PullState::Paused(Pause::QuarantineFull) => {
                         (AlertCode::Paused, "its quarantine is full")
@@ -212,7 +221,10 @@ impl Zone {
                 .iter()
                 .filter(|_| is_healing && !neighbour.is_device)
             {
-                if Replay::next(self.table.rows(), stream, peer).is_some() {
+                let sidings =
+                    (0..siding::SIDINGS_MAX).map(|slot| siding::name(peer, slot).to_string());
+                let mut links = sidings.chain([peer.clone()]);
+                if links.any(|link| Replay::next(self.table.rows(), stream, &link).is_some()) {
                     let message = format!(
                         "{stream} facts that were damaged here are to be pulled again from {peer:?}; \
                         if this lasts, check that it is connected, and upgrade it if it is older than this gateway"

@@ -93,7 +93,7 @@ impl<'a> StreamHost<'a> {
     /// Makes way for a fact of `bytes`, and says whether the disk can take it.
     pub(crate) fn room(&mut self, log: &SharedLog, bytes: usize) -> Room {
         let zone = self.zone;
-        zone.room_for(self.stream, log, bytes, || self.stop_writing())
+        zone.room_for(self.stream, Some(log), bytes, || self.stop_writing())
     }
 
     fn log(&self, name: LogName<'_>) -> Result<&'a SharedLog, StorageError> {
@@ -195,19 +195,23 @@ impl Host for StreamHost<'_> {
         fact: &Fact<'_>,
         arrival: Arrival,
     ) -> Result<Appended, bsfg_core::Refusal> {
-        let (bytes, is_moved) = (fact.as_bytes().len(), matches!(arrival, Arrival::Moved));
-        let mut room = match self.uses_reserve {
-            true => self.zone.reserved_room(),
-            false => self.room(self.log(log)?, bytes),
+        let (zone, bytes) = (self.zone, fact.as_bytes().len());
+        let is_new = !matches!(arrival, Arrival::Moved | Arrival::SetAside(_));
+        let is_repeated = matches!(arrival, Arrival::Repeated);
+        let mut room = match arrival {
+            _ if self.uses_reserve || is_repeated => zone.reserved_room(),
+            // The copy frees as much as it takes, so it need leave no margin.
+            Arrival::SetAside(_) => zone.room_for(self.stream, None, bytes, || self.stop_writing()),
+            _ => self.room(self.log(log)?, bytes),
         };
         room.artifact_bytes = self.claims.new_bytes_of(fact);
         let appended = self.write((log, room), |writer, context| {
             let outcome = writer.log.append(fact, arrival, context);
             match &outcome {
-                Err(bsfg_core::Refusal::StreamFull(fullness)) => {
+                Err(bsfg_core::Refusal::StreamFull(fullness)) if !is_repeated => {
                     writer.full = Some((*fullness, bytes))
                 }
-                Ok(appended) if !appended.duplicate && !is_moved => writer.full = None,
+                Ok(appended) if !appended.duplicate && is_new => writer.full = None,
                 _ => {}
             }
             outcome
@@ -265,7 +269,30 @@ impl Host for StreamHost<'_> {
             return Artifacts::Present;
         }
         self.stop_writing();
-        self.zone.artifacts.claim(fact, &mut self.claims)
+        match self.zone.artifacts.claim(fact, &mut self.claims) {
+            Artifacts::Absent if self.claims.has_no_room => Artifacts::NoRoom,
+            artifacts => artifacts,
+        }
+    }
+
+    fn has_sidings(&self) -> bool {
+        self.stream.has_sidings
+    }
+
+    fn reserve(&mut self, log: LogName<'_>, bytes: usize) -> Result<(), bsfg_core::Refusal> {
+        let room = self.room(self.log(log)?, bytes);
+        self.write((log, room), |writer, context| {
+            let outcome = writer.log.reserve(bytes, context);
+            writer.full = match outcome {
+                Err(bsfg_core::Refusal::StreamFull(fullness)) => Some((fullness, bytes)),
+                _ => None,
+            };
+            outcome
+        })?
+    }
+
+    fn configured<'z>(&self, zone: &'z str) -> &'z str {
+        self.routes().configured(zone)
     }
 
     fn limits(&self) -> Limits {

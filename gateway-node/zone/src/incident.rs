@@ -5,6 +5,7 @@ use bsfg_core::position::{Gap, Offset, Position};
 use bsfg_core::route::LogName;
 use bsfg_core::storage::StorageError;
 use bsfg_core::table::{Damage, Rows};
+use bsfg_core::zone::siding::peer_of;
 use bsfg_core::zone::{self, Event, Finding, Role};
 use bsfg_store::group::Round;
 use bsfg_store::log::describe;
@@ -182,9 +183,12 @@ impl Report {
         stream: &str,
         zone::Alert { peer, role, event }: zone::Alert<'_>,
     ) -> Option<Self> {
-        let report = |code, what| Self::new(code, stream, Some(peer), what);
+        let report = |code, what| Self::new(code, stream, Some(peer_of(peer)), what);
         let log = match role {
             Role::Source => describe(stream, LogName::Outbox(peer)),
+            Role::Receiver if peer != peer_of(peer) => {
+                format!("a siding of the {stream} outbox of {:?}", peer_of(peer))
+            }
             Role::Receiver => format!("the {stream} outbox of {peer:?}"),
         };
         Some(match event {
@@ -223,7 +227,7 @@ impl Report {
             Self::new(
                 code,
                 stream,
-                LogName::peer(log),
+                LogName::peer(log).map(peer_of),
                 what(describe(stream, log)),
             )
         };

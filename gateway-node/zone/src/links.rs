@@ -4,10 +4,9 @@ use std::collections::{BTreeMap, HashMap};
 use std::sync::Arc;
 use std::time::{Duration, Instant};
 
-use bsfg_base::unix_ms;
-use bsfg_core::Offset;
+use bsfg_base::{Alert, AlertCode, Refusal, unix_ms};
 use bsfg_core::peer::PullState;
-use bsfg_core::zone::Role;
+use bsfg_core::zone::{Role, siding};
 use parking_lot::Mutex;
 use tokio::sync::{OwnedMutexGuard, watch};
 use tokio_util::sync::CancellationToken;
@@ -24,18 +23,19 @@ pub struct LinkState {
     /// When it last came up or went down.
     pub changed_at: Option<Instant>,
     pub last_error: Option<String>,
-    /// By stream, while this zone is pulling it.
-    pub pulls: BTreeMap<String, Pull>,
+    /// By stream and siding, while this zone is pulling it.
+    pub pulls: BTreeMap<(String, Option<u8>), Pull>,
     /// When a fact was last committed from it, or confirmed by it.
     pub progress_unix_ms: Option<u64>,
     /// By stream, when the peer last opened a channel to pull it.
     asked_at: BTreeMap<String, Instant>,
 }
 
-#[derive(Clone, Copy, Debug)]
+#[derive(Clone, Debug)]
 pub struct Pull {
     pub state: PullState,
-    pub offset: Offset,
+    /// The origin and the destination of the next fact, if the last page was not taken to its end.
+    pub stuck_flow: Option<(String, String)>,
 }
 
 /// A stream, a peer, and whether this zone is the source.
@@ -59,10 +59,11 @@ pub struct Lane {
 }
 
 impl LinkStates {
-    pub fn set_pull(&self, peer: &str, stream: &str, pull: Option<(PullState, Offset)>) {
+    pub fn set_pull(&self, name: &str, stream: &str, pull: Option<Pull>) {
+        let (peer, slot) = siding::split(name);
         self.change(peer, |link| match pull {
-            Some((state, offset)) => _ = link.pulls.insert(stream.into(), Pull { state, offset }),
-            None => _ = link.pulls.remove(stream),
+            Some(pull) => _ = link.pulls.insert((stream.into(), slot), pull),
+            None => _ = link.pulls.remove(&(stream.into(), slot)),
         });
     }
 
@@ -105,6 +106,10 @@ impl LinkStates {
     }
 }
 
+fn artifact_wait(stream: &str, name: &str) -> String {
+    format!("artifacts {stream} {name}")
+}
+
 impl Zone {
     pub fn link(&self, peer: &str) -> LinkState {
         self.links
@@ -125,9 +130,25 @@ impl Zone {
         });
     }
 
+    /// Sets or clears the reason why the link of this name waits for an artifact.
+    pub fn set_artifact_wait(&self, stream: &str, name: &str, why: Option<&Refusal>) {
+        let peer = siding::peer_of(name);
+        let alert = why.map(|why| {
+            let message = format!("{stream} facts from {peer:?} wait for an artifact: {why}");
+            Alert::condition(AlertCode::ArtifactsWaiting, stream, Some(peer), message)
+        });
+        self.set_conditions(&artifact_wait(stream, name), alert);
+    }
+
+    pub(crate) fn awaits_artifacts(&self, stream: &str, peer: &str, slot: Option<u8>) -> bool {
+        let name = slot.map_or(peer.into(), |slot| siding::name(peer, slot).to_string());
+        (self.pushed.lock()).contains_key(&artifact_wait(stream, &name))
+    }
+
     pub fn note_progress(&self, peer: &str) {
-        self.links
-            .change(peer, |link| link.progress_unix_ms = Some(unix_ms()));
+        self.links.change(siding::peer_of(peer), |link| {
+            link.progress_unix_ms = Some(unix_ms())
+        });
     }
 
     /// Notes that a part of an artifact has gone to `peer`, whose cursor cannot move until all has.

@@ -5,6 +5,7 @@ use std::sync::Arc;
 use anyhow::{Result, ensure};
 use bsfg_base::{AlertCode, Code, Refusal};
 use bsfg_core::backup;
+use bsfg_core::zone::siding::peer_of;
 use bsfg_core::zone::{Role, reconfigure};
 use bsfg_store::scratch::PAGES;
 use bsfg_store::{self as store, Access};
@@ -146,8 +147,9 @@ impl Zone {
         }
     }
 
-    /// Takes on a configuration, and moves waiting facts to their new outboxes. Calls must not overlap.
+    /// Takes on a configuration, and moves waiting facts to their new outboxes.
     pub fn reconfigure(&self, config: Config, change: &Change) -> Result<()> {
+        let _changing = self.changing.lock();
         let (old, new) = (self.layout(), self.check(&config, change.force)?);
         let saved = SavedRoutes::load(self.table.rows());
         let plan = Plan {
@@ -224,7 +226,8 @@ impl Zone {
         *stream.gate.earlier.lock() = None;
         let (mut rerouted, mut discarded) = (Rerouted::default(), Vec::new());
         let is_former = |peer: &str| layout.neighbour(&stream.name, peer).is_none();
-        for peer in stream.outboxes.keys() {
+        // A siding comes before its peer's outbox, whose facts are newer.
+        for peer in stream.outboxes.keys().rev() {
             if is_former(peer) {
                 self.links.interrupt(&stream.name, peer, Role::Source);
                 self.links.interrupt(&stream.name, peer, Role::Receiver);
@@ -237,7 +240,7 @@ impl Zone {
                 }
                 Ok(outcome) => rerouted
                     .with_stranded
-                    .extend((outcome.stranded > 0).then(|| peer.clone())),
+                    .extend((outcome.stranded > 0).then(|| peer_of(peer).into())),
                 Err(refusal) => rerouted.failure = Some(host.explain_failure(refusal.into())),
             }
         }

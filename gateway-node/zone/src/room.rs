@@ -90,12 +90,13 @@ impl Zone {
     pub(crate) fn room_for(
         &self,
         stream: &Stream,
-        log: &SharedLog,
+        holder: Option<&SharedLog>,
         fact_bytes: usize,
         release: impl FnOnce(),
     ) -> Room {
         let bytes = fact_bytes as u64 + OVERHEAD_BYTES;
-        let held = || self.held_bytes(stream, log) + self.artifacts.held_bytes(Some(log));
+        let held_by = |log| self.held_bytes(stream, log) + self.artifacts.held_bytes(Some(log));
+        let held = || holder.map_or(0, held_by);
         let grant = || self.disk.grant(bytes, held);
         let regrant = || self.measure_disk().and_then(|_| grant());
         let mut room = grant().or_else(regrant);

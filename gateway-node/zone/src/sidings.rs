@@ -43,7 +43,10 @@ impl Zone {
     pub(crate) fn open_siding(&self, stream: &str, name: &str) -> Result<(), Refusal> {
         let _changing = self.changing.lock();
         let mut layout = self.layout();
-        if layout.neighbour(stream, name).is_none() || layout.log(stream, Some(name).into()).is_ok()
+        if layout
+            .neighbour(stream, name)
+            .is_none_or(|peer| peer.is_device)
+            || layout.log(stream, Some(name).into()).is_ok()
         {
             return Ok(());
         }

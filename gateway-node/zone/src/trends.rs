@@ -4,6 +4,7 @@ use std::collections::{HashMap, VecDeque};
 use std::time::{Duration, Instant};
 
 use bsfg_core::Offset;
+use bsfg_core::zone::siding::peer_of;
 use bsfg_core::zone::state::waiting_after;
 use bsfg_store::SharedLog;
 use parking_lot::Mutex;
@@ -57,7 +58,7 @@ impl Trends {
             let connected = log
                 .peer
                 .as_ref()
-                .filter(|peer| zone.link(peer).transport.is_some());
+                .filter(|peer| zone.link(peer_of(peer)).transport.is_some());
             let cursor = connected.map(|peer| waiting_after(zone.table.rows(), &log.stream, peer));
             let behind = cursor.filter(|&cursor| cursor < log.view().head().offset);
             trend.no_progress_for = behind.map(|cursor| {

@@ -4,11 +4,13 @@ use std::sync::atomic::Ordering;
 use std::time::Duration;
 
 use anyhow::{Context, Result, bail, ensure};
-use bsfg_base::{Alert, AlertCode, Code, Refusal};
+use bsfg_base::{AlertCode, Code, Refusal};
 use bsfg_core::Offset;
 use bsfg_core::fact::{Digest, Fact};
+use bsfg_core::peer::HOLD_VERSION;
 use bsfg_core::peer::message::{self, Body, Message};
 use bsfg_core::peer::page::{Entries, Entry};
+use bsfg_core::zone::siding;
 use bsfg_net::{Channel, Connection, Purpose, Receiver};
 use bsfg_store::artifact::inventory::Pinned;
 use bsfg_store::artifact::{Claims, SEGMENT_BYTES};
@@ -33,11 +35,7 @@ pub struct Waiting(PeerStream);
 impl Waiting {
     fn set(&self, why: Option<&Refusal>) {
         let PeerStream { zone, stream, peer } = &self.0;
-        let alert = why.map(|why| {
-            let message = format!("{stream} facts from {peer:?} wait for an artifact: {why}");
-            Alert::condition(AlertCode::ArtifactsWaiting, stream, Some(peer), message)
-        });
-        zone.set_conditions(&format!("artifacts {stream} {peer}"), alert);
+        zone.set_artifact_wait(stream, peer, why);
     }
 }
 
@@ -108,6 +106,10 @@ pub async fn pull(
                 claims.lost.insert(digest);
             }
             Ok(Outcome::Busy) => sleep(HANDOVER_WAIT).await,
+            Err(Ok(refusal)) if makes_way(link, connection, page, &refusal) => {
+                claims.has_no_room = true;
+                break;
+            }
             Err(Ok(refusal)) => {
                 wait(link, waiting, &refusal).await;
                 break;
@@ -116,6 +118,15 @@ pub async fn pull(
         }
     }
     Ok(())
+}
+
+/// Whether the source is to set the fact's flow aside, where it will wait for room by itself.
+fn makes_way(link: &PeerStream, connection: &Connection, page: &[u8], why: &Refusal) -> bool {
+    let body = Message::decode(page).map(|(message, _)| message.body);
+    matches!(body, Ok(Body::Reply(message::Reply::Page { .. })))
+        && why.code() != Code::StorageFailed
+        && connection.version() >= HOLD_VERSION
+        && siding::split(&link.peer).1.is_none()
 }
 
 async fn wait(link: &PeerStream, waiting: &mut Option<Waiting>, why: &Refusal) {
@@ -174,7 +185,13 @@ impl Transfer<'_> {
             is_in_doubt,
         };
         let Channel { mut tx, mut rx } = self.connection.open(Purpose::Artifact).await?;
-        tx.send(encode(&request).into()).await?;
+        let slot = siding::split(&self.link.peer).1;
+        tx.send(
+            [encode(&request), slot.into_iter().collect()]
+                .concat()
+                .into(),
+        )
+        .await?;
         let size = match reply(&mut rx).await? {
             (Reply::Found { size }, _) => size,
             (other, _) => return self.give_up(upload, other).await,
@@ -223,6 +240,7 @@ impl Transfer<'_> {
 
     async fn report_too_large(&self) {
         let PeerStream { zone, stream, peer } = self.link.clone();
+        let peer = siding::peer_of(&peer).to_owned();
         let what = format!(
             "facts from {peer:?} were quarantined, since their artifacts exceed max_bytes under [artifacts]"
         );

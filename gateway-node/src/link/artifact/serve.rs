@@ -4,6 +4,7 @@ use std::sync::Arc;
 
 use anyhow::Result;
 use bsfg_core::fact::Digest;
+use bsfg_core::zone::siding::{self, SIDINGS_MAX};
 use bsfg_net::Channel;
 use bsfg_store::artifact::CHUNK_BYTES;
 use bsfg_store::artifact::inventory::Pinned;
@@ -18,7 +19,11 @@ const FIRST_CHUNK_BYTES: usize = 1 << 10;
 const CHECK_STEP_BYTES: u64 = 16 << 20;
 
 pub async fn serve(zone: Arc<Zone>, peer: String, mut channel: Channel) -> Result<()> {
-    let (request, _): (Request, _) = decode(&channel.rx.recv().await?)?;
+    let message = channel.rx.recv().await?;
+    let (request, peer): (Request, _) = match decode(&message)? {
+        (request, &[slot @ ..SIDINGS_MAX, ..]) => (request, siding::name(&peer, slot).to_string()),
+        (request, _) => (request, peer),
+    };
     let name = peer.clone();
     let (stream, offset, digest) = (
         request.stream.clone(),

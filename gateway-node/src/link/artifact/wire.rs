@@ -1,6 +1,7 @@
 //! What two gateways say on the channel that carries one artifact.
 //!
-//! The receiver sends a [`Request`], and then any number of [`Credit`]s. The source answers
+//! The receiver sends a [`Request`], with a siding's slot after it if the fact is in one, and then
+//! any number of [`Credit`]s. The source answers
 //! [`Reply::Found`], and then [`Reply::Bytes`] until the end. A refusal can come in place of either.
 
 use anyhow::Context;

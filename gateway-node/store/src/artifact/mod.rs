@@ -50,6 +50,8 @@ pub struct Claims {
     pub lost: HashSet<Digest>,
     /// The artifacts of the last fact that lacked any.
     pub wanted: Vec<Digest>,
+    /// Whether there was no room for those, and that fact's flow is to make way for others.
+    pub has_no_room: bool,
 }
 
 impl Claims {

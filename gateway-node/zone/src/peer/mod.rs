@@ -20,6 +20,7 @@ use crate::Zone;
 pub struct PeerStream {
     pub zone: Arc<Zone>,
     pub stream: String,
+    /// The name of the peer or device, or of a siding.
     pub peer: String,
 }
 

@@ -1,7 +1,11 @@
 //! Commits what one peer sends in one stream.
 
 use anyhow::Result;
-use bsfg_core::peer::{Handled, PullOptions, Puller};
+use bsfg_core::Offset;
+use bsfg_core::fact::Fact;
+use bsfg_core::peer::message::{Body, Reply};
+use bsfg_core::peer::page::{Entries, Entry};
+use bsfg_core::peer::{Handled, Message, PullOptions, PullState, Puller};
 use bsfg_core::zone::Role;
 use bsfg_store::artifact::Claims;
 use bytes::Bytes;
@@ -10,7 +14,7 @@ use tokio_util::sync::CancellationToken;
 
 use super::PeerStream;
 use crate::StreamHost;
-use crate::links::Lane;
+use crate::links::{Lane, Pull};
 
 /// Holds any request.
 const REQUEST_BYTES_MAX: usize = 1100;
@@ -21,6 +25,7 @@ pub struct Pulling {
     pub changes: watch::Receiver<()>,
     link: PeerStream,
     lane: Lane,
+    stuck_flow: Option<(String, String)>,
 }
 
 impl Pulling {
@@ -32,6 +37,7 @@ impl Pulling {
             changes: links.verdicts.subscribe(),
             puller: Puller::new(options),
             link,
+            stuck_flow: None,
         }
     }
 
@@ -70,6 +76,13 @@ impl Pulling {
         if self.puller.offset() > before {
             zone.note_progress(peer);
         }
+        let is_stuck =
+            handled != Ok(Handled::Done) || matches!(self.puller.state(), PullState::Paused(_));
+        if is_stuck && let Some(flow) = flow_after(reply, self.puller.offset()) {
+            self.stuck_flow = Some(flow);
+        } else if self.puller.offset() > before {
+            self.stuck_flow = None;
+        }
         Ok((handled? == Handled::AwaitingArtifacts).then_some(claims))
     }
 
@@ -79,9 +92,29 @@ impl Pulling {
         zone.links.set_pull(
             peer,
             stream,
-            Some((self.puller.state(), self.puller.offset())),
+            Some(Pull {
+                state: self.puller.state(),
+                stuck_flow: self.stuck_flow.clone(),
+            }),
         );
     }
+}
+
+/// The origin and the destination of the fact that follows `offset` in a page.
+fn flow_after(reply: &[u8], offset: Offset) -> Option<(String, String)> {
+    let (message, entries) = Message::decode(reply).ok()?;
+    let Body::Reply(Reply::Page { mut after, .. }) = message.body else {
+        return None;
+    };
+    let next = Entries::<Entry<'_>>::new(entries).flatten().find(|entry| {
+        after = entry.last(after);
+        after > offset
+    });
+    let Entry::Fact { fact, .. } = next? else {
+        return None;
+    };
+    let fact = Fact::decode(fact).ok()?;
+    Some((fact.from_zone().into(), fact.to_zone().into()))
 }
 
 impl Drop for Pulling {

@@ -5,9 +5,11 @@ use std::sync::{Arc, Weak};
 use anyhow::Result;
 use bsfg_base::Refusal;
 use bsfg_core::journal::View;
-use bsfg_core::peer::Server;
-use bsfg_core::route::LogName;
-use bsfg_core::zone::Role;
+use bsfg_core::peer::message::{Body, Request};
+use bsfg_core::peer::{Message, Server};
+use bsfg_core::route::{LogName, Peer, PeerKind};
+use bsfg_core::zone::siding::{Sidings, is_siding};
+use bsfg_core::zone::{Host, Role};
 use bsfg_store::SharedLog;
 use bsfg_store::scratch::PAGES;
 use bytes::Bytes;
@@ -15,6 +17,7 @@ use tokio::sync::watch;
 use tokio_util::sync::CancellationToken;
 
 use super::PeerStream;
+use crate::Layout;
 use crate::links::Lane;
 
 pub struct Serving {
@@ -32,6 +35,12 @@ impl Serving {
     /// Takes over from any earlier server of the same stream and peer.
     pub async fn start(link: PeerStream, message_bytes_max: usize) -> Result<Self, Refusal> {
         let PeerStream { zone, stream, peer } = &link;
+        // The peer may remember a siding that this zone, since restored, does not.
+        if is_siding(LogName::Outbox(peer)) {
+            let (stream, name) = (stream.clone(), peer.clone());
+            zone.blocking(move |zone| zone.open_siding(&stream, &name))
+                .await?;
+        }
         let (views, log) = {
             let layout = zone.layout();
             layout
@@ -68,8 +77,10 @@ impl Serving {
         let mut out = PAGES.take();
         let out = &mut out[..self.message_bytes_max];
         let bytes = zone.on_recent(stream, &recent, |host| {
-            let link = (&**stream, host.layout.neighbour(stream, peer)?);
-            self.server.poll(host, link, self.link.now_ms(), out)
+            let is_holding = host.has_sidings() && Sidings { stream, peer }.count(host.rows()) > 0;
+            let receiver = Receiver::of(host.layout, &self.link).filter(|_| !is_holding)?;
+            self.server
+                .poll(host, (stream, &receiver), self.link.now_ms(), out)
         })??;
         Some(Bytes::copy_from_slice(&out[..bytes]))
     }
@@ -80,13 +91,13 @@ impl Serving {
         let (now_ms, confirmed) = (self.link.now_ms(), self.server.confirmed());
         let mut out = PAGES.take();
         let out = &mut out[..self.message_bytes_max];
+        if request.as_deref().is_some_and(sets_aside) && !is_siding(LogName::Outbox(peer)) {
+            // Without one the flow shares a siding, or the link pauses.
+            let _ = zone.prepare_siding(stream, peer);
+        }
         let reply = zone.on_stream(stream, |host| -> Result<_, Refusal> {
-            let link = (
-                &**stream,
-                host.layout
-                    .neighbour(stream, peer)
-                    .ok_or_else(|| self.link.forbidden())?,
-            );
+            let receiver = Receiver::of(host.layout, &self.link);
+            let link = (&**stream, &receiver.ok_or_else(|| self.link.forbidden())?);
             Ok(match request {
                 Some(request) => {
                     // A confirmation must not land on top of an operator's rewind.
@@ -102,4 +113,40 @@ impl Serving {
         }
         Ok(reply.map(|bytes| Bytes::copy_from_slice(&out[..bytes])))
     }
+}
+
+/// The peer, under the name of the outbox or the siding that it pulls.
+struct Receiver<'a> {
+    name: &'a str,
+    kind: PeerKind,
+}
+
+impl<'a> Receiver<'a> {
+    fn of(layout: &Layout, link: &'a PeerStream) -> Option<Self> {
+        Some(Self {
+            name: &link.peer,
+            kind: layout.neighbour(&link.stream, &link.peer)?.kind(),
+        })
+    }
+}
+
+impl Peer for Receiver<'_> {
+    fn zone(&self) -> &str {
+        self.name
+    }
+
+    fn kind(&self) -> PeerKind {
+        self.kind
+    }
+}
+
+fn sets_aside(request: &[u8]) -> bool {
+    let body = Message::decode(request).map(|(message, _)| message.body);
+    matches!(
+        body,
+        Ok(Body::Request(Request::Resume {
+            sets_aside: true,
+            ..
+        }))
+    )
 }

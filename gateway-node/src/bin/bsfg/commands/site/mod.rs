@@ -1,6 +1,7 @@
 //! The commands that set a site up, and show whether it works.
 
 mod config;
+mod hold;
 mod ping;
 mod reload;
 mod stream;
@@ -15,6 +16,8 @@ use crate::context::Context;
 pub enum Command {
     /// Ask each zone on the way what it would do with a fact, without sending one
     Ping(ping::Args),
+    /// List or discard the flows that wait here because the next zone cannot take them
+    Hold(hold::Args),
     /// Add, list or change streams
     Stream(stream::Args),
     /// Check bsfg.toml
@@ -27,6 +30,7 @@ impl Command {
     pub async fn run(self, context: &Context) -> Result<ExitCode> {
         match self {
             Self::Ping(args) => ping::run(args, context).await,
+            Self::Hold(args) => hold::run(args, context).await,
             Self::Stream(args) => stream::run(args, context).await,
             Self::Config(args) => config::run(args, context).await,
             Self::Reload(args) => reload::run(args, context).await,
