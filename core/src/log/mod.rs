@@ -48,7 +48,7 @@ pub enum Arrival {
     /// Copied to a siding from this place in the peer's outbox. Only a copy of the very same fact
     /// makes it a duplicate, and `max_bytes` cannot turn it away.
     SetAside(PulledFrom),
-    /// There is no room for it, so it is only looked for.
+    /// It cannot be taken now, so it is only looked for.
     Repeated,
 }
 

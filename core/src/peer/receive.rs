@@ -224,7 +224,16 @@ impl<H: Host, P: Peer> Receiver<'_, H, P> {
     fn append(&mut self, fact: &[u8], offset: Offset) -> Result<Artifacts, Refusal> {
         let fact = Fact::decode(fact)?;
         let log = match self.routes.route(&fact, Some(self.peer)) {
-            Err(refusal) if self.can_hold && Reason::is_of_flow(&refusal) => return Err(refusal),
+            Err(refusal) if self.can_hold && Reason::is_of_flow(&refusal) => {
+                // It may have been committed just before a crash, under other routes.
+                let known = (self.routes.destination(&fact).ok())
+                    .map(|log| self.host.append(log, &fact, Arrival::Repeated));
+                return match known {
+                    Some(Ok(_)) => Ok(Artifacts::Present),
+                    Some(Err(Refusal::StorageFailed)) => Err(Refusal::StorageFailed),
+                    _ => Err(refusal),
+                };
+            }
             log => log,
         };
         // Even for a fact that is bound for the quarantine: its source may not keep them for a retry.

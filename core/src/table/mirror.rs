@@ -43,7 +43,9 @@ impl<S: Storage> Mirror<S> {
         };
         self.copied = Some(reach);
         // A copy from before the table's oldest segment would bring back rows that were removed.
-        if table.must_compact && reach.segments_end > view.segments().start {
+        let is_recent =
+            reach.segments_end > view.segments().start || reach.head.offset == view.base().offset;
+        if table.must_compact && is_recent {
             table.is_loaded = false;
             self.read(rows, scratch)?;
             table.applied = reach.head.offset;

@@ -189,13 +189,15 @@ impl Sidings<'_> {
             || waiting_after(rows, self.stream, self.peer) >= via.offset
     }
 
-    /// Durably ends the holds whose sidings have drained. The peer must have confirmed the outbox
-    /// past every fact that was set aside.
-    pub(crate) fn release(&self, host: &mut impl Host) -> Result<(), StorageError> {
+    /// Durably ends the holds in the `slots` that are set, if their sidings have drained. The peer
+    /// must have confirmed the outbox past every fact that they have set aside.
+    pub(crate) fn release(&self, host: &mut impl Host, slots: u32) -> Result<(), StorageError> {
         let (holds, mut key) = (self.prefix(), self.prefix());
         while let Some(next) = holds.next_under(host.rows(), &key) {
             let hold: Option<Hold> = next.get(host.rows());
-            if hold.is_none_or(|hold| self.is_drained(host, hold.slot)) {
+            if hold
+                .is_none_or(|hold| slots & 1 << hold.slot != 0 && self.is_drained(host, hold.slot))
+            {
                 next.remove(host)?;
             }
             key = next;

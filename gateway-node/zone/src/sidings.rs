@@ -62,11 +62,10 @@ impl Zone {
         );
         let log = SharedLog::open(storage, &indexes, stream, LogName::Outbox(name))
             .map_err(|error| Refusal::new(Code::StorageFailed, format!("{error:#}")))?;
-        let streams = Arc::make_mut(&mut layout).streams.iter_mut();
-        for same in streams.filter(|same| same.name == stream) {
+        let mut streams = Arc::make_mut(&mut layout).streams.iter_mut();
+        if let Some(same) = streams.find(|same| same.name == stream) {
             same.outboxes.insert(name.into(), Arc::new(log));
             same.has_sidings = true;
-            break;
         }
         let log = layout.log(stream, LogName::Outbox(name))?;
         StreamHost::new(self, &layout, layout.stream(stream)?).start(log);

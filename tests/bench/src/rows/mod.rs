@@ -3,6 +3,7 @@
 mod artifact;
 mod catch_up;
 mod file;
+mod hub;
 mod idle;
 mod million;
 mod postgres;
@@ -33,6 +34,8 @@ pub enum Group {
     TenMillion,
     /// A zone with 100 peers and no facts to move
     Idle,
+    /// A relay for 100 plants, 10 of them dead
+    Hub,
     /// Catch-up at 600 ms and 20 Mbit/s
     Satellite,
     /// A large file, stored and carried to the next zone
@@ -51,6 +54,7 @@ impl Group {
             Self::File => file::run(bench).await,
             Self::TenMillion => ten_million::run(bench).await,
             Self::Idle => idle::run(bench).await,
+            Self::Hub => hub::run(bench).await,
             Self::Satellite => satellite::run(bench).await,
             Self::Artifact => artifact::run(bench).await,
             Self::Postgres => postgres::run(bench).await,

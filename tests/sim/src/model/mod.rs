@@ -363,6 +363,7 @@ impl Model {
     pub fn damaged(&mut self, zone: Name) {
         self.disturb(zone);
         self.zone(zone).is_damaged = true;
+        self.disturbed.extend(&self.set_aside);
     }
 
     pub fn rolled_back(&mut self, zone: Name, logs: Histories) {
@@ -375,6 +376,7 @@ impl Model {
             .for_each(|log| *log = History::default());
         record.logs.extend(logs);
         (record.is_rolled_back, record.is_frozen) = (true, false);
+        self.disturbed.extend(&self.set_aside);
         self.disturb(zone);
     }
 }

@@ -189,11 +189,13 @@ impl World {
             if target == Target::Table && self.zone(name).plan.limits.is_gateway {
                 let now = &self.zone(name).rows.0;
                 let is_cursor = |key: &[u8]| key[0] == Kind::Cursor as u8;
-                let mut cursors = rows.0.iter().filter(|(key, _)| is_cursor(key));
-                assert!(
-                    cursors.all(|(key, value)| now.get(key) == Some(value)),
-                    "{name} lost a cursor with one file"
-                );
+                for (key, value) in rows.0.iter().filter(|(key, _)| is_cursor(key)) {
+                    assert_eq!(
+                        now.get(key),
+                        Some(value),
+                        "{name} lost the cursor {key:?} with one file"
+                    );
+                }
                 if rows
                     .0
                     .keys()

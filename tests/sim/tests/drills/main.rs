@@ -5,6 +5,7 @@ mod damage;
 mod formats;
 mod healing;
 mod history;
+mod holds;
 mod network;
 mod power_cuts;
 mod remains;

@@ -2,7 +2,10 @@
 
 mod alerts;
 mod configuration;
+mod fleet;
+mod holds;
 mod peers;
+mod plants;
 mod remedies;
 
 use bsfg_tests::harness::{Zone, list, text, wait_for};

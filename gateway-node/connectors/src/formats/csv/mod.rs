@@ -90,7 +90,7 @@ fn sample(start: &[u8], whole: bool, import: Import<'_>) -> Result<(u8, Vec<Reco
         "the input is an .xls workbook, or has a password; save it as .xlsx without one, or as CSV"
     );
     ensure!(
-        !start.iter().take(64).any(|&byte| byte == 0),
+        !start.iter().take(4).any(|&byte| byte == 0),
         "the input is not UTF-8 text; {NAME_THE_ENCODING} or utf-16le"
     );
     let start = if whole { start } else { whole_lines(start) };

@@ -131,6 +131,10 @@ impl<'a> Rows<'a> {
                 "the header has {expected} cells and this row has {found}{advice}"
             )));
         }
+        if let Some(index) = record.cells().position(|cell| cell.contains('\0')) {
+            let fault = Fault::Invalid("has zero bytes, as a power cut leaves them".into());
+            return Err(fault.blame(list.get(index).map_or("", |column| &column.name)));
+        }
         match record.undecoded() {
             Some(index) if self.columns.locale.delimiter.is_some() => {
                 let fault = Fault::Invalid(format!("cannot be decoded; {NAME_THE_ENCODING}"));

@@ -10,7 +10,6 @@ const UNITS: &str = "bar mbar barg pa hpa kpa mpa psi psig kw mw kwh mwh wh kva 
 const TOTALS: &str = "total totals subtotal sub-total sum average avg mean summary summe gesamt gesamtsumme \
     zwischensumme mittelwert durchschnitt somme moyenne sous-total suma promedio totale totaal summa \
     totalt yhteensä razem celkem итого всего 合計 合计 总计 平均";
-/// These may be names too, so they count only in a row that lacks what a reading has.
 const STATISTICS: &str = "min max minimum maximum median count stdev stddev anzahl";
 
 const MISSING: &str =
@@ -44,10 +43,10 @@ pub fn are_units(row: &Record) -> bool {
         && !row.holds_data()
 }
 
-/// Whether `cell` is just a word such as `Total`.
+/// Whether `cell` is just a word such as `Total` or `Max`.
 pub fn is_total(cell: &str) -> bool {
     let cell = cell.trim_end_matches([':', '.', ' ']);
-    is_among(TOTALS, cell) || cell.eq_ignore_ascii_case("grand total")
+    is_among(TOTALS, cell) || is_among(STATISTICS, cell) || cell.eq_ignore_ascii_case("grand total")
 }
 
 /// Whether `cell` has a word such as `Total` or `Max`.

@@ -159,3 +159,10 @@ fn an_endless_row_is_refused_without_being_read() {
     });
     imported.stops(1, "line 3");
 }
+
+#[test]
+fn a_row_that_a_power_cut_has_torn_is_refused_alone() {
+    let imported = import("n,v\n1,21.5\n2,2\0\0\0\n3,21.7\n", "");
+    assert_eq!(imported.ids, ["1", "3"]);
+    assert!(imported.refusals[0].contains("zero bytes"), "{imported:?}");
+}

@@ -129,6 +129,9 @@ fn a_total_is_no_reading() {
     let undated = "tag,kWh\nA,1\nB,2\nTotal,3\n";
     import(undated, "").stops(2, "--totals");
     assert_eq!(objects(undated, "--totals skip").len(), 2);
+    let statistics = "tag,kWh\nA,1\nB,2\nMin,1\nMax,2\nAverage,1.5\n";
+    import(statistics, "").stops(2, "--totals");
+    assert_eq!(objects(statistics, "--totals skip").len(), 2);
     assert_eq!(objects(undated, "--totals keep").len(), 3);
     assert_eq!(
         objects("tag,time,v\nTotal,2024-05-01 10:00,3\n", UTC).len(),

@@ -191,3 +191,9 @@ fn the_wrong_order_of_day_and_month_stores_nothing() {
     import(file, &format!("{UTC} --date-order mdy"))
         .stops(0, "--date-order does not fit 2 of the first 3 rows");
 }
+
+#[test]
+fn minutes_and_seconds_without_an_hour_are_refused() {
+    let imported = import("time,v\n2024-01-31 05:00.3,1\n", UTC);
+    assert_eq!((imported.ids.len(), imported.refusals.len()), (0, 1));
+}

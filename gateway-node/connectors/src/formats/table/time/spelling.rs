@@ -145,6 +145,8 @@ fn clock_parts(text: &str) -> Option<([&str; 3], &str)> {
         Some(rest) => digits(rest),
         // 18.30 may be a number of hours.
         None if separator == '.' => return None,
+        // 05:00.3 is a spreadsheet's minutes and seconds, with the hour left out.
+        None if rest.starts_with(['.', ',']) => return None,
         None => ("00", rest),
     };
     let shortest = if separator == '.' { 2 } else { 1 };
