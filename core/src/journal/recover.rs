@@ -71,7 +71,10 @@ pub fn recover(
         None if witness.log().is_none() => return Ok(Recovered::empty(segments.start, fresh)),
         None => Recovered::empty(segments.start, identity),
     };
-    if let Some(reach) = witness.furthest().filter(|reach| reach.head.offset > last) {
+    // Only the newest segment can be unfinished, so one before it is lost, though it held no record.
+    let has_hole = !found.view.segments().is_empty() && found.view.segments_end + 1 < segments.end;
+    let is_cut = |reach: &Reach| reach.head.offset > last || (has_hole && reach.head.offset == last);
+    if let Some(reach) = witness.furthest().filter(is_cut) {
         found.extend_to(reach, segments.end, &mut scanner)?;
     }
     found.replay(witness.reach, source, window)?;

@@ -7,7 +7,7 @@ use crate::{
     position::Offset,
     route::LogName,
     storage::StorageError,
-    zone::{Host, siding::Sidings},
+    zone::{Host, siding::{Hold, Sidings}},
 };
 
 /// While flows are held, at least this much is read for a page, since little of it may be left.
@@ -19,8 +19,8 @@ pub(super) struct Sifted {
     pub reached: Offset,
     /// The offset of the last fact that was taken out.
     pub last_aside: Option<Offset>,
-    /// The siding that had no room for the next fact.
-    pub full_slot: Option<u8>,
+    /// The hold of the next fact, if there was no room for its copy.
+    pub stuck: Option<Hold>,
 }
 
 /// Durably sets aside the flow of the fact after `after`. `spare` holds that fact.
@@ -47,7 +47,7 @@ pub(super) fn divert(
         sidings.count(host.rows()),
         sidings.serial(host.rows()).saturating_add(1),
     );
-    let (mut slots, mut full_slot, mut has_failed) = (0, None, false);
+    let (mut slots, mut stuck, mut has_failed) = (0, None, false);
     let sifted = sift(page, serial, |fact, offset| {
         let Some(hold) = sidings.hold_of(host.rows(), (fact.from_zone(), fact.to_zone())) else {
             return Some(false);
@@ -55,7 +55,7 @@ pub(super) fn divert(
         let copied = sidings.copy(host, hold.slot, fact, offset);
         has_failed = matches!(copied, Err(Refusal::StorageFailed));
         slots |= u32::from(copied.is_ok()) << hold.slot;
-        full_slot = copied.is_err().then_some(hold.slot);
+        stuck = copied.is_err().then_some(hold);
         copied.ok().map(|_| true)
     });
     // After a failure some of what was staged may be lost, whatever a later commit says.
@@ -69,8 +69,7 @@ pub(super) fn divert(
     let is_steady = sidings.count(host.rows()) == holds;
     is_steady
         .then_some(Sifted {
-            full_slot,
-            ..sifted
+            stuck, ..sifted
         })
         .ok_or(StorageError::Failed)
 }
@@ -100,7 +99,7 @@ fn sift(
         bytes: 0,
         reached: after,
         last_aside: None,
-        full_slot: None,
+        stuck: None,
     };
     let (mut start, mut run) = (0, None);
     while let Ok((entry, rest)) = take::<Entry<'_>>(&entries[start..]) {

@@ -265,14 +265,14 @@ impl Server {
         (entries, after, bytes_max): (&mut [u8], Offset, usize),
     ) -> Result<divert::Sifted, StorageError> {
         if self.aside_through <= Some(self.confirmed) {
-            sidings.release(host, u32::MAX)?;
+            sidings.release(host, None)?;
         }
         let mut sifted = divert::divert(host, sidings, (entries, after, bytes_max))?;
         // The disk has no room for a copy, and may get none until this very fact is delivered.
-        if let Some(slot) = sifted.full_slot
+        if sifted.stuck.is_some()
             && self.confirmed >= sifted.reached
         {
-            sidings.release(host, 1 << slot)?;
+            sidings.release(host, sifted.stuck)?;
             sifted = divert::divert(host, sidings, (entries, after, bytes_max))?;
         }
         self.aside_through = self.aside_through.max(sifted.last_aside);

@@ -43,8 +43,7 @@ impl<S: Storage> Mirror<S> {
         };
         self.copied = Some(reach);
         // A copy from before the table's oldest segment would bring back rows that were removed.
-        let is_recent =
-            reach.segments_end > view.segments().start || reach.head.offset == view.base().offset;
+        let is_recent = reach.segments_end > view.segments().start || reach.head == view.head();
         if table.must_compact && is_recent {
             table.is_loaded = false;
             self.read(rows, scratch)?;

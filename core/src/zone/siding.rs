@@ -189,14 +189,14 @@ impl Sidings<'_> {
             || waiting_after(rows, self.stream, self.peer) >= via.offset
     }
 
-    /// Durably ends the holds in the `slots` that are set, if their sidings have drained. The peer
-    /// must have confirmed the outbox past every fact that they have set aside.
-    pub(crate) fn release(&self, host: &mut impl Host, slots: u32) -> Result<(), StorageError> {
+    /// Durably ends every hold whose siding has drained, or `only` one. The peer must have confirmed
+    /// the outbox past every fact that they have set aside.
+    pub(crate) fn release(&self, host: &mut impl Host, only: Option<Hold>) -> Result<(), StorageError> {
         let (holds, mut key) = (self.prefix(), self.prefix());
         while let Some(next) = holds.next_under(host.rows(), &key) {
             let hold: Option<Hold> = next.get(host.rows());
             if hold
-                .is_none_or(|hold| slots & 1 << hold.slot != 0 && self.is_drained(host, hold.slot))
+                .is_none_or(|hold| only.is_none_or(|only| only == hold) && self.is_drained(host, hold.slot))
             {
                 next.remove(host)?;
             }

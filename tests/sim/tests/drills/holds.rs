@@ -54,11 +54,12 @@ fn flood(world: &mut World, from: Name, to: Name) -> Vec<String> {
 
 /// Carries several times what any outbox holds, with a zone on the way upset before each fact.
 fn assert_flows(world: &mut World, from: Name, to: Name) {
-    let backups = ["Outer", "Inner"].map(|relay| world.backup(relay));
+    let relay = ["Outer", "Inner"][world.rng.usize(..2)];
+    let backup = world.backup(relay);
     for round in 0..80 {
         let zone = ["HQ", "Outer", "Inner"][world.rng.usize(..3)];
         match round {
-            20 => world.restore(&backups[world.rng.usize(..2)]),
+            20 => world.restore(&backup),
             _ if round % 2 == 0 => world.cut_power(zone),
             _ => world.restart(zone),
         }

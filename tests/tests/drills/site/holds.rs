@@ -81,7 +81,7 @@ fn a_plant_that_sends_where_it_should_not_stops_no_commands() {
 #[test]
 fn a_dead_plants_hold_passes_back_to_the_origin_which_refuses_that_plant_alone() {
     for relays in [1, 2] {
-        let mut site = Site::new(relays, 3);
+        let site = Site::new(relays, 3);
         for zone in site.relays.iter().chain([&site.enterprise]) {
             zone.ok(&["stream", "set", "operational", "--outbox-max-bytes", "1MiB"]);
         }
@@ -126,9 +126,9 @@ fn an_artifact_without_room_holds_up_no_other_plant() {
     let ([a, _, c], enterprise) = (&site.plants, &site.enterprise);
     let file = c.scratch("scan");
     std::fs::write(&file, vec![7; 2 << 20]).unwrap();
-    let digest = c.ok(&["object", "put", "docs", "scan", &file]).stdout;
+    let digest = c.ok(&["object", "put", &file]).json()["digest"].clone();
     let mut scan = fact("c-1", "Enterprise");
-    scan["artifacts"] = json!([digest.trim()]);
+    scan["artifacts"] = json!([digest]);
     c.append(lines([scan, fact("c-2", "Enterprise")]));
     alert_saying(c, "flow_held", "artifact");
     a.append(facts("a", 1..=3, "Enterprise"));
@@ -170,8 +170,7 @@ fn held_facts_come_back_with_a_backup() {
     let backup = dmz.scratch("backup");
     dmz.ok(&["backup", &backup]);
     dmz.stop();
-    std::fs::remove_dir_all(&dmz.dir).unwrap();
-    run(bsfg().args(["restore", &backup]).arg(&dmz.dir), "").success();
+    dmz.ok(&["restore", &backup, "--force"]);
     dmz.start();
     add_behind(&site.enterprise, dmz, "PlantC");
     assert_arrives(&site.enterprise, "c", 20);
