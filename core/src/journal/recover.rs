@@ -73,7 +73,8 @@ pub fn recover(
     };
     // Only the newest segment can be unfinished, so one before it is lost, though it held no record.
     let has_hole = !found.view.segments().is_empty() && found.view.segments_end + 1 < segments.end;
-    let is_cut = |reach: &Reach| reach.head.offset > last || (has_hole && reach.head.offset == last);
+    let is_cut =
+        |reach: &Reach| reach.head.offset > last || (has_hole && reach.head.offset == last);
     if let Some(reach) = witness.furthest().filter(is_cut) {
         found.extend_to(reach, segments.end, &mut scanner)?;
     }

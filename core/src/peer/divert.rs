@@ -7,7 +7,10 @@ use crate::{
     position::Offset,
     route::LogName,
     storage::StorageError,
-    zone::{Host, siding::{Hold, Sidings}},
+    zone::{
+        Host,
+        siding::{Hold, Sidings},
+    },
 };
 
 /// While flows are held, at least this much is read for a page, since little of it may be left.
@@ -68,9 +71,7 @@ pub(super) fn divert(
     // A release that seemed to fail may turn out to have been stored.
     let is_steady = sidings.count(host.rows()) == holds;
     is_steady
-        .then_some(Sifted {
-            stuck, ..sifted
-        })
+        .then_some(Sifted { stuck, ..sifted })
         .ok_or(StorageError::Failed)
 }
 

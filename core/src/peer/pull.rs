@@ -21,6 +21,9 @@ use crate::{
 
 /// How long to wait before trying again what the source, or this zone, could not do.
 const RETRY_MS: u64 = 1000;
+/// A source with no room to set a flow aside could not discard it either. So after this many tries,
+/// facts without a route are quarantined here.
+const VAIN_ASKS_MAX: u8 = 30;
 /// Few enough for a device's buffer.
 const VERDICT_BYTES_MAX: usize = 1000;
 
@@ -114,6 +117,8 @@ pub struct Puller {
     healing: Healing,
     /// The position at which the source is to be asked to set the next fact's flow aside.
     aside_at: Option<Offset>,
+    /// How often it has been asked that in vain, since this link last caught up.
+    vain_asks: u8,
 }
 
 impl Puller {
@@ -137,6 +142,7 @@ impl Puller {
             repeat_ms: 0,
             healing: Healing::Idle,
             aside_at: None,
+            vain_asks: 0,
         }
     }
 
@@ -310,6 +316,7 @@ impl Puller {
             peer,
             link,
             can_hold,
+            holds_misrouted: can_hold && self.vain_asks < VAIN_ASKS_MAX,
             serial: None,
             pulled,
             has_quarantined: false,
@@ -366,6 +373,9 @@ impl Puller {
             Ok(()) if is_page => {
                 self.fetches = self.fetches.saturating_sub(1);
                 self.pace.observe(now_ms, entries.len(), backlog > 0);
+                if backlog == 0 {
+                    self.vain_asks = 0;
+                }
                 self.state = PullState::Flowing { backlog };
             }
             // Only a committed page shows that the cause of a pause has gone.
@@ -383,6 +393,9 @@ impl Puller {
                     &mut self.aside_at,
                     sets_aside.then_some(self.pulled.position.offset),
                 );
+                if sets_aside && asked_at == self.aside_at {
+                    self.vain_asks = self.vain_asks.saturating_add(1);
+                }
                 let wait_ms = if is_new || (sets_aside && asked_at != self.aside_at) {
                     0
                 } else {

@@ -59,8 +59,10 @@ pub(super) struct Receiver<'a, H, P> {
     pub peer: &'a str,
     /// The peer's name, or that of one of its sidings.
     pub link: &'a str,
-    /// Whether the source can set a flow aside, so that none need be quarantined whole.
+    /// Whether the source can set a flow aside.
     pub can_hold: bool,
+    /// Whether a flow without a route waits at its source, and so is not quarantined.
+    pub holds_misrouted: bool,
     /// Of the last facts that the source set aside, until it is stored.
     pub serial: Option<u32>,
     /// As it is stored.
@@ -189,7 +191,7 @@ impl<H: Host, P: Peer> Receiver<'_, H, P> {
             Ok(Artifacts::Present) => return Ok(()),
             Ok(Artifacts::Absent) => return Err(Stop::AwaitingArtifacts),
             Ok(Artifacts::NoRoom) => return Err(Stop::Paused(Pause::NoRoomForArtifacts)),
-            Err(refusal) if self.can_hold && Reason::is_of_flow(&refusal) => {
+            Err(refusal) if self.holds_misrouted && Reason::is_of_flow(&refusal) => {
                 return Err(Stop::Paused(Pause::Misrouted));
             }
             Ok(Artifacts::Lost) => Refusal::MissingArtifact,
@@ -224,7 +226,7 @@ impl<H: Host, P: Peer> Receiver<'_, H, P> {
     fn append(&mut self, fact: &[u8], offset: Offset) -> Result<Artifacts, Refusal> {
         let fact = Fact::decode(fact)?;
         let log = match self.routes.route(&fact, Some(self.peer)) {
-            Err(refusal) if self.can_hold && Reason::is_of_flow(&refusal) => {
+            Err(refusal) if self.holds_misrouted && Reason::is_of_flow(&refusal) => {
                 // It may have been committed just before a crash, under other routes.
                 let known = (self.routes.destination(&fact).ok())
                     .map(|log| self.host.append(log, &fact, Arrival::Repeated));

@@ -269,9 +269,7 @@ impl Server {
         }
         let mut sifted = divert::divert(host, sidings, (entries, after, bytes_max))?;
         // The disk has no room for a copy, and may get none until this very fact is delivered.
-        if sifted.stuck.is_some()
-            && self.confirmed >= sifted.reached
-        {
+        if sifted.stuck.is_some() && self.confirmed >= sifted.reached {
             sidings.release(host, sifted.stuck)?;
             sifted = divert::divert(host, sidings, (entries, after, bytes_max))?;
         }

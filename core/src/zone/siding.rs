@@ -191,13 +191,17 @@ impl Sidings<'_> {
 
     /// Durably ends every hold whose siding has drained, or `only` one. The peer must have confirmed
     /// the outbox past every fact that they have set aside.
-    pub(crate) fn release(&self, host: &mut impl Host, only: Option<Hold>) -> Result<(), StorageError> {
+    pub(crate) fn release(
+        &self,
+        host: &mut impl Host,
+        only: Option<Hold>,
+    ) -> Result<(), StorageError> {
         let (holds, mut key) = (self.prefix(), self.prefix());
         while let Some(next) = holds.next_under(host.rows(), &key) {
             let hold: Option<Hold> = next.get(host.rows());
-            if hold
-                .is_none_or(|hold| only.is_none_or(|only| only == hold) && self.is_drained(host, hold.slot))
-            {
+            if hold.is_none_or(|hold| {
+                only.is_none_or(|only| only == hold) && self.is_drained(host, hold.slot)
+            }) {
                 next.remove(host)?;
             }
             key = next;
