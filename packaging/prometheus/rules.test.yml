@@ -40,6 +40,19 @@ tests:
           - exp_labels: {severity: warning, instance: dmz, code: quarantined}
             exp_annotations: {summary: "dmz has the alert quarantined; see `bsfg status`."}
 
+  - name: a held flow is critical once it has lasted a minute
+    interval: 1m
+    input_series:
+      - {series: 'bsfg_alerts{instance="plant", code="flow_held", peer="Enterprise"}', values: 1+0x10}
+    alert_rule_test:
+      - {eval_time: 0m, alertname: BsfgFactsHeld}
+      - {eval_time: 6m, alertname: BsfgNeedsAnOperator}
+      - eval_time: 2m
+        alertname: BsfgFactsHeld
+        exp_alerts:
+          - exp_labels: {severity: critical, instance: plant, code: flow_held, peer: Enterprise}
+            exp_annotations: {summary: "Facts between plant and Enterprise cannot get through (flow_held); see `bsfg status`."}
+
   - name: a zone with no active gateway is critical, and a standby or a takeover is not
     interval: 1m
     input_series:

@@ -31,8 +31,15 @@ groups:
         annotations:
           summary: "{{ $labels.instance }} may have missed facts ({{ $labels.code }}); see `bsfg status`."
 
+      - alert: BsfgFactsHeld
+        expr: bsfg_alerts{code=~"flow_held|unreachable"} > 0
+        for: 1m
+        labels: {severity: critical}
+        annotations:
+          summary: "Facts between {{ $labels.instance }} and {{ $labels.peer }} cannot get through ({{ $labels.code }}); see `bsfg status`."
+
       - alert: BsfgNeedsAnOperator
-        expr: bsfg_alerts{code!~"storage_failed|stream_full|gap|history_mismatch"} > 0
+        expr: bsfg_alerts{code!~"storage_failed|stream_full|gap|history_mismatch|flow_held|unreachable"} > 0
         for: 5m
         labels: {severity: warning}
         annotations:

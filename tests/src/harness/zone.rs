@@ -100,6 +100,22 @@ impl Zone {
         self.ok(&[&["peer", "add", &peer.name, "--cert", &peer.cert()], flags].concat());
     }
 
+    /// Adds a device that never connects, and that takes facts from `origin`.
+    pub fn add_absent_device(&self, name: &str, origin: &str) {
+        let (dial, out) = (free_address().to_string(), self.scratch(name));
+        self.ok(&[
+            "device",
+            "add",
+            name,
+            "--dial",
+            &dial,
+            "--out",
+            &out,
+            "--accept-from",
+            origin,
+        ]);
+    }
+
     /// Starts the gateway, and waits until it answers.
     #[track_caller]
     pub fn start(&mut self) {

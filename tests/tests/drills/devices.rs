@@ -196,10 +196,10 @@ fn a_device_gets_only_small_facts_from_the_zones_that_it_accepts() {
     plant.append(lines([fact("local", "PlantA/closed")]));
     assert_eq!(wait_for_commands(&mut closed), ["local"]);
     let quarantine = plant.ok(&["quarantine", "list"]).stdout;
-    assert!(
-        quarantine.contains("uninvited") && quarantine.contains("too_large"),
-        "{quarantine}"
-    );
+    assert!(quarantine.contains("too_large"), "{quarantine}");
+    wait_until("the hold", || {
+        office.ok(&["hold", "list"]).stdout.contains("accept_from")
+    });
 }
 
 #[test]

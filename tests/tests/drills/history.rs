@@ -228,11 +228,11 @@ fn a_conflict_from_a_peer_is_quarantined_and_the_link_flows_on() {
 }
 
 #[test]
-fn a_fact_quarantined_for_want_of_a_route_goes_on_once_there_is_one() {
+fn a_fact_held_for_want_of_a_route_goes_on_once_there_is_one() {
     let (plant, dmz) = linked();
     plant.ok(&["peer", "set", "IDMZ", "--behind", "Enterprise"]);
     plant.append(facts("f", 1..=3, "Enterprise"));
-    wait_until("the confirmation", || plant.confirmed_by("IDMZ") == 3);
+    plant.wait_for_alert("flow_held");
 
     let mut enterprise = Zone::new("Enterprise");
     enterprise.add_peer(
@@ -241,7 +241,6 @@ fn a_fact_quarantined_for_want_of_a_route_goes_on_once_there_is_one() {
     );
     dmz.add_peer(&enterprise, &[]);
     enterprise.start();
-    dmz.ok(&["quarantine", "retry", "--all"]);
     assert_eq!(ids(&enterprise.wait_for_facts(3)), numbered("f", 1..=3));
 }
 

@@ -274,10 +274,7 @@ fn peer_cannot_deliver_facts_from_a_zone_that_is_not_on_its_side() {
     pretender.start();
     plant.add_peer(&pretender, &["--dial", &pretender.address().to_string()]);
     pretender.append(facts("forged", 1..=1, "IDMZ"));
-    wait_until("the quarantine", || {
-        dmz.alerts()
-            .iter()
-            .any(|alert| alert.contains("quarantine"))
-    });
+    dmz.wait_for_alert("flow_held");
+    assert!(!ids(&dmz.tail(&[])).contains(&"forged-1".into()));
     flows(&plant, &dmz, 2);
 }

@@ -176,23 +176,22 @@ fn bytes_lost_at_the_source_quarantine_their_fact_until_they_are_put() {
 }
 
 #[test]
-fn a_fact_quarantined_for_its_route_keeps_its_artifacts_for_the_retry() {
-    let (mut plant, mut dmz) = (Zone::new("PlantA"), Zone::listening("IDMZ"));
-    let dial = dmz.address().to_string();
-    plant.add_peer(&dmz, &["--dial", &dial, "--behind", "Enterprise"]);
-    dmz.add_peer(&plant, &[]);
+fn a_quarantined_fact_keeps_its_artifacts() {
+    let [mut plant, mut dmz] = two_zones();
+    dmz.add_absent_device("scale", "PlantA");
     dmz.configure("[artifacts]\ngrace = '0s'");
     dmz.start();
     plant.start();
     let file = noise(&plant, 1000);
-    let digest = send(&plant, "a", "Enterprise", &file);
+    let digest = put(&plant, &file);
+    let mut scan = fact("a", "IDMZ/scale");
+    scan["artifacts"] = serde_json::json!([digest]);
+    plant.append(lines([scan]));
     dmz.wait_for_alert("quarantined");
     plant.stop();
     dmz.kill_and_restart();
     put(&dmz, &noise(&dmz, 1));
     dmz.wait_for_alert("artifact_expired");
-    dmz.add_peer(&Zone::new("Enterprise"), &[]);
-    dmz.ok(&["quarantine", "retry", "--all"]);
     assert_has(&dmz, &digest, &file);
 }
 

@@ -116,22 +116,18 @@ fn delivery_is_never_shown_as_an_outcome() {
 #[test]
 fn a_quarantined_fact_is_never_shown_as_committed() {
     let (mut plant, mut dmz) = (Zone::new("PlantA"), Zone::listening("IDMZ"));
-    plant.add_peer(
-        &dmz,
-        &["--dial", &dmz.address().to_string(), "--behind", "Nowhere"],
-    );
-    dmz.add_peer(&plant, &[]);
+    link(&plant, &dmz);
+    dmz.add_absent_device("scale", "PlantA");
     dmz.start();
     plant.start();
-    plant.append(lines([
-        step("lost", None, "Nowhere"),
-        step("next", Some("lost"), "IDMZ"),
-    ]));
+    let mut large = step("lost", None, "IDMZ/scale");
+    large["object"] = "x".repeat(1024).into();
+    plant.append(lines([large, step("next", Some("lost"), "IDMZ")]));
     wait_until("both to be confirmed", || plant.confirmed_by("IDMZ") == 2);
 
     assert_eq!(
         transport(&plant, "lost"),
-        ["quarantined in IDMZ (no_route)"]
+        ["quarantined in IDMZ (too_large)"]
     );
     assert_eq!(transport(&plant, "next"), ["committed in IDMZ"]);
     let facts = &trace(&dmz, &["next"])["facts"];
@@ -140,7 +136,7 @@ fn a_quarantined_fact_is_never_shown_as_committed() {
 
     dmz.ok(&["quarantine", "drop", "--all", "--force"]);
     wait_until("the source to be told", || {
-        transport(&plant, "lost") == ["quarantined in IDMZ (no_route), and dropped by an operator"]
+        transport(&plant, "lost") == ["quarantined in IDMZ (too_large), and dropped by an operator"]
     });
 }
 

@@ -40,11 +40,12 @@ fn the_end_of_an_alert_is_announced_but_hiding_it_is_not_its_end() {
     let (plant, enterprise) = alerted();
     plant.ok(&["alert", "ack", CODE]);
     // Once a later alert is announced, the acknowledgement has been seen.
-    plant
-        .try_append(facts("f", 1..=1, "Enterprise/absent"), &[])
-        .success();
+    plant.append(facts("f", 1..=1, "Enterprise/absent"));
+    plant.wait_for_alert("flow_held");
+    plant.ok(&["hold", "drop", "Enterprise//0", "--force"]);
+    plant.wait_for_alert("gap");
     wait_until("the later alert", || {
-        !notices(&enterprise, "quarantined_by_peer").is_empty()
+        !notices(&enterprise, "flow_held").is_empty()
     });
     assert_eq!(notices(&enterprise, CODE).len(), 1);
 
@@ -52,10 +53,12 @@ fn the_end_of_an_alert_is_announced_but_hiding_it_is_not_its_end() {
     assert_raised_and_cleared(&enterprise);
     assert_raised_and_cleared(&plant);
 
-    plant.ok(&["alert", "ack", "quarantined_by_peer"]);
+    plant.ok(&["alert", "ack", "gap"]);
     wait_until("the incident's end", || {
-        let facts = notices(&enterprise, "quarantined_by_peer");
-        facts.last().unwrap()["predicate"] == "alert_cleared"
+        let facts = notices(&enterprise, "gap");
+        facts
+            .iter()
+            .any(|fact| fact["predicate"] == "alert_cleared")
     });
 }
 
