@@ -2,7 +2,7 @@
 
 use std::fs;
 
-use bsfg_tests::harness::{Signal, Zone, facts, ids, link, numbered, wait_until};
+use bsfg_tests::harness::{Signal, Zone, facts, ids, link, numbered};
 use rcgen::{
     BasicConstraints, CertificateParams, CertificateRevocationListParams, CertifiedIssuer, DnType,
     IsCa, KeyIdMethod, KeyPair, RevokedCertParams, date_time_ymd,
