@@ -9,7 +9,7 @@ use core::fmt::Write;
 use serde::{Deserialize, Serialize};
 
 use super::{
-    Host,
+    Alert, Event, Host, Role,
     state::{Cursor, Key, Kind, Rollbacks, waiting_after},
     witness,
 };
@@ -318,7 +318,13 @@ impl Discarded {
     }
 }
 
-/// Durably gives up what waits in a siding, and says how many facts that is.
+/// The offset after which an outbox or a siding has facts that its peer is still to be sent.
+pub fn sendable_after(rows: &dyn Rows, stream: &str, name: &str) -> Offset {
+    let after = waiting_after(rows, stream, name);
+    Discarded::after(rows, (stream, name), after).map_or(after, |(_, end)| end.offset)
+}
+
+/// Durably gives up what waits in a siding, which is a gap, and says how many facts that is.
 pub fn discard(host: &mut impl Host, stream: &str, siding: &str) -> Result<u64, StorageError> {
     let log = LogName::Outbox(siding);
     let (view, cursor) = (
@@ -326,13 +332,17 @@ pub fn discard(host: &mut impl Host, stream: &str, siding: &str) -> Result<u64, 
         Cursor::of_peer(host.rows(), stream, siding),
     );
     let (after, through) = (cursor.position.offset, view.head());
-    let count =
-        (through.offset).since(waiting_after(host.rows(), stream, siding).max(view.base().offset));
-    if count > 0 {
+    let sent = sendable_after(host.rows(), stream, siding).max(view.base().offset);
+    if let Some(gap) = Gap::between(sent, through.offset, GapReason::Skipped) {
         witness::note(host, stream, log)?;
         let key = Key::new(Kind::Discarded, stream).and((siding, after));
         key.put(host, &Discarded { after, through })?;
+        host.raise(Alert {
+            peer: siding,
+            role: Role::Source,
+            event: Event::Gap(gap),
+        })?;
         host.commit()?;
     }
-    Ok(count)
+    Ok(through.offset.since(sent))
 }

@@ -5,7 +5,7 @@ use bsfg_core::Offset;
 use bsfg_core::journal::Item;
 use bsfg_core::peer::PullState;
 use bsfg_core::zone::holds;
-use bsfg_core::zone::siding::{is_siding, peer_of};
+use bsfg_core::zone::siding::{is_siding, peer_of, sendable_after};
 use bsfg_proto::status::{
     ArtifactStatus, ConsumerStatus, HoldStatus, LinkStatus, LogStatus, Status, ZoneStatus,
 };
@@ -75,8 +75,8 @@ fn hold_status(zone: &Zone, log: &SharedLog, waiting: u64) -> HoldStatus {
     HoldStatus {
         stream: log.stream.clone(),
         peer: peer_of(&siding).into(),
+        flows: zone.held_flows(&log.stream, &siding),
         siding,
-        flows: zone.held_flows(log),
         waiting,
         cause: zone.why_held(log),
     }
@@ -153,12 +153,16 @@ fn log_status(zone: &Zone, stream: &Stream, log: &SharedLog, spare_bytes: u64) -
     let (view, policy) = (log.view(), stream.policy(log.name()));
     let (base, head) = (view.base().offset, view.head().offset);
     let age_after = |offset: Offset| (offset.max(base) < head).then(|| age_seconds(log, offset))?;
-    let consumer = |(name, is_peer, cursor): (_, _, Offset)| ConsumerStatus {
-        name,
-        is_peer,
-        cursor: cursor.0,
-        unconfirmed: head.since(cursor.max(base)),
-        lag_seconds: age_after(cursor),
+    let consumer = |(name, is_peer, cursor): (_, _, Offset)| {
+        let siding = (log.peer.as_deref()).filter(|_| is_peer && is_siding(log.name()));
+        let after = siding.map_or(cursor, |it| sendable_after(zone.rows(), &log.stream, it));
+        ConsumerStatus {
+            name,
+            is_peer,
+            cursor: cursor.0,
+            unconfirmed: head.since(after.max(base)),
+            lag_seconds: age_after(after),
+        }
     };
     let held_bytes = zone.held_bytes(stream, log);
     let room_bytes = zone.room_bytes(policy.max_bytes, held_bytes, spare_bytes);

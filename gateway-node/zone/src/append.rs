@@ -282,13 +282,19 @@ impl Zone {
             "raise max_bytes"
         };
         match (fullness, slowest) {
+            (Fullness::Unconfirmed, _)
+                if siding::is_siding(log.name())
+                    && let Some(why) = self.why_held(log) =>
+            {
+                format!("{log} is full: {why}")
+            }
             (Fullness::Kept, _) => format!("{log}: {remedy}, or shorten keep"),
             (Fullness::Unsettled, _) => format!("{log}: bring the link back, or {remedy}"),
             (Fullness::Frozen, _) => {
                 format!("{log}: check the consumers, then acknowledge the alert state_damaged")
             }
             (_, None) => format!("{log} has no consumer: fetch and confirm, or {remedy}"),
-            (_, Some((offset, _))) if offset >= log.view().head().offset => {
+            (Fullness::Disk, Some((offset, _))) if offset >= log.view().head().offset => {
                 format!("{log}: {remedy}")
             }
             (_, Some((offset, who))) => {

@@ -7,8 +7,7 @@ use bsfg_core::peer::{Pause, PullState};
 use bsfg_core::route::Peer;
 use bsfg_core::table::Damage;
 use bsfg_core::zone::damage::Replay;
-use bsfg_core::zone::siding::{self, is_siding, peer_of};
-use bsfg_core::zone::state::waiting_after;
+use bsfg_core::zone::siding::{self, is_siding, peer_of, sendable_after};
 use bsfg_store::{SharedLog, WARN_AT_PERCENT};
 use bytesize::ByteSize;
 use itertools::Itertools;
@@ -17,10 +16,10 @@ use crate::{Layout, Stream, Zone, audit};
 
 /// A link may be down this long, as in a restart, before it is an alert.
 const DOWN_TIME_MAX: Duration = Duration::from_secs(30);
-/// A connected peer may leave a stream unopened for this long while facts wait in it.
-const UNASKED_TIME_MAX: Duration = Duration::from_secs(10);
 /// A connected peer may take neither a fact nor a part of an artifact for this long.
 const NO_PROGRESS_TIME_MAX: Duration = Duration::from_secs(300);
+/// How many causes one alert spells out.
+const CAUSES_MAX: usize = 4;
 
 impl Zone {
     /// Every condition that holds now, acknowledged or not.
@@ -47,13 +46,7 @@ impl Zone {
         self.link_conditions(&layout, &mut alerts);
         // Several causes may share a code, a stream and a peer, and so one alert.
         alerts.sort_by(|a, b| a.id.cmp(&b.id));
-        alerts.dedup_by(|next, kept| {
-            if next.id == kept.id && next.message != kept.message {
-                kept.message += &format!("; and {}", next.message);
-            }
-            next.id == kept.id
-        });
-        alerts
+        alerts.chunk_by(|a, b| a.id == b.id).map(merge).collect()
     }
 
     fn storage_conditions(&self, alerts: &mut Vec<Alert>) {
@@ -118,7 +111,7 @@ impl Zone {
         if head.0 == 0 {
             return;
         }
-        let count = head.since(waiting_after(self.table.rows(), stream, peer));
+        let count = head.since(sendable_after(self.table.rows(), stream, peer));
         if count == 0 {
             return;
         }
@@ -130,11 +123,15 @@ impl Zone {
                     "{count} facts wait in {log}, which is no longer a peer in that stream; add a route for them"
                 ),
             );
-        } else if no_progress_for > UNASKED_TIME_MAX && !self.links.is_serving(stream, peer) {
+        } else if self.trends.is_unasked(log) {
+            let remedy = match is_siding(log.name()) {
+                true => "upgrade it, or end other holds: see `bsfg hold list`".into(),
+                false => format!("give it the stream {stream} in its bsfg.toml"),
+            };
             raise(
                 AlertCode::Stalled,
                 format!(
-                    "{count} facts wait in {log}, which is connected but does not ask for them; give it the stream {stream} in its bsfg.toml"
+                    "{count} facts wait in {log}, which is connected but does not ask for them; {remedy}"
                 ),
             );
         } else if no_progress_for > NO_PROGRESS_TIME_MAX
@@ -233,6 +230,18 @@ impl Zone {
                 }
             }
         }
+    }
+}
+
+fn merge(same: &[Alert]) -> Alert {
+    let mut causes = same.iter().map(|alert| &alert.message).unique();
+    let mut message = causes.by_ref().take(CAUSES_MAX).join("; and ");
+    if let more @ 1.. = causes.count() {
+        message += &format!("; and {more} more");
+    }
+    Alert {
+        message,
+        ..same[0].clone()
     }
 }
 

@@ -11,7 +11,7 @@ use bsfg_core::storage::StorageError;
 use bsfg_core::table::Rows;
 use bsfg_core::zone::holds::{LogHolds, Notes};
 use bsfg_core::zone::reconfigure::Outboxes;
-use bsfg_core::zone::{Alert, Artifacts, Event, Finding, Host, Limits, Role, start};
+use bsfg_core::zone::{Alert, Artifacts, Event, Finding, Host, Limits, Role, siding, start};
 use bsfg_store::artifact::Claims;
 use bsfg_store::group::{Round, Turn};
 use bsfg_store::log::LogWriter;
@@ -20,7 +20,7 @@ use bsfg_store::scratch::{RECORDS, Scratch};
 use bsfg_store::table::Staged;
 use bsfg_store::{SharedLog, log_medium};
 
-use crate::incident::Report;
+use crate::incident::{Extras, Report};
 use crate::layout::{Layout, Neighbour, Stream};
 use crate::{Zone, index_dir};
 
@@ -236,8 +236,18 @@ impl Host for StreamHost<'_> {
             }
             _ => None,
         };
-        Report::of_link(&self.stream.name, alert).map_or(Ok(()), |report| {
-            self.stage_report(&report.with_remedy(remedy))
+        let stream = &self.stream.name;
+        let is_aside = siding::is_siding(LogName::Outbox(alert.peer));
+        let flows = match (alert.event, alert.role) {
+            (Event::Gap(_), Role::Source) if is_aside => {
+                Some(self.zone.held_flows(stream, alert.peer)).filter(|flows| !flows.is_empty())
+            }
+            // The source knows whose facts they were, and tells both ends.
+            (Event::Gap(_), Role::Receiver) if is_aside => Some(Vec::new()),
+            _ => None,
+        };
+        Report::of_link(stream, alert).map_or(Ok(()), |report| {
+            self.stage_report(&report.with(Extras { remedy, flows }))
         })
     }
 

@@ -15,9 +15,12 @@ use serde::{Deserialize, Serialize};
 
 use crate::Zone;
 use crate::rows::RowKind;
+use crate::sidings::name_flows;
 
 /// Past this many, the two oldest ranges of an incident are reported as one.
 const RANGES_MAX: usize = 32;
+/// Past this many, an incident is taken to concern every flow of its link.
+const FLOWS_MAX: usize = 32;
 const NOT_DELIVERED: &str = "were not delivered";
 const ROWS_LOST: &str = "data/state was damaged, so consumers, cursors or quarantined facts may be lost; \
     check `bsfg consumer list`, and acknowledge this alert to let logs be trimmed again";
@@ -38,9 +41,25 @@ pub(crate) struct Details {
     ranges: Vec<(Offset, Offset)>,
     /// The positions that did not match: how many, and the last.
     mismatches: (u32, Position),
-    /// What to do about the latest occurrence. It follows the rest in the row, if there is one.
+    /// It follows the rest in the row. Release 0.1.0 stored none.
     #[serde(skip)]
-    remedy: Option<String>,
+    extras: Extras,
+}
+
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+pub(crate) struct Extras {
+    /// What to do about the latest occurrence.
+    pub remedy: Option<String>,
+    /// The only origins and destinations that are to be told of a gap.
+    pub flows: Option<Vec<(String, String)>>,
+}
+
+/// A gap on a link that nobody has acknowledged.
+pub(crate) struct LinkGap {
+    pub stream: String,
+    pub peer: String,
+    /// Absent if it could be any flow's.
+    pub flows: Option<Vec<(String, String)>>,
 }
 
 impl Incident {
@@ -105,7 +124,14 @@ impl Incident {
                 ranges.iter().map(range).join(", ")
             ),
         };
-        [&message].into_iter().chain(&details.remedy).join("; ")
+        let Extras { remedy, flows } = &details.extras;
+        let flows = flows.as_deref().filter(|flows| !flows.is_empty());
+        let whose = flows.map(|flows| format!("they were facts{}", name_flows(flows)));
+        [&message]
+            .into_iter()
+            .chain(&whose)
+            .chain(remedy)
+            .join("; ")
     }
 }
 
@@ -113,16 +139,13 @@ impl Details {
     fn decode(row: &[u8]) -> Option<Self> {
         let (details, rest) = postcard::take_from_bytes(row).ok()?;
         Some(Self {
-            remedy: postcard::from_bytes(rest).ok(),
+            extras: postcard::from_bytes(rest).unwrap_or_default(),
             ..details
         })
     }
 
     fn encode(&self) -> Vec<u8> {
-        match &self.remedy {
-            Some(remedy) => encode(&(self, remedy)),
-            None => encode(self),
-        }
+        encode(&(self, &self.extras))
     }
 
     pub fn ranges(&self) -> Vec<[u64; 2]> {
@@ -149,12 +172,23 @@ impl Details {
     }
 }
 
+impl Extras {
+    fn and(self, later: Self) -> Self {
+        let flows = (self.flows.zip(later.flows))
+            .map(|(old, new)| old.into_iter().chain(new).unique().collect_vec());
+        Self {
+            remedy: later.remedy.or(self.remedy),
+            flows: flows.filter(|flows| flows.len() <= FLOWS_MAX),
+        }
+    }
+}
+
 /// One occurrence of an incident.
 pub(crate) struct Report {
     incident: Incident,
     range: Option<(Offset, Offset)>,
     mismatch: Option<Position>,
-    remedy: Option<String>,
+    extras: Extras,
 }
 
 impl Report {
@@ -163,12 +197,12 @@ impl Report {
             incident: Incident::new(code, stream, peer, what),
             range: None,
             mismatch: None,
-            remedy: None,
+            extras: Extras::default(),
         }
     }
 
-    pub fn with_remedy(self, remedy: Option<String>) -> Self {
-        Self { remedy, ..self }
+    pub fn with(self, extras: Extras) -> Self {
+        Self { extras, ..self }
     }
 
     fn over(self, Gap { first, last, .. }: Gap) -> Self {
@@ -276,6 +310,7 @@ impl Report {
             let stored = stored.and_then(Details::decode);
             let mut details = stored.unwrap_or(Details {
                 since_unix_ms: unix_ms(),
+                extras: self.extras.clone(),
                 ..Details::default()
             });
             if let Some((first, last)) = self.range {
@@ -285,20 +320,22 @@ impl Report {
                 let (count, last) = details.mismatches;
                 details.mismatches = (count + u32::from(last != position), position);
             }
-            details.remedy = self.remedy.clone().or(details.remedy);
+            details.extras = details.extras.and(self.extras.clone());
             details.encode()
         })
     }
 }
 
 impl Zone {
-    /// The stream and the peer of each gap on a link that nobody has acknowledged.
-    pub(crate) fn link_gaps(&self) -> impl Iterator<Item = (String, String)> {
+    pub(crate) fn link_gaps(&self) -> impl Iterator<Item = LinkGap> {
         let incidents = Incident::all(self.table.rows()).into_iter();
         incidents
-            .map(|(incident, _)| incident)
-            .filter(|it| it.code == AlertCode::Gap && it.what.contains(NOT_DELIVERED))
-            .map(|it| (it.stream, it.peer))
+            .filter(|(it, _)| it.code == AlertCode::Gap && it.what.contains(NOT_DELIVERED))
+            .map(|(it, details)| LinkGap {
+                stream: it.stream,
+                peer: it.peer,
+                flows: details.extras.flows,
+            })
     }
 
     /// Raises an alert that stays until it is acknowledged, and says whether it is stored. On failed

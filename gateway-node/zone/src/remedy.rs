@@ -107,13 +107,18 @@ pub(crate) fn at_source(
 
 /// The command that puts `zone` behind `peer`, and `then` another.
 pub(crate) fn add_behind(peer: &str, zone: &str, then: Option<&str>) -> String {
+    add_to_list("behind", peer, zone, then)
+}
+
+/// The command that adds `zone` to the list that `peer` has under `key`, and `then` another.
+pub(crate) fn add_to_list(key: &str, peer: &str, zone: &str, then: Option<&str>) -> String {
     let then = then.map_or(String::new(), |then| format!(" && {then}"));
     let (Some(peer_word), Some(zone_word)) = (word(peer), word(zone)) else {
-        return format!("correct `behind` in bsfg.toml, and run `bsfg reload{then}`");
+        return format!("correct `{key}` in bsfg.toml, and run `bsfg reload{then}`");
     };
     // A name that starts with a dash must not be taken for a flag.
     let joint = if zone.starts_with('-') { '=' } else { ' ' };
-    let flag = format!("--add-behind{joint}{zone_word}");
+    let flag = format!("--add-{}{joint}{zone_word}", key.replace('_', "-"));
     if peer.starts_with('-') {
         format!("run `bsfg peer set {flag} -- {peer_word}{then}`")
     } else {

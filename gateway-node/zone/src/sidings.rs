@@ -7,9 +7,9 @@ use bsfg_core::Offset;
 use bsfg_core::journal::Item;
 use bsfg_core::route::LogName;
 use bsfg_core::zone::Role;
-use bsfg_core::zone::siding::{self, SIDINGS_MAX, Sidings};
-use bsfg_core::zone::state::waiting_after;
+use bsfg_core::zone::siding::{self, SIDINGS_MAX, Sidings, sendable_after};
 use bsfg_store::{SharedLog, log_medium};
+use itertools::Itertools;
 use serde_json::json;
 
 use crate::saved_routes::SavedRoutes;
@@ -26,6 +26,12 @@ pub(crate) fn found_in(media: &[String], outboxes: &[(String, String)]) -> Vec<(
         media.contains(&log_medium(stream, LogName::Outbox(name)))
     };
     sidings.filter(exists).collect()
+}
+
+/// Words to follow "facts".
+pub(crate) fn name_flows(flows: &[(String, String)]) -> String {
+    let named = flows.iter();
+    (named.map(|(from, to)| format!(" from {from:?} to {to:?}"))).join(",")
 }
 
 impl Zone {
@@ -74,10 +80,9 @@ impl Zone {
         Ok(())
     }
 
-    /// The origins and destinations that are set aside in a siding.
-    pub fn held_flows(&self, log: &SharedLog) -> Vec<(String, String)> {
-        let (peer, slot) = siding::split(log.peer.as_deref().unwrap_or_default());
-        let (stream, mut flows) = (&*log.stream, Vec::new());
+    /// The origins and destinations that are set aside in the siding of this `name`.
+    pub fn held_flows(&self, stream: &str, name: &str) -> Vec<(String, String)> {
+        let ((peer, slot), mut flows) = (siding::split(name), Vec::new());
         Sidings { stream, peer }.each(self.rows(), |(from, to), hold| {
             flows.extend((Some(hold.slot) == slot).then(|| (from.into(), to.into())));
         });
@@ -86,7 +91,7 @@ impl Zone {
 
     /// Where the first fact that waits in a siding lay in its peer's outbox. It blocks.
     pub fn held_since(&self, log: &SharedLog) -> Option<Offset> {
-        let after = waiting_after(self.rows(), &log.stream, log.peer.as_deref()?);
+        let after = sendable_after(self.rows(), &log.stream, log.peer.as_deref()?);
         let first = log.read(|reader| {
             reader.seek(after);
             while let Some(item) = reader.next_item()? {
@@ -111,14 +116,16 @@ impl Zone {
             let why = format!("stream {stream} has no siding {name:?}; see `bsfg hold list`");
             return Err(Refusal::new(Code::NotFound, why));
         };
-        let view = log.view();
-        let after = waiting_after(self.rows(), stream, name).max(view.base().offset);
+        let (view, flows) = (log.view(), self.held_flows(stream, name));
+        let after = sendable_after(self.rows(), stream, name).max(view.base().offset);
         if !force {
             let count = view.head().offset.since(after);
-            let why = format!("this discards {count} undelivered facts for good; use --force");
+            let whose = name_flows(&flows);
+            let why =
+                format!("this discards {count} undelivered facts{whose}, for good; use --force");
             return Err(Refusal::new(Code::NeedsForce, why));
         }
-        let object = json!({ "stream": stream, "siding": name, "flows": self.held_flows(log) });
+        let object = json!({ "stream": stream, "siding": name, "flows": flows });
         let count = self.audited(("hold_dropped", by), object, |object| {
             let count = self.on_stream(stream, |host| Ok(siding::discard(host, stream, name)?))?;
             object["discarded"] = count.into();

@@ -14,6 +14,8 @@ use crate::Zone;
 pub const INTERVAL: Duration = Duration::from_secs(2);
 /// Five minutes.
 const SAMPLES_MAX: usize = 150;
+/// A connected peer may leave an outbox unopened for this long while facts wait in it.
+const UNASKED_TIME_MAX: Duration = Duration::from_secs(10);
 
 /// By stream and peer.
 #[derive(Default)]
@@ -25,6 +27,8 @@ struct Trend {
     held_bytes: VecDeque<(Instant, u64)>,
     /// Where a connected peer's cursor has stood with facts waiting, and since when.
     no_progress_for: Option<(Offset, Instant)>,
+    /// Since when that peer has not even asked for them.
+    unasked_since: Option<Instant>,
 }
 
 fn key(log: &SharedLog) -> (String, Option<String>) {
@@ -67,6 +71,9 @@ impl Trends {
                     .filter(|still| still.0 == cursor)
                     .unwrap_or((cursor, now))
             });
+            let is_unasked = behind.is_some()
+                && connected.is_some_and(|peer| !zone.links.is_serving(&log.stream, peer));
+            trend.unasked_since = is_unasked.then(|| trend.unasked_since.unwrap_or(now));
             trends.insert(key(log), trend);
         }
     }
@@ -75,6 +82,12 @@ impl Trends {
         if let Some(trend) = self.0.lock().get_mut(&(stream.into(), Some(peer.into()))) {
             trend.no_progress_for = None;
         }
+    }
+
+    /// Whether an outbox's peer is connected, and does not ask for what waits for it.
+    pub fn is_unasked(&self, log: &SharedLog) -> bool {
+        let since = (self.0.lock().get(&key(log))).and_then(|trend| trend.unasked_since);
+        since.is_some_and(|since| since.elapsed() > UNASKED_TIME_MAX)
     }
 
     /// How long an outbox's peer has been connected without confirming any of what waits for it,

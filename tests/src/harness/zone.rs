@@ -111,6 +111,8 @@ impl Zone {
             &dial,
             "--out",
             &out,
+            "--to",
+            &self.name,
             "--accept-from",
             origin,
         ]);

@@ -31,7 +31,8 @@ pub struct FarZone {
 
 pub type Fleet = BTreeMap<String, FarZone>;
 
-/// The zones that this one has routes to. One that was heard `before` stays, though it is silent now.
+/// The zones that this one has routes to, or flows in trouble with. One that was heard `before`
+/// stays, though it is silent now.
 pub(super) fn fleet(
     routes: &Routes<'_, Neighbour>,
     (observed, sorted): (&Observed, &Sorted),
@@ -41,8 +42,8 @@ pub(super) fn fleet(
     let far_ends = sorted.troubles.iter().filter_map(|it| it.far_end(routes));
     let learnt = (heard_before.map(|(zone, _)| &**zone))
         .chain(sorted.greeted_by.keys().map(String::as_str))
-        .chain(far_ends)
-        .filter(|zone| routes.side_of(zone).is_some());
+        .filter(|zone| routes.side_of(zone).is_some())
+        .chain(far_ends);
     let configured = routes.peers.iter().flat_map(Neighbour::claims);
     let zones = configured
         .map(String::as_str)
@@ -108,11 +109,11 @@ impl Trouble {
     fn alert_code(&self, here: &str) -> Option<AlertCode> {
         match self.cause {
             Cause::NotTaken(_) if self.peer == here => None,
-            Cause::NotTaken(_) => Some(AlertCode::FlowHeld),
+            Cause::NotTaken(_) | Cause::LinkDownWhileHeld => Some(AlertCode::FlowHeld),
             _ if self.at == here => None,
             Cause::LinkDown => Some(AlertCode::Unreachable),
             Cause::Lost | Cause::Quarantined(_) if self.peer == here => None,
-            Cause::Lost => Some(AlertCode::Gap),
+            Cause::Lost | Cause::LostWhileHeld => Some(AlertCode::Gap),
             _ if self.facts == 0 => None,
             Cause::Quarantined(_) => Some(AlertCode::QuarantinedByPeer),
             _ => Some(AlertCode::FlowHeld),

@@ -10,7 +10,7 @@ mod stops;
 mod tests;
 mod words;
 
-use std::collections::{BTreeMap, BTreeSet, HashMap};
+use std::collections::{BTreeMap, HashMap};
 use std::sync::{Arc, Weak};
 use std::time::{Duration, Instant};
 
@@ -18,6 +18,7 @@ use bsfg_base::names::DEFAULT_STREAM;
 use bsfg_base::{Alert, AlertCode, unix_ms};
 use bsfg_core::zone::siding;
 use bsfg_core::zone::state::{Key, Kind, Pulled};
+use itertools::Itertools;
 use parking_lot::Mutex;
 use tokio::sync::{Notify, watch};
 use tokio::time::{sleep, timeout};
@@ -64,8 +65,8 @@ impl Zone {
     pub fn hear(&self, peer: &str, report: Option<Report>) {
         let heard = &mut *self.site.heard.lock();
         if heard.get(peer) != report.as_ref() {
-            let sidings = |report: Option<&Report>| report.map_or(0, |it| it.sidings.len());
-            let has_other_sidings = sidings(heard.get(peer)) != sidings(report.as_ref());
+            let has_other_sidings =
+                heard.get(peer).map(|it| &it.sidings) != report.as_ref().map(|it| &it.sidings);
             match report {
                 Some(report) => Arc::make_mut(heard).insert(peer.into(), report),
                 None => Arc::make_mut(heard).remove(peer),
@@ -84,26 +85,24 @@ impl Zone {
         self.site.hearings.subscribe()
     }
 
-    /// The sidings of `peer` to pull, by stream and slot: those that it has, and any that it once had.
-    pub fn sidings_of(&self, peer: &str) -> BTreeSet<(String, u8)> {
-        let heard = self.site.heard.lock().clone();
-        let told = heard
-            .get(peer)
-            .into_iter()
-            .flat_map(|it| it.sidings.clone());
-        let (mut sidings, layout): (BTreeSet<_>, _) = (told.collect(), self.layout());
+    /// The sidings of `peer` to pull, by stream and slot: those in use, and then any that it once used.
+    pub fn sidings_of(&self, peer: &str) -> Vec<(String, u8)> {
+        let (heard, layout) = (self.site.heard.lock().clone(), self.layout());
+        let told = heard.get(peer).into_iter().flat_map(|it| &it.sidings);
+        let told = told.sorted_by_key(|it| !it.is_in_use);
+        let mut sidings = told.map(|it| (it.stream.clone(), it.slot)).collect_vec();
         for stream in &layout.streams {
             let links = Key::new(Kind::Pulled, &stream.name);
             links.each(self.rows(), |link, _: Pulled, _| {
                 if let Ok((of, Some(slot))) = postcard::from_bytes(link).map(siding::split)
                     && of == peer
                 {
-                    sidings.insert((stream.name.clone(), slot));
+                    sidings.push((stream.name.clone(), slot));
                 }
             });
         }
         sidings.retain(|(stream, _)| layout.neighbour(stream, peer).is_some());
-        sidings
+        sidings.into_iter().unique().collect()
     }
 
     /// What each neighbour is to be told.

@@ -5,13 +5,14 @@ use std::collections::{BTreeMap, BTreeSet, HashMap};
 use bsfg_core::fact::Fact;
 use bsfg_core::log::stored_fact;
 use bsfg_core::route::{LogName, Routes, lies_in};
-use bsfg_core::zone::siding;
+use bsfg_core::zone::siding::{self, sendable_after};
 use bsfg_core::zone::state::waiting_after;
 use bsfg_core::{Offset, Refusal};
 use bsfg_store::SharedLog;
 use itertools::Itertools;
 
-use super::report::{Cause, ENTRIES_MAX, Misroute, Report, Stop, Summary, Trouble};
+use super::report::{Cause, ENTRIES_MAX, Misroute, Report, Siding, Stop, Summary, Trouble};
+use crate::incident::LinkGap;
 use crate::quarantine::each_kept;
 use crate::{Layout, Neighbour, Zone};
 
@@ -23,12 +24,12 @@ pub(super) struct Observed {
     pub summary: Summary,
     /// The neighbours whose links are down.
     pub down: BTreeSet<String>,
-    /// The streams with gaps that nobody has acknowledged, by neighbour.
+    /// The streams with open gaps that could be any flow's, by neighbour.
     pub gaps: BTreeMap<String, BTreeSet<String>>,
     /// By neighbour.
     pub stops: BTreeMap<String, Vec<Stop>>,
-    /// The sidings that have ever held a fact, by neighbour.
-    pub sidings: BTreeMap<String, Vec<(String, u8)>>,
+    /// By neighbour.
+    pub sidings: BTreeMap<String, Vec<Siding>>,
     /// Each with the neighbour that delivered its facts, where the origin's name may not lead there.
     pub troubles: Vec<(Trouble, Option<String>)>,
 }
@@ -99,31 +100,50 @@ impl Zone {
                 stops.insert(name.clone(), self.stops(layout, name));
             }
         }
+        let (mut troubles, mut sidings) = (self.quarantined_flows(layout), BTreeMap::new());
         let mut gaps = BTreeMap::<_, BTreeSet<_>>::new();
-        for (stream, peer) in self.link_gaps() {
-            gaps.entry(peer).or_default().insert(stream);
+        for LinkGap {
+            stream,
+            peer,
+            flows,
+        } in self.link_gaps()
+        {
+            for (from, to) in flows.iter().flatten() {
+                let lost = Trouble::here(layout, (&stream, from, to), &peer, Cause::LostWhileHeld);
+                troubles.push((lost, None));
+            }
+            if flows.is_none() {
+                gaps.entry(peer).or_default().insert(stream);
+            }
         }
 
-        let (mut troubles, mut sidings) = (self.quarantined_flows(layout), BTreeMap::new());
         let (mut before, mut budget, mut backlog) = (std::mem::take(tallies), READ_BYTES_MAX, 0);
         for (_, log) in layout.logs() {
             let (Some(peer), head) = (&log.peer, log.view().head().offset) else {
                 continue;
             };
-            let after = waiting_after(self.rows(), &log.stream, peer);
+            let after = sendable_after(self.rows(), &log.stream, peer);
             backlog += head.since(after);
             let (name, (peer, slot)) = (peer, siding::split(peer));
             if let Some(slot) = slot.filter(|_| head > Offset(0)) {
                 let sidings: &mut Vec<_> = sidings.entry(peer.into()).or_default();
-                sidings.push((log.stream.clone(), slot));
+                sidings.push(Siding {
+                    stream: log.stream.clone(),
+                    slot,
+                    is_in_use: head > waiting_after(self.rows(), &log.stream, name)
+                        || !self.held_flows(&log.stream, name).is_empty(),
+                });
             }
             let stop = heard.get(peer).and_then(|it| it.stop(&log.stream, slot));
-            if head <= after || (stop.is_none() && !down.contains(peer)) {
+            let (is_down, is_siding) = (down.contains(peer), slot.is_some());
+            if head <= after || !(stop.is_some() || is_down || self.trends.is_unasked(log)) {
                 continue;
             }
             let cause = |from, to| match stop {
                 Some(stop) => stop.cause_for(from, to),
+                None if !is_down => Cause::Unasked { is_siding },
                 None if log.health().full.is_some() => Cause::Full,
+                None if is_siding => Cause::LinkDownWhileHeld,
                 None => Cause::LinkDown,
             };
             let key = (log.stream.clone(), name.clone());
@@ -196,6 +216,7 @@ pub(super) fn route<'a>(
             Refusal::NoRoute => Misroute::NoRoute,
             Refusal::RoutingLoop => Misroute::Loop,
             Refusal::StreamNotCarried => Misroute::NotCarried,
+            Refusal::OriginNotAccepted => Misroute::NotAccepted,
             _ => Misroute::NotAllowed,
         })
 }

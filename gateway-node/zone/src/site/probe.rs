@@ -6,7 +6,7 @@ use bsfg_core::report::HOPS_MAX;
 use serde::{Deserialize, Serialize};
 
 use super::observe::route;
-use super::report::{Cause, Misroute, Stop, Trouble, is_zone};
+use super::report::{Cause, Misroute, Stop, Trouble, Why, is_zone};
 use crate::Zone;
 
 #[derive(Clone, Debug, Serialize, Deserialize)]
@@ -101,6 +101,9 @@ impl Zone {
             None => Verdict::Arrives,
             Some(peer) if self.link(&peer.name).transport.is_none() => {
                 stops(name.peer(), Cause::LinkDown)
+            }
+            Some(peer) if self.is_behind_another(flow, &peer.name) => {
+                stops(name.peer(), Cause::NotTaken(Why::Behind))
             }
             Some(peer) if peer.is_device => Verdict::Delivers(peer.name.clone()),
             Some(peer) => Verdict::Forwards(peer.name.clone()),

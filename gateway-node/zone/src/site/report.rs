@@ -18,10 +18,17 @@ const VERSION_BYTES_MAX: usize = 32;
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
 pub struct Report {
     pub(super) stops: Vec<Stop>,
-    /// The sender's sidings for the receiver, by stream and slot.
-    pub(super) sidings: Vec<(String, u8)>,
+    pub(super) sidings: Vec<Siding>,
     pub(super) greetings: Vec<Greeting>,
     pub(super) troubles: Vec<Trouble>,
+}
+
+/// A siding of the sender's that has ever held a fact for the receiver.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub(super) struct Siding {
+    pub stream: String,
+    pub slot: u8,
+    pub is_in_use: bool,
 }
 
 /// An outbox or a siding of the receiver's that the sender has stopped pulling.
@@ -73,6 +80,12 @@ pub struct Trouble {
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub(super) enum Cause {
     LinkDown,
+    /// The same, for a flow that was held already.
+    LinkDownWhileHeld,
+    /// The peer is connected, and does not pull the outbox, or else the siding.
+    Unasked {
+        is_siding: bool,
+    },
     /// The outbox to the peer, or else the inbox.
     Full,
     StorageFailed,
@@ -83,6 +96,8 @@ pub(super) enum Cause {
     Quarantined(Reason),
     /// There is a gap on the link with the peer.
     Lost,
+    /// There is a gap in this very flow's siding.
+    LostWhileHeld,
 }
 
 /// Why a zone's routes turn a flow away.
@@ -94,7 +109,10 @@ pub(super) enum Misroute {
     FalseOrigin,
     NoRoute,
     Loop,
+    /// By the sender's `may_send_to`.
     NotAllowed,
+    /// By a device's `accept_from`.
+    NotAccepted,
     NotCarried,
 }
 
@@ -165,7 +183,7 @@ impl Report {
     fn is_valid(&self) -> bool {
         self.is_within_counts()
             && self.stops.iter().all(Stop::is_valid)
-            && self.sidings.iter().all(|&(_, slot)| slot < SIDINGS_MAX)
+            && self.sidings.iter().all(|siding| siding.slot < SIDINGS_MAX)
             && self.greetings.iter().all(Greeting::is_valid)
             && self.troubles.iter().all(Trouble::is_valid)
     }

@@ -105,7 +105,7 @@ impl<'a> Sorter<'a> {
         let (here, from) = (self.routes.zone, &*greeting.zone);
         let mut onward = BTreeMap::<_, Vec<_>>::new();
         for (addressee, sees_summary) in &greeting.to {
-            for to in self.zones_in(addressee, sender) {
+            for to in self.zones_in(addressee, from, sender) {
                 match route(&self.routes, (from, to), Some(sender)) {
                     // A greeting is of no one stream.
                     Ok(_) | Err(Misroute::NotCarried) if to == here => {
@@ -135,16 +135,25 @@ impl<'a> Sorter<'a> {
         }
     }
 
-    /// The gateways that `name` covers, apart from those on the `sender`'s side, or else just `name`.
-    fn zones_in<'n>(&self, name: &'n str, sender: &str) -> Vec<&'n str>
+    /// The gateways that a greeting to `name` is for. The answers tell its zone their names, so a
+    /// name stands for others only where that zone may send to them, and is not one of them itself.
+    fn zones_in<'n>(&self, name: &'n str, from: &str, sender: &str) -> Vec<&'n str>
     where
         'a: 'n,
     {
         let others = (self.routes.peers.iter()).filter(|it| !it.is_device && it.name != sender);
         let claims = others.flat_map(Neighbour::claims).map(String::as_str);
         let known = [self.routes.zone].into_iter().chain(claims);
-        let mut zones: Vec<_> = known.filter(|zone| lies_in(zone, name)).collect();
-        if zones.is_empty() {
+        let is_one_of_them = lies_in(from, name);
+        let may_know = |zone| {
+            let routed = route(&self.routes, (from, zone), Some(sender));
+            !is_one_of_them && matches!(routed, Ok(_) | Err(Misroute::NotCarried))
+        };
+        let is_meant = |zone: &&'n str| {
+            lies_in(zone, name) && (*zone == name || *zone == self.routes.zone || may_know(*zone))
+        };
+        let mut zones: Vec<_> = known.filter(is_meant).collect();
+        if zones.is_empty() && (!is_one_of_them || self.side_of(name).is_some()) {
             zones.push(name);
         }
         zones
@@ -181,7 +190,7 @@ impl<'a> Sorter<'a> {
         // A zone that may not be sent to is not to be bothered with the attempts either.
         let is_barred = matches!(
             trouble.cause,
-            Cause::Misrouted(Misroute::NotAllowed | Misroute::FalseOrigin)
+            Cause::Misrouted(Misroute::NotAllowed | Misroute::NotAccepted | Misroute::FalseOrigin)
         );
         let destinations_side = self.side_of(&trouble.to).filter(|_| !is_barred);
         self.tell([origins_side, destinations_side], trouble.clone());
@@ -192,7 +201,10 @@ impl<'a> Sorter<'a> {
         if !self.routes.believes(sender, &trouble.at, ends) {
             return;
         }
-        let is_barred = route(&self.routes, ends.into(), Some(sender)) == Err(Misroute::NotAllowed);
+        let is_barred = matches!(
+            route(&self.routes, ends.into(), Some(sender)),
+            Err(Misroute::NotAllowed | Misroute::NotAccepted)
+        );
         let goes_on = |side: &&str| *side != sender && trouble.hops < HOPS_MAX && !is_barred;
         let trouble = Trouble {
             hops: trouble.hops + 1,

@@ -2,7 +2,7 @@
 
 use bsfg_base::{Alert, AlertCode};
 use bsfg_core::peer::{Pause, PullState};
-use bsfg_core::zone::siding;
+use bsfg_core::zone::siding::{self, Sidings};
 use bsfg_store::SharedLog;
 
 use super::observe::route;
@@ -57,13 +57,28 @@ impl Zone {
         alerts.collect()
     }
 
-    /// Why the peer does not take what waits in a siding, if it has said so.
+    /// Whether a flow waits in a siding behind another, which `peer` does not take.
+    pub(super) fn is_behind_another(
+        &self,
+        (stream, from, to): (&str, &str, &str),
+        peer: &str,
+    ) -> bool {
+        let heard = self.site.heard.lock().clone();
+        let hold = Sidings { stream, peer }.hold_of(self.rows(), (from, to));
+        let stop = hold.and_then(|hold| heard.get(peer)?.stop(stream, Some(hold.slot)));
+        stop.is_some_and(|stop| stop.cause_for(from, to) == Cause::NotTaken(Why::Behind))
+    }
+
+    /// Why the peer does not take what waits in a siding, if that is known.
     pub fn why_held(&self, log: &SharedLog) -> Option<String> {
         let (peer, slot) = siding::split(log.peer.as_deref()?);
-        let heard = self.site.heard.lock().clone();
-        let Stop { flow, why, .. } = heard.get(peer)?.stop(&log.stream, slot)?;
-        let flow = (&*log.stream, &*flow.0, &*flow.1);
-        Some(Trouble::here(&self.layout(), flow, peer, Cause::NotTaken(*why)).to_string())
+        let (heard, stream) = (self.site.heard.lock().clone(), &*log.stream);
+        let (flow, cause) = match heard.get(peer).and_then(|it| it.stop(stream, slot)) {
+            Some(Stop { flow, why, .. }) => ((stream, &*flow.0, &*flow.1), Cause::NotTaken(*why)),
+            None if self.link(peer).transport.is_none() => ((stream, "", ""), Cause::LinkDown),
+            None => return None,
+        };
+        Some(Trouble::here(&self.layout(), flow, peer, cause).to_string())
     }
 }
 

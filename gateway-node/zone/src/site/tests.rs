@@ -12,6 +12,8 @@ const RELAY: &str = "zone = 'IDMZ'
 peers = [
     {name = 'Enterprise', certs = 'e'},
     {name = 'PlantA', certs = 'a'},
+    {name = 'Labs/1', certs = '1'},
+    {name = 'Labs/2', certs = '2'},
     {name = 'PlantB', certs = 'b'},
     {name = 'PlantC', certs = 'c', may_send_to = ['Enterprise']},
 ]";
@@ -119,6 +121,24 @@ fn a_greeting_goes_only_where_it_is_addressed_and_a_summary_only_to_alerts_to() 
     assert_eq!(passed("PlantC"), []);
     assert_eq!(passed("Enterprise"), []);
     assert_eq!(sorted.greeted_by, [("Enterprise".into(), None)].into());
+}
+
+#[test]
+fn a_name_that_covers_others_gives_them_away_only_to_an_outsider_who_may_send_to_them() {
+    for (sender, from, is_told) in [
+        ("Enterprise", "Enterprise", true),
+        ("Labs/1", "Labs/1", false),
+        ("PlantC", "PlantC", false),
+        ("PlantB", "Invented", false),
+    ] {
+        let reports = at_relay([(sender, of_greeting(from, &[("Labs", false)]))]).reports;
+        let is_passed = reports["Labs/2"].greetings.iter().any(|it| it.zone == from);
+        assert_eq!(is_passed, is_told, "{from}");
+        assert!(
+            !format!("{:?}", reports[sender]).contains("Labs/2"),
+            "{from}"
+        );
+    }
 }
 
 #[test]

@@ -3,7 +3,7 @@
 use std::fmt;
 
 use super::report::{Cause, Misroute, Trouble, Why};
-use crate::remedy::{RETRY, add_behind};
+use crate::remedy::{RETRY, add_behind, add_to_list};
 
 impl Trouble {
     /// The cause and the remedy, after what it does to the flow.
@@ -14,7 +14,7 @@ impl Trouble {
             stream => format!("{stream} facts from {from:?} to {to:?}"),
         };
         match (self.cause, self.facts) {
-            (Cause::Lost, _) => format!("{facts} may be missing: {self}"),
+            (Cause::Lost | Cause::LostWhileHeld, _) => format!("{facts} may be missing: {self}"),
             (Cause::NotTaken(_), 0) => format!("{facts} are held in {at:?}: {self}"),
             (_, 0) => format!("{facts} cannot get through: {self}"),
             (_, count) => format!("{facts} are held in {at:?}, {count} so far: {self}"),
@@ -45,8 +45,11 @@ impl Trouble {
                 "the route from {zone:?} to {to:?} leads back to {sender:?}; correct `behind` in one of the two{then}"
             ),
             Misroute::NotAllowed => format!(
-                "{zone:?} does not let {from:?} send to {to:?}; if it should, change the peer's `may_send_to`, \
-                or the device's `accept_from`, in {zone:?}{then}"
+                "{zone:?} does not let {from:?} send to {to:?}; check the spelling; if it should, in {zone:?}, {}",
+                add_to_list("may_send_to", sender, to, retry)
+            ),
+            Misroute::NotAccepted => format!(
+                "the device {to:?} takes no facts from {from:?}; if it should, change its `accept_from` in {zone:?}{then}"
             ),
             Misroute::NotCarried => format!(
                 "{zone:?} does not carry the stream {stream} that way; add it there with `bsfg stream add`, \
@@ -62,7 +65,11 @@ impl Trouble {
                 let why = self.misrouted(why, [peer, at], None);
                 return format!("{why}; to discard them, see `bsfg hold list` in {at:?}");
             }
-            Why::Behind => "it cannot take the facts ahead of them",
+            Why::Behind => {
+                return format!(
+                    "{peer:?} cannot take another flow's facts, which are ahead of them; see `bsfg hold list` in {at:?}"
+                );
+            }
             Why::LogFull => "the log that they belong in is full",
             Why::QuarantineFull => "its quarantine is full",
             Why::StorageFailed => "its storage has failed",
@@ -83,7 +90,14 @@ impl fmt::Display for Trouble {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         let (at, peer, see) = (&self.at, &self.peer, see(&self.at));
         f.write_str(&match self.cause {
-            Cause::LinkDown => format!(
+            Cause::Unasked { is_siding: true } => format!(
+                "{peer:?} does not ask for them; upgrade it, or end other holds: see `bsfg hold list` in {at:?}"
+            ),
+            Cause::Unasked { .. } => self.misrouted(Misroute::NotCarried, [peer, at], None),
+            Cause::LostWhileHeld => format!(
+                "some were discarded or lost while they were held in {at:?}; {see}, and acknowledge the gap there"
+            ),
+            Cause::LinkDown | Cause::LinkDownWhileHeld => format!(
                 "the link between {at:?} and {peer:?} is down; check that {peer:?} is running, and {see}"
             ),
             Cause::Full if peer.is_empty() => {

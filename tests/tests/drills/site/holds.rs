@@ -38,6 +38,7 @@ fn a_plant_that_enterprise_has_not_been_told_of_waits_alone() {
         a.append(facts("a", 1..=10, "Enterprise"));
         assert_arrives(enterprise, "a", 10);
         assert!(a.alerts().is_empty());
+        assert_says(&enterprise.ok(&["status", "--fleet"]).stdout, "PlantC");
         assert_says(
             &c.run(&["ping", "Enterprise"]).stdout,
             "--add-behind PlantC",
@@ -146,7 +147,7 @@ fn a_flow_that_a_relay_bars_can_be_discarded_which_is_a_gap() {
     dmz.ok(&["peer", "set", "PlantB", "--may-send-to", "Enterprise"]);
     add_behind(b, dmz, "PlantA");
     b.append(facts("x", 1..=5, "PlantA") + &facts("b", 1..=2, "Enterprise"));
-    alert_saying(b, "flow_held", "may_send_to");
+    let advice = alert_saying(b, "flow_held", "--add-may-send-to PlantA");
     assert_arrives(&site.enterprise, "b", 2);
     assert_says(&b.ok(&["hold", "list"]).stdout, "PlantB to PlantA");
 
@@ -159,6 +160,97 @@ fn a_flow_that_a_relay_bars_can_be_discarded_which_is_a_gap() {
     }
     assert_says(&b.ok(&["trace", "x-1"]).stdout, "dropped by an operator");
     assert!(a.alerts().is_empty() && a.tail(&[]).is_empty());
+
+    dmz.run(&["peer", "set", "PlantB", "--may-send-to", "PlantA"])
+        .refused(r#"cut off "Enterprise""#);
+    add_behind(a, dmz, "PlantB");
+    b.append(facts("y", 1..=2, "PlantA") + &facts("b", 3..=4, "Enterprise"));
+    paste(dmz, &advice);
+    assert_arrives(a, "y", 2);
+    b.append(facts("b", 5..=5, "Enterprise"));
+    assert_arrives(&site.enterprise, "b", 5);
+}
+
+#[test]
+fn discarding_one_plants_facts_shows_at_once_and_alarms_no_other_plant() {
+    let mut site = Site::new(1, 2).start();
+    site.plants[2].append(facts("c", 1..=10, "Enterprise"));
+    alert_saying(&site.plants[2], "flow_held", "10 so far");
+    site.enterprise.stop();
+    let ([a, _, c], dmz) = (&site.plants, &site.relays[0]);
+    alert_saying(c, "flow_held", "is down");
+    assert_says(&dmz.ok(&["hold", "list"]).stdout, "is down");
+
+    let drop = ["hold", "drop", "Enterprise//0", "--force"];
+    assert_says(&dmz.ok(&drop).stderr, "10 discarded");
+    assert_eq!(dmz.ok(&drop).stderr, "0 discarded\n");
+    assert!(!dmz.ok(&["hold", "list"]).stdout.contains("operational"));
+    site.enterprise.start();
+    for zone in [dmz, c, &site.enterprise] {
+        alert_saying(zone, "gap", r#"facts from "PlantC" to "Enterprise""#);
+    }
+    alert_saying(&site.enterprise, "gap", "a siding");
+    // A report of the gap would have reached PlantA long before this one.
+    site.enterprise.stop();
+    alert_saying(a, "unreachable", "Enterprise");
+    assert_eq!(a.alerts(), ["unreachable"]);
+}
+
+#[test]
+fn both_ends_are_told_of_a_stream_that_the_destination_lacks() {
+    let site = Site::new(1, 3);
+    let (plant, add) = (&site.plants[0], ["stream", "add", "lab"]);
+    plant.ok(&add);
+    site.relays[0].ok(&add);
+    let site = site.start();
+    let facts = facts("f", 1..=3, "Enterprise");
+    (site.plants[0].try_append(facts, &["--stream", "lab"])).success();
+    for zone in [&site.plants[0], &site.enterprise] {
+        alert_saying(
+            zone,
+            "flow_held",
+            r#""Enterprise" does not carry the stream lab"#,
+        );
+    }
+    site.enterprise.ok(&add);
+    wait_until("the facts", || {
+        site.enterprise.tail(&["--stream", "lab"]).len() == 3
+    });
+}
+
+#[test]
+fn sidings_that_were_once_used_keep_none_from_being_pulled() {
+    let (mut plant, mut dmz) = (Zone::new("PlantA"), Zone::listening("IDMZ"));
+    link(&plant, &dmz);
+    add_behind(&plant, &dmz, "Typo");
+    dmz.start();
+    plant.start();
+    for stream in ["a", "b", "c"] {
+        dmz.ok(&["stream", "add", stream]);
+        plant.ok(&["stream", "add", stream]);
+    }
+    let holds = || list(&plant.status()["holds"]).to_vec();
+    for stream in ["a", "b", "c", "operational"] {
+        let flows = (1..=25).map(|n| fact(&format!("f-{n}"), &format!("Typo/{n}")));
+        (plant.try_append(lines(flows), &["--stream", stream])).success();
+        wait_until("every siding to be asked for", || {
+            let holds = holds();
+            let flows = holds.iter().map(|hold| list(&hold["flows"]).len());
+            flows.sum::<usize>() == 25 && holds.iter().all(|hold| hold["cause"].is_string())
+        });
+        let ping = plant.run(&["ping", "Typo/25", "--stream", stream]);
+        assert_says(&ping.refused("").stdout, "ahead of them");
+        for hold in holds() {
+            plant.ok(&[
+                "hold",
+                "drop",
+                text(&hold["siding"]),
+                "--stream",
+                stream,
+                "--force",
+            ]);
+        }
+    }
 }
 
 #[test]

@@ -1,12 +1,11 @@
-//! A peer's `behind` list, which no command shortens by accident.
+//! A peer's lists of zones, `behind` and `may_send_to`, which no command shortens by accident.
 
 use anyhow::{Result, ensure};
 use bsfg_core::route::lies_in;
+use bsfg_zone::config::Peer;
 use bsfg_zone::config::edit::strings;
 use itertools::Itertools;
 use toml_edit::Table;
-
-const KEY: &str = "behind";
 
 #[derive(clap::Args)]
 pub struct Amendment {
@@ -16,11 +15,19 @@ pub struct Amendment {
     /// Take a zone from those behind this peer; repeatable
     #[arg(long, value_name = "ZONE", conflicts_with = "behind")]
     remove_behind: Vec<String>,
+    /// Add a zone to those that this peer is limited to; repeatable
+    #[arg(long, value_name = "ZONE", conflicts_with = "may_send_to")]
+    add_may_send_to: Vec<String>,
 }
 
 impl Amendment {
-    /// `listed` is what `peer` has behind it now.
-    pub fn apply(&self, peer: &mut Table, listed: &[String]) -> Result<()> {
+    /// `before` is what the table `peer` said, before any of its settings was taken away.
+    pub fn apply(&self, peer: &mut Table, before: &Peer) -> Result<()> {
+        let listed = match peer.contains_key("behind") {
+            true => &before.behind[..],
+            false => &[],
+        };
+        refuse_patterns(&self.add_may_send_to, &[])?;
         refuse_patterns(&self.add_behind, listed)?;
         refuse_patterns(&self.remove_behind, listed)?;
         for zone in &self.remove_behind {
@@ -33,36 +40,50 @@ impl Amendment {
                 "{zone:?} is given to both --add-behind and --remove-behind"
             );
         }
-        let new = self.add_behind.iter().filter(|zone| !listed.contains(zone));
-        let new: Vec<_> = new.unique().collect();
-        if new.is_empty() && self.remove_behind.is_empty() {
-            return Ok(());
-        }
-
-        if peer.get(KEY).is_none_or(|item| !item.is_array()) {
-            peer[KEY] = strings(listed);
-        }
-        // Changed in place, so that comments in the list stay.
-        let zones = peer[KEY].as_array_mut().expect("just made so");
-        zones.retain(|zone| !(self.remove_behind.iter()).any(|gone| zone.as_str() == Some(gone)));
-        zones.extend(new);
-        if zones.is_empty() {
-            peer.remove(KEY);
-        } else if !zones.to_string().contains('\n') {
-            zones.fmt();
+        amend(
+            peer,
+            ("behind", listed),
+            &self.add_behind,
+            &self.remove_behind,
+        );
+        // Without the list, a peer may send anywhere already.
+        if peer.contains_key("may_send_to") {
+            let list = ("may_send_to", before.may_send_to.listed());
+            amend(peer, list, &self.add_may_send_to, &[]);
         }
         Ok(())
     }
 }
 
-/// Refuses a new list that would cut off a zone in the old one.
-pub fn refuse_drops(given: &[String], listed: &[String]) -> Result<()> {
+fn amend(peer: &mut Table, (key, listed): (&str, &[String]), add: &[String], remove: &[String]) {
+    let new = add.iter().filter(|zone| !listed.contains(zone));
+    let new: Vec<_> = new.unique().collect();
+    if new.is_empty() && remove.is_empty() {
+        return;
+    }
+
+    if peer.get(key).is_none_or(|item| !item.is_array()) {
+        peer[key] = strings(listed);
+    }
+    // Changed in place, so that comments in the list stay.
+    let zones = peer[key].as_array_mut().expect("just made so");
+    zones.retain(|zone| !remove.iter().any(|gone| zone.as_str() == Some(gone)));
+    zones.extend(new);
+    if zones.is_empty() {
+        peer.remove(key);
+    } else if !zones.to_string().contains('\n') {
+        zones.fmt();
+    }
+}
+
+/// Refuses a new list, given with `--FLAG`, that would cut off a zone in the old one.
+pub fn refuse_drops(flag: &str, given: &[String], listed: &[String]) -> Result<()> {
     let is_dropped = |zone: &&String| !given.iter().any(|outer| lies_in(zone, outer));
     let dropped = listed.iter().filter(is_dropped);
     let dropped = dropped.map(|zone| format!("{zone:?}")).join(", ");
     ensure!(
         given.is_empty() || dropped.is_empty(),
-        "--behind replaces the whole list, and would cut off {dropped}; use --add-behind to keep them, or --force"
+        "--{flag} replaces the whole list, and would cut off {dropped}; use --add-{flag} to keep them, or --force"
     );
     Ok(())
 }

@@ -48,7 +48,7 @@ enum Action {
         /// Take a setting away
         #[arg(long, value_name = "SETTING")]
         unset: Vec<Setting>,
-        /// Go ahead even if --behind drops a zone, the certificate seems to be another zone's, or
+        /// Go ahead even if a list drops a zone, the certificate seems to be another zone's, or
         /// waiting facts lose their route
         #[arg(long)]
         force: bool,
@@ -154,11 +154,7 @@ pub async fn run(args: Args, context: &Context) -> Result<ExitCode> {
             for setting in unset {
                 peer.remove(setting.key());
             }
-            let listed = match peer.contains_key(Setting::Behind.key()) {
-                true => &before.peers[index].behind[..],
-                false => &[],
-            };
-            amendment.apply(peer, listed)?;
+            amendment.apply(peer, &before.peers[index])?;
             let keys = settings.apply(peer, &name, &before, force)?;
             (edit, force, format!("changed the peer {name}"), keys)
         }
@@ -193,7 +189,13 @@ impl Settings {
         refuse_patterns(&self.behind, listed)?;
         refuse_patterns(&self.may_send_to, &[])?;
         if !force {
-            behind::refuse_drops(&self.behind, listed)?;
+            let allowed = config.peer(name).map(|peer| peer.may_send_to.listed());
+            behind::refuse_drops("behind", &self.behind, listed)?;
+            behind::refuse_drops(
+                "may-send-to",
+                &self.may_send_to,
+                allowed.unwrap_or_default(),
+            )?;
         }
         let accept = |path: &PathBuf| Certificate::accept(path, config, name, force);
         let certs = self.cert.iter().map(accept).collect::<Result<Vec<_>>>()?;
