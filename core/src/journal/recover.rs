@@ -200,6 +200,7 @@ impl Recovered {
                 view.oldest_segment = segment;
             }
             view.active = start.unwrap_or(inferred);
+            view.age_s = view.active.age_s;
             (view.oldest, view.segments_end) = (view.active, segments_end);
         }
         scanner.enter(view.segments_end - 1, None)?;

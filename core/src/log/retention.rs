@@ -228,7 +228,8 @@ impl<S: Storage, I: IdIndex> Log<S, I> {
         let (last, age_s) = self.journal.oldest_ends(context.scratch)?;
         let is_empty = last == view.base().offset;
         let is_confirmed = is_empty || context.holds.confirmed() >= last;
-        let kept_s = self.age_s(context).saturating_sub(age_s);
+        // Damage can set the log's clock back. What lies ahead of it was here before this run began.
+        let kept_s = (self.age_s(context).checked_sub(age_s)).unwrap_or(context.uptime_s);
         let is_expired = is_empty || context.policy.keep_s.is_some_and(|keep_s| kept_s > keep_s);
         let may_go = match context.policy.when_full {
             WhenFull::DropOldest if needs_room => true,

@@ -30,6 +30,8 @@ pub struct Bench {
     pub log: Log<Drive, Index>,
     pub policy: Policy,
     pub confirmed: Offset,
+    pub uptime_s: u32,
+    pub witness: Witness,
 }
 
 struct Confirmed(Offset);
@@ -65,6 +67,8 @@ impl Bench {
                 ..Policy::DEVICE
             },
             confirmed: Offset(0),
+            uptime_s: 0,
+            witness: Witness::NONE,
         };
         bench.restart().unwrap();
         bench
@@ -74,7 +78,7 @@ impl Bench {
         let mut identity = [0; 20];
         self.machine.rng().fill(&mut identity);
         self.log = Log::new(self.drive.clone(), Index::default(), identity.into());
-        let torn = self.log.recover(Witness::NONE, &mut [0; SCRATCH_BYTES])?;
+        let torn = self.log.recover(self.witness, &mut [0; SCRATCH_BYTES])?;
         let _ = self.log.close_tail();
         Ok(torn)
     }
@@ -90,7 +94,7 @@ impl Bench {
             holds: &mut Confirmed(self.confirmed),
             room: Room::AMPLE,
             unix_ms: None,
-            uptime_s: 0,
+            uptime_s: self.uptime_s,
             scratch: &mut [0; SCRATCH_BYTES],
         };
         let fact = fact(id);

@@ -3,6 +3,7 @@
 use bsfg_core::{
     Offset, Refusal,
     journal::{Finding, verify},
+    log::WhenFull,
     storage::Geometry,
     table::Table,
 };
@@ -59,6 +60,27 @@ fn damage_to_any_byte_costs_at_most_one_fact() {
                 bench.restart().unwrap();
                 assert_eq!(lost(&mut bench, 15), missing);
             }
+        }
+    }
+}
+
+#[test]
+fn damage_that_sets_a_logs_clock_back_keeps_no_fact_past_its_time() {
+    for (facts, kept) in (2..12).flat_map(|facts| (0..60).map(move |n| (facts, n * 16))) {
+        let mut bench = filled(Geometry::DISK, 5000, 1);
+        (bench.policy.keep_s, bench.policy.when_full) = (Some(8), WhenFull::Refuse);
+        bench.uptime_s = 90 * 86_400;
+        for id in 2..=facts {
+            bench.append(id).unwrap();
+        }
+        let (segment, mut bytes) = bench.drive.image().pop().unwrap();
+        bytes.truncate(kept);
+        bench.witness.reach = Some(bench.log.view().reach());
+        bench.drive.replace(segment, Some(bytes));
+        bench.restart().unwrap();
+        for id in 20..60 {
+            (bench.uptime_s, bench.confirmed) = (id as u32 * 10, bench.log.view().head().offset);
+            assert!(bench.append(id).is_ok(), "{facts} facts, {kept} bytes kept");
         }
     }
 }
