@@ -9,7 +9,7 @@ use crate::{
     storage::StorageError,
     zone::{
         Host,
-        siding::{Hold, Sidings},
+        siding::{Hold, Serial, Sidings},
     },
 };
 
@@ -46,10 +46,7 @@ pub(super) fn divert(
     sidings: Sidings<'_>,
     page: (&mut [u8], Offset, usize),
 ) -> Result<Sifted, StorageError> {
-    let (holds, serial) = (
-        sidings.count(host.rows()),
-        sidings.serial(host.rows()).saturating_add(1),
-    );
+    let (holds, serial) = (sidings.count(host.rows()), sidings.next_serial(host));
     let (mut slots, mut stuck, mut has_failed) = (0, None, false);
     let sifted = sift(page, serial, |fact, offset| {
         let Some(hold) = sidings.hold_of(host.rows(), (fact.from_zone(), fact.to_zone())) else {
@@ -86,14 +83,14 @@ pub(super) fn omit(
         let hold = sidings.hold_of(host.rows(), (fact.from_zone(), fact.to_zone()));
         Some(hold.is_some_and(|hold| hold.since <= offset))
     };
-    sift((page, after, usize::MAX), 0, is_aside).bytes
+    sift((page, after, usize::MAX), Serial::default(), is_aside).bytes
 }
 
 /// Rewrites the entries that follow `after` in place, with one entry for each run of facts that
 /// `is_aside`, which is shorter than any of them. It ends at `bytes_max`, or where there is no answer.
 fn sift(
     (entries, after, bytes_max): (&mut [u8], Offset, usize),
-    serial: u32,
+    serial: Serial,
     mut is_aside: impl FnMut(&Fact<'_>, Offset) -> Option<bool>,
 ) -> Sifted {
     let mut sifted = Sifted {

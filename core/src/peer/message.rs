@@ -7,6 +7,7 @@ use crate::{
     position::{Gap, LogId, Offset, Position},
     zone::page::take,
     zone::quarantine::{Outcome, Reason},
+    zone::siding::Serial,
 };
 
 /// The most that a message takes before its entries.
@@ -49,7 +50,7 @@ pub enum Request {
     Resume {
         position: Position,
         /// Of the last [`SetAside`](super::page::Entry::SetAside) that it has committed.
-        serial: u32,
+        serial: Serial,
         /// I cannot take the next fact's flow now. Serve the others.
         sets_aside: bool,
     },

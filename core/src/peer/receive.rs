@@ -18,6 +18,7 @@ use crate::{
         damage::Replay,
         quarantine::{Held, Outcome, Quarantine, Reason},
         siding,
+        siding::Serial,
         state::{Key, Kind, Pulled},
         witness,
     },
@@ -64,7 +65,7 @@ pub(super) struct Receiver<'a, H, P> {
     /// Whether a flow without a route waits at its source, and so is not quarantined.
     pub holds_misrouted: bool,
     /// Of the last facts that the source set aside, until it is stored.
-    pub serial: Option<u32>,
+    pub serial: Option<Serial>,
     /// As it is stored.
     pub pulled: &'a mut Pulled,
     pub has_quarantined: bool,

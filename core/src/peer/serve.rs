@@ -18,7 +18,7 @@ use crate::{
     zone::{
         Alert, Event, Host, Role, damage,
         quarantine::Quarantine,
-        siding::{Discarded, Sidings, is_siding},
+        siding::{Discarded, Serial, Sidings, is_siding},
         state::{Cursor, Moved, Rollbacks},
     },
 };
@@ -283,7 +283,7 @@ impl Server {
         &mut self,
         host: &mut impl Host,
         (stream, peer): (&str, &impl Peer),
-        (position, serial, sets_aside): (Position, u32, bool),
+        (position, serial, sets_aside): (Position, Serial, bool),
         spare: &mut [u8],
     ) -> Result<Reply, StorageError> {
         let (name, log) = (peer.zone(), LogName::Outbox(peer.zone()));
@@ -291,8 +291,7 @@ impl Server {
         if is_siding(log) {
             return self.open(host, stream, peer, (position, false));
         }
-        // The peer has passed over facts that this zone, since restored, has no copies of.
-        let is_foreign = serial > sidings.serial(host.rows());
+        let is_foreign = sidings.is_foreign(host, serial);
         let opened = self.open(host, stream, peer, (position, is_foreign))?;
         if let Reply::Opened { start, head, .. } = opened {
             self.aside_through = Some(head);

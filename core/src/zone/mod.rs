@@ -91,6 +91,11 @@ pub trait Host {
         Ok(())
     }
 
+    /// Any number, but seldom the same one twice, also after a restore. Only sidings need it.
+    fn random(&mut self) -> u32 {
+        0
+    }
+
     /// Calls [`Routes::configured`](crate::route::Routes::configured).
     fn configured<'z>(&self, zone: &'z str) -> &'z str {
         zone

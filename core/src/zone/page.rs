@@ -8,6 +8,7 @@ use crate::{
     journal::{Item, Reader},
     position::{Gap, GapReason, LogId, Offset, Position, Tag},
     storage::StorageError,
+    zone::siding::Serial,
     zone::state::Moved,
 };
 
@@ -57,7 +58,11 @@ pub enum Entry<'a> {
     /// Facts that took another route. Nothing is missing.
     Moved { last: Offset },
     /// Facts of held flows, which come from a siding. The tag is the last one's. Since version 2.
-    SetAside { count: u16, tag: Tag, serial: u32 },
+    SetAside {
+        count: u16,
+        tag: Tag,
+        serial: Serial,
+    },
 }
 
 /// The same bytes as serde's default for a slice, but copied at once.

@@ -71,6 +71,15 @@ pub struct Hold {
     pub is_wide: bool,
 }
 
+/// Names a page that passed over held facts. The peer presents the last that it has committed,
+/// which is how a restored zone learns of copies that it no longer has.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Serial {
+    /// Drawn again after a rollback, so that no serial of one history passes for another's.
+    run: u32,
+    count: u32,
+}
+
 /// The holds on the outbox to one peer.
 #[derive(Clone, Copy, Debug)]
 pub struct Sidings<'a> {
@@ -209,28 +218,53 @@ impl Sidings<'_> {
         host.commit()
     }
 
-    /// How many pages have passed over facts. The peer presents the last number that it has
-    /// committed, which is how a restored zone learns of copies that it no longer has.
+    /// Of the last serial that was served, and the zone's rollbacks at the time.
     fn serial_key(&self) -> Key {
         Key::new(Kind::AsideServed, self.stream).and(self.peer)
     }
 
-    pub(crate) fn serial(&self, rows: &dyn Rows) -> u32 {
-        self.serial_key().get(rows).unwrap_or_default()
+    pub(crate) fn next_serial(&self, host: &mut impl Host) -> Serial {
+        match self.serial_key().get::<(Serial, Rollbacks)>(host.rows()) {
+            Some((Serial { run, count }, rollbacks))
+                if rollbacks == Rollbacks::of(host.rows())
+                    && let Some(count) = count.checked_add(1) =>
+            {
+                Serial { run, count }
+            }
+            _ => Serial {
+                run: host.random(),
+                count: 1,
+            },
+        }
+    }
+
+    /// Whether the peer has passed over facts that this zone, since restored, may have no copies
+    /// of. If so the run ends, since the zone may not know that it has gone back.
+    pub(crate) fn is_foreign(&self, host: &mut impl Host, presented: Serial) -> bool {
+        let (served, _): (Serial, Rollbacks) =
+            self.serial_key().get(host.rows()).unwrap_or_default();
+        let is_foreign =
+            presented.count > 0 && (presented.run != served.run || presented.count > served.count);
+        if is_foreign && served.count > 0 {
+            // A zone that cannot write must still drain.
+            let _ = self.serial_key().remove(host).and_then(|()| host.commit());
+        }
+        is_foreign
     }
 
     /// Makes the copies in the `slots` that are set durable, and only then the next serial.
     pub(crate) fn commit_copies(
         &self,
         host: &mut impl Host,
-        (slots, serial): (u32, u32),
+        (slots, serial): (u32, Serial),
     ) -> Result<(), StorageError> {
         host.commit()?;
         // They are the only ones that will be sent, so their loss must show.
         for slot in (0..SIDINGS_MAX).filter(|slot| slots & 1 << slot != 0) {
             witness::note(host, self.stream, LogName::Outbox(&name(self.peer, slot)))?;
         }
-        self.serial_key().put(host, &serial)?;
+        let served = (serial, Rollbacks::of(host.rows()));
+        self.serial_key().put(host, &served)?;
         host.commit()
     }
 }

@@ -285,6 +285,10 @@ impl Host for StreamHost<'_> {
         }
     }
 
+    fn random(&mut self) -> u32 {
+        u32::from_le_bytes(bsfg_base::random())
+    }
+
     fn has_sidings(&self) -> bool {
         self.stream.has_sidings
     }

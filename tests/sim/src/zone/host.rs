@@ -146,6 +146,10 @@ impl Host for Zone {
         }
     }
 
+    fn random(&mut self) -> u32 {
+        self.machine.rng().u32(..)
+    }
+
     fn has_sidings(&self) -> bool {
         self.plan.sidings > 0
     }

@@ -186,7 +186,7 @@ impl Zone {
             (self.mirror).load(&mut self.table, &mut self.rows, &mut self.scratch)?;
             let has_logs = self.logs.iter().any(|slot| !slot.drive.is_empty());
             start::expect_table(&mut self.table, &mut self.rows, has_logs);
-            if self.table.journal().view().segments().is_empty() {
+            if !has_logs || self.table.journal().view().segments().is_empty() {
                 self.compact()?;
             }
         }

@@ -133,3 +133,30 @@ fn a_source_that_is_restored_to_before_a_hold_sends_those_facts_again() {
     settle(&mut world);
     assert_eq!(world.received("HQ"), held);
 }
+
+#[test]
+fn what_was_set_aside_before_a_restore_does_not_pass_for_what_was_set_aside_after_it() {
+    let mut world = site(1, &["C"]);
+    world.set_lines("Outer", "HQ", Line::DEAD);
+    let from_b = world.send("B", "HQ", 1).remove(0);
+    world.run_for(3000);
+    world.send("C", "HQ", 1);
+    world.run_for(3000);
+    let source = world.backup("Outer");
+    world.heal();
+    world.run_for(30_000);
+    let receiver = world.backup("HQ");
+
+    world.set_lines("Outer", "HQ", Line::DEAD);
+    world.restore(&source);
+    world.reconfigure("HQ", |plan| plan.peers[0].behind = vec!["Inner", "B"]);
+    world.heal();
+    world.run_for(30_000);
+    world.send("C", "HQ", 1);
+    world.run_for(30_000);
+    world.restore(&receiver);
+    assert!(!world.received("HQ").contains(&from_b));
+    world.reconfigure("HQ", |plan| plan.route_through("C", "Outer"));
+    settle(&mut world);
+    assert!(world.received("HQ").contains(&from_b));
+}
