@@ -186,14 +186,15 @@ impl<S: Storage, I: IdIndex> Log<S, I> {
         }
         let bytes = fact.as_bytes();
         if !matches!(arrival, Arrival::Moved) {
-            match self.find(fact, context)? {
+            // A siding takes whatever its outbox took, so it may have two facts with one key.
+            let is_exact = matches!(arrival, Arrival::SetAside(_));
+            match self.find((fact, is_exact), context)? {
                 Some((offset, true)) => {
                     return Ok(Appended {
                         offset,
                         duplicate: true,
                     });
                 }
-                Some(_) if matches!(arrival, Arrival::SetAside(_)) => {}
                 Some((first, false)) => return Err(Refusal::ConflictingDuplicate { first }),
                 None if matches!(arrival, Arrival::Repeated) => {
                     return Err(Refusal::StreamFull(crate::Fullness::Unconfirmed));
@@ -232,10 +233,11 @@ impl<S: Storage, I: IdIndex> Log<S, I> {
             .saturating_add(context.uptime_s)
     }
 
-    /// The first retained fact with the key of `fact`, and whether it has the same content.
+    /// The first retained fact with the key of `fact`, and whether it has the same content, which
+    /// it must if the search `is_exact`.
     fn find(
         &mut self,
-        fact: &Fact<'_>,
+        (fact, is_exact): (&Fact<'_>, bool),
         Context { holds, scratch, .. }: &mut Context<'_>,
     ) -> Result<Option<(Offset, bool)>, StorageError> {
         for _ in 0..2 {
@@ -247,7 +249,7 @@ impl<S: Storage, I: IdIndex> Log<S, I> {
                     &mut journal.read_staged(scratch),
                     bookmark,
                     offsets,
-                    fact,
+                    (fact, is_exact),
                     &**holds,
                 );
                 found = here.map(|here| here.into_iter().chain(earlier).min());
@@ -305,7 +307,7 @@ fn search(
     reader: &mut Reader<'_>,
     bookmark: &mut Option<Bookmark>,
     offsets: RangeInclusive<Offset>,
-    fact: &Fact<'_>,
+    (fact, is_exact): (&Fact<'_>, bool),
     holds: &dyn Holds,
 ) -> Result<Option<(Offset, bool)>, StorageError> {
     let mut reached = offsets.start().previous();
@@ -316,8 +318,9 @@ fn search(
         reached = item.end().offset;
         if let Some(stored) = stored_fact(&item).filter(|stored| stored.key() == fact.key())
             && !holds.is_moved(reached)
+            && let is_same = stored.same_content(fact)
+            && (is_same || !is_exact)
         {
-            let is_same = stored.same_content(fact);
             *bookmark = reader.bookmark();
             return Ok(Some((reached, is_same)));
         }

@@ -100,15 +100,15 @@ impl History {
         let retained = (self.trimmed.0 + 1..=self.entries.len() as u64)
             .map(Offset)
             .filter(|offset| self.moved.skips(offset.previous()).is_none())
+            .filter(|&offset| {
+                !matches!(arrival, Arrival::SetAside(_)) || self.at(offset).fact == fact
+            })
             .find(|&offset| self.at(offset).fact.key == fact.key && self.is_retained(offset));
         let (first, is_same) = match *answer {
             Ok(Appended { offset, duplicate }) if !duplicate => {
                 let next = self.entries.len() as u64 + 1;
                 assert_eq!(offset.0, next, "an offset was skipped or given twice");
-                let is_new = retained.is_none_or(|first| match arrival {
-                    Arrival::SetAside(_) => self.at(first).fact != fact,
-                    _ => matches!(arrival, Arrival::Moved),
-                });
+                let is_new = retained.is_none() || matches!(arrival, Arrival::Moved);
                 return assert!(is_new, "a retained fact was appended again");
             }
             Ok(Appended { offset, .. }) => (offset, true),
