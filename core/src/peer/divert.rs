@@ -46,9 +46,9 @@ pub(super) fn divert(
     sidings: Sidings<'_>,
     page: (&mut [u8], Offset, usize),
 ) -> Result<Sifted, StorageError> {
-    let (holds, serial) = (sidings.count(host.rows()), sidings.next_serial(host));
+    let (holds, served) = (sidings.count(host.rows()), sidings.next_served(host));
     let (mut slots, mut stuck, mut has_failed) = (0, None, false);
-    let sifted = sift(page, serial, |fact, offset| {
+    let sifted = sift(page, served.last, |fact, offset| {
         let Some(hold) = sidings.hold_of(host.rows(), (fact.from_zone(), fact.to_zone())) else {
             return Some(false);
         };
@@ -63,7 +63,7 @@ pub(super) fn divert(
         return Err(StorageError::Failed);
     }
     if slots != 0 {
-        sidings.commit_copies(host, (slots, serial))?;
+        sidings.commit_copies(host, (slots, served))?;
     }
     // A release that seemed to fail may turn out to have been stored.
     let is_steady = sidings.count(host.rows()) == holds;

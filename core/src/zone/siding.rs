@@ -80,6 +80,16 @@ pub struct Serial {
     count: u32,
 }
 
+/// The serials that a peer has been served.
+#[derive(Clone, Copy, Default, Serialize, Deserialize)]
+pub(crate) struct Served {
+    pub last: Serial,
+    /// Where the run before it ended. The peer may have yet to commit a page of the new one.
+    before: Serial,
+    /// The zone's, when the run began.
+    rollbacks: Rollbacks,
+}
+
 /// The holds on the outbox to one peer.
 #[derive(Clone, Copy, Debug)]
 pub struct Sidings<'a> {
@@ -218,34 +228,36 @@ impl Sidings<'_> {
         host.commit()
     }
 
-    /// Of the last serial that was served, and the zone's rollbacks at the time.
     fn serial_key(&self) -> Key {
         Key::new(Kind::AsideServed, self.stream).and(self.peer)
     }
 
-    pub(crate) fn next_serial(&self, host: &mut impl Host) -> Serial {
-        match self.serial_key().get::<(Serial, Rollbacks)>(host.rows()) {
-            Some((Serial { run, count }, rollbacks))
-                if rollbacks == Rollbacks::of(host.rows())
-                    && let Some(count) = count.checked_add(1) =>
-            {
-                Serial { run, count }
-            }
-            _ => Serial {
-                run: host.random(),
-                count: 1,
-            },
+    fn served(&self, rows: &dyn Rows) -> Served {
+        self.serial_key().get(rows).unwrap_or_default()
+    }
+
+    /// What will have been served after the next page that passes over facts.
+    pub(crate) fn next_served(&self, host: &mut impl Host) -> Served {
+        let (mut served, rollbacks) = (self.served(host.rows()), Rollbacks::of(host.rows()));
+        if served.rollbacks != rollbacks || matches!(served.last.count, 0 | u32::MAX) {
+            let run = host.random();
+            served = Served {
+                last: Serial { run, count: 0 },
+                before: served.last,
+                rollbacks,
+            };
         }
+        served.last.count += 1;
+        served
     }
 
     /// Whether the peer has passed over facts that this zone, since restored, may have no copies
     /// of. If so the run ends, since the zone may not know that it has gone back.
     pub(crate) fn is_foreign(&self, host: &mut impl Host, presented: Serial) -> bool {
-        let (served, _): (Serial, Rollbacks) =
-            self.serial_key().get(host.rows()).unwrap_or_default();
-        let is_foreign =
-            presented.count > 0 && (presented.run != served.run || presented.count > served.count);
-        if is_foreign && served.count > 0 {
+        let Served { last, before, .. } = self.served(host.rows());
+        let is_within = |end: Serial| presented.run == end.run && presented.count <= end.count;
+        let is_foreign = presented.count > 0 && !is_within(last) && !is_within(before);
+        if is_foreign && last.count > 0 {
             // A zone that cannot write must still drain.
             let _ = self.serial_key().remove(host).and_then(|()| host.commit());
         }
@@ -256,14 +268,13 @@ impl Sidings<'_> {
     pub(crate) fn commit_copies(
         &self,
         host: &mut impl Host,
-        (slots, serial): (u32, Serial),
+        (slots, served): (u32, Served),
     ) -> Result<(), StorageError> {
         host.commit()?;
         // They are the only ones that will be sent, so their loss must show.
         for slot in (0..SIDINGS_MAX).filter(|slot| slots & 1 << slot != 0) {
             witness::note(host, self.stream, LogName::Outbox(&name(self.peer, slot)))?;
         }
-        let served = (serial, Rollbacks::of(host.rows()));
         self.serial_key().put(host, &served)?;
         host.commit()
     }
