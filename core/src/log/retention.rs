@@ -156,7 +156,9 @@ impl<S: Storage, I: IdIndex> Log<S, I> {
         } else {
             context.policy.max_bytes
         };
-        if !context.room.is_granted && !self.is_awaited(via) {
+        // A copy for a siding never takes the reserve: without room, its hold ends instead.
+        let is_copy = matches!(arrival, Arrival::SetAside(_));
+        if !context.room.is_granted && (is_copy || !self.is_awaited(via)) {
             return Err(Refusal::StreamFull(if context.holds.is_frozen() {
                 Fullness::Frozen
             } else {
