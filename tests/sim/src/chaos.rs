@@ -350,6 +350,8 @@ impl Chaos {
             Some((*segment, rng.usize(..=last)))
         };
         if self.is_first_damage(zone, log.map_or(Target::Table, Target::Log)) {
+            // As for a lost file, since the damage may be to a log's last fact.
+            self.begun.retain(|&name, _| name != zone || log.is_none());
             self.world.damage(zone, log, choose);
         }
     }
