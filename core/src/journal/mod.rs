@@ -169,6 +169,11 @@ impl<S: Storage> Journal<S> {
         self.is_failed
     }
 
+    /// Whether a segment that was never finished follows the newest.
+    pub(crate) fn has_unfinished(&self) -> bool {
+        !self.view.segments().is_empty() && self.stored_end > self.view.segments_end
+    }
+
     pub fn geometry(&self) -> Geometry {
         self.geometry
     }

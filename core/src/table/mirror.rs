@@ -3,7 +3,7 @@
 //! It is the table's witness: nothing else could show that the end of the table is gone. It also
 //! has the rows, so that the loss of one file costs a quiet zone no cursor.
 
-use super::{Damage, Rows, RowsMut, Table, change, copy, encode, erase_closed, stage};
+use super::{Damage, RowsMut, Table, change, copy, encode, erase_closed, stage};
 use crate::{
     journal::{Identity, Reach, Reader, Witness},
     storage::{Storage, StorageError},
@@ -78,20 +78,25 @@ impl<S: Storage> Mirror<S> {
     /// Whether the copy has every committed change.
     pub fn is_current(&self, table: &Table<S>) -> bool {
         let reach = table.journal.reach();
-        reach.segments_end == 0 || self.copied.is_some_and(|copied| copied.head == reach.head)
+        let is_copied = self.copied.is_some_and(|copied| copied.head == reach.head);
+        reach.segments_end == 0 || (is_copied && !table.journal.has_unfinished())
     }
 
     /// Durably copies what the table has committed. It needs two buffers.
     pub fn follow(
         &mut self,
         table: &mut Table<S>,
-        rows: &dyn Rows,
+        rows: &mut dyn RowsMut,
         [scratch, window]: [&mut [u8]; 2],
     ) -> Result<(), StorageError> {
         if table.is_failed() || table.must_compact {
             return Err(StorageError::Failed);
         } else if self.is_current(table) {
             return Ok(());
+        }
+        // Were the segment before it lost, half of a compaction would pass for the whole table.
+        if table.journal.has_unfinished() {
+            table.compact(rows, scratch)?;
         }
         let (view, reach) = (table.journal.view(), table.journal.reach());
         let (journal, copied) = (&mut self.copy.journal, self.copied.take());

@@ -56,7 +56,7 @@ impl Zone {
             })?;
         }
         let buffers = [&mut self.scratch[..], &mut [0; SCRATCH_BYTES]];
-        self.mirror.follow(&mut self.table, &self.rows, buffers)
+        self.mirror.follow(&mut self.table, &mut self.rows, buffers)
     }
 
     pub(crate) fn compact(&mut self) -> Result<(), StorageError> {

@@ -5,7 +5,7 @@ use bsfg_core::{
     journal::{Finding, verify},
     log::WhenFull,
     storage::Geometry,
-    table::Table,
+    table::{Damage, Mirror, Table},
 };
 use bsfg_sim::{
     media::{Drive, Machine},
@@ -203,6 +203,39 @@ fn damage_to_any_byte_of_a_table_is_reported_or_harmless() {
             table.recover(&mut found, scratch).unwrap();
             let is_damaged = found.0.remove(&bsfg_core::table::DAMAGE_KEY[..]).is_some();
             assert!(found == rows || (is_damaged && found == earlier), "{at}");
+        }
+    }
+}
+
+#[test]
+fn half_a_compaction_never_passes_for_the_table_when_a_file_is_lost() {
+    let scratch = &mut [0; SCRATCH_BYTES];
+    for steps in 0..40 {
+        let machine = Machine::new(steps.into());
+        let [drive, copy] = [(); 2].map(|()| Drive::new(&machine, Geometry::DISK));
+        let load = |drive: &Drive| {
+            let (mut table, mut rows) =
+                (Table::new(drive.clone(), [1; 20].into()), RowMap::default());
+            let mut mirror = Mirror::new(copy.clone(), [2; 20].into());
+            (mirror.load(&mut table, &mut rows, &mut [0; SCRATCH_BYTES])).unwrap();
+            (table, mirror, rows)
+        };
+        let (mut table, _, mut rows) = load(&drive);
+        for key in 0..8 {
+            table.put(&[key], b"row", &mut rows, scratch).unwrap();
+        }
+        table.commit(&mut rows, scratch).unwrap();
+        machine.cut_after(steps);
+        let _ = table.compact(&mut rows, scratch);
+        machine.switch_on();
+
+        let (mut table, mut mirror, mut rows) = load(&drive);
+        (mirror.follow(&mut table, &mut rows, [scratch, &mut [0; SCRATCH_BYTES]])).unwrap();
+        for (segment, _) in drive.image() {
+            let damaged = Drive::from_image(&machine, drive.image());
+            damaged.replace(segment, None);
+            let (.., found) = load(&damaged);
+            assert!(found == rows || Damage::of(&found).is_some(), "{steps}");
         }
     }
 }
