@@ -178,6 +178,8 @@ pub enum GapReason {
     Damaged,
     /// An earlier board of this device confirmed them, so they are not sent again.
     Skipped,
+    /// They were past their `valid_for_ms`. No link carries this reason.
+    Expired,
 }
 
 impl GapReason {
@@ -186,6 +188,7 @@ impl GapReason {
             Self::Trimmed => "trimmed",
             Self::Damaged => "damaged",
             Self::Skipped => "skipped",
+            Self::Expired => "expired",
         }
     }
 }

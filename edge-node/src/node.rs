@@ -198,6 +198,7 @@ impl<'a, F: NorFlash, B: Board> Node<'a, F, B> {
             log: LogName::Inbox,
             consumer: Some(CONSUMER),
             after: None,
+            filter: None,
             items_max: limit,
             bytes_max: usize::MAX,
         };

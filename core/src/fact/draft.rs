@@ -36,6 +36,8 @@ pub struct Draft<'a> {
     pub labels: &'a [(&'a str, &'a str)],
     /// The files that travel with it.
     pub artifacts: &'a [Digest],
+    /// For how long after it was produced a consumer may be given it.
+    pub valid_for_ms: Option<u64>,
 }
 
 impl<'a> Draft<'a> {
@@ -122,6 +124,11 @@ impl<'a> Draft<'a> {
             self.artifacts
                 .iter()
                 .try_for_each(|digest| writer.raw(&digest.0))?;
+        }
+        if let Some(duration) = self.valid_for_ms {
+            writer.varint(wire::TAG_VALID_FOR)?;
+            writer.varint(((duration | 1).ilog2() / 7 + 1).into())?;
+            writer.varint(duration)?;
         }
         Ok(())
     }

@@ -159,6 +159,27 @@ impl<'a> Fact<'a> {
         bytes.as_chunks().0.iter().copied().map(Digest)
     }
 
+    /// For how long after it was produced a consumer may be given it.
+    pub fn valid_for_ms(&self) -> Option<u64> {
+        Reader(self.extension(wire::TAG_VALID_FOR)?).varint()
+    }
+
+    /// Whether its time has run out, by a clock that says `now_unix_ms`.
+    pub fn has_expired(&self, now_unix_ms: u64) -> bool {
+        let times = self.valid_for_ms().zip(self.produced_at_unix_ms);
+        times.is_some_and(|(duration, start)| now_unix_ms > start.saturating_add(duration))
+    }
+
+    /// Refuses a `valid_for_ms` that has no time to count from, and so would never run out.
+    pub(crate) fn check_validity(&self) -> Result<(), FactError> {
+        match (self.produced_at_unix_ms, self.valid_for_ms()) {
+            (None, Some(_)) => {
+                Err(Reason::Invalid("needs produced_at_unix_ms").of(wire::VALID_FOR))
+            }
+            _ => Ok(()),
+        }
+    }
+
     pub(super) fn optional(&self, tag: u64) -> Option<&'a str> {
         str::from_utf8(self.extension(tag)?).ok()
     }
@@ -182,6 +203,7 @@ fn check_extensions(reader: &mut Reader<'_>) -> Result<(), FactError> {
             1..wire::TAG_LABELS => _ = wire::OPTIONAL[tag as usize - 1].decode(body)?,
             wire::TAG_LABELS => check_labels(Reader(body))?,
             wire::TAG_ARTIFACTS => check_artifacts(body)?,
+            wire::TAG_VALID_FOR => check_duration(Reader(body))?,
             // A later version's field, which we carry as it is.
             _ => {}
         }
@@ -209,6 +231,14 @@ fn check_artifacts(body: &[u8]) -> Result<(), FactError> {
             Err(Reason::exceeds(ARTIFACTS_MAX, "artifacts").of("artifacts"))
         }
         _ => Ok(()),
+    }
+}
+
+fn check_duration(mut reader: Reader<'_>) -> Result<(), FactError> {
+    match reader.varint().filter(|_| reader.0.is_empty()) {
+        Some(0) => Err(Reason::Invalid("must be more than 0").of(wire::VALID_FOR)),
+        Some(_) => Ok(()),
+        None => Err(malformed(wire::VALID_FOR)),
     }
 }
 

@@ -1,6 +1,5 @@
 //! The bytes of a segment: its start block, twice, and then frames. See `docs/internals/formats.md`.
 
-use serde::{Deserialize, Serialize};
 use sha2::{Digest, Sha256};
 
 use crate::{
@@ -187,17 +186,60 @@ pub(super) fn frame_bytes(geometry: &Geometry, body_bytes: u32) -> u32 {
 }
 
 /// What this zone knows of a record besides its payload.
-#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
 pub struct Stamp {
-    /// For people only: no rule reads it.
+    /// For people, and for their searches by time.
     pub committed_at_unix_ms: Option<u64>,
     /// How long the log had been running. Retention counts this, which no clock step can move.
     pub age_s: u32,
     pub via: Option<PulledFrom>,
 }
 
+impl Stamp {
+    pub fn is_redelivered(&self) -> bool {
+        self.via.is_some_and(|via| via.is_redelivered)
+    }
+
+    /// Writes it to `out`, and gives its length.
+    pub(super) fn encode(&self, out: &mut [u8]) -> Option<usize> {
+        let origin = u8::from(self.via.is_some()) + u8::from(self.is_redelivered());
+        let fixed = (self.committed_at_unix_ms, self.age_s, origin);
+        let mut bytes = postcard::to_slice(&fixed, out).ok()?.len();
+        if let Some(via) = self.via {
+            let source = (via.link, via.epoch, via.offset);
+            bytes += postcard::to_slice(&source, &mut out[bytes..]).ok()?.len();
+        }
+        Some(bytes)
+    }
+
+    fn decode(bytes: &[u8]) -> Option<(Self, &[u8])> {
+        let ((committed_at_unix_ms, age_s, origin), rest) =
+            postcard::take_from_bytes(bytes).ok()?;
+        let (via, rest) = match origin {
+            0u8 => (None, rest),
+            1 | 2 => {
+                let ((link, epoch, offset), rest) = postcard::take_from_bytes(rest).ok()?;
+                let via = PulledFrom {
+                    link,
+                    epoch,
+                    offset,
+                    is_redelivered: origin == 2,
+                };
+                (Some(via), rest)
+            }
+            _ => return None,
+        };
+        let stamp = Self {
+            committed_at_unix_ms,
+            age_s,
+            via,
+        };
+        Some((stamp, rest))
+    }
+}
+
 /// Where a pulled record came from, so that it outlives the risk of being sent again.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub struct PulledFrom {
     /// The checksum of the peer's name.
     pub link: u32,
@@ -205,6 +247,8 @@ pub struct PulledFrom {
     pub epoch: u32,
     /// Its offset at the source.
     pub offset: Offset,
+    /// Whether this link, or one before it, had carried the fact already.
+    pub is_redelivered: bool,
 }
 
 /// An intact record.
@@ -219,7 +263,7 @@ pub struct Record<'a> {
 impl<'a> Record<'a> {
     pub(super) fn decode(log: LogId, offset: Offset, body: &'a [u8]) -> Option<Self> {
         let (tag, chained) = body.split_first_chunk()?;
-        let (stamp, payload) = postcard::take_from_bytes(chained).ok()?;
+        let (stamp, payload) = Stamp::decode(chained)?;
         Some(Self {
             position: Position::new(log, offset, Tag(*tag)),
             stamp,

@@ -240,8 +240,8 @@ impl<S: Storage> Journal<S> {
             {
                 return Err(StorageError::Failed);
             }
-            let stamped = postcard::to_slice(&stamp, &mut scratch[CHAINED_AT..]);
-            let mut end = CHAINED_AT + stamped.map_err(|_| StorageError::Failed)?.len();
+            let stamped = stamp.encode(&mut scratch[CHAINED_AT..]);
+            let mut end = CHAINED_AT + stamped.ok_or(StorageError::Failed)?;
             for part in parts {
                 scratch[end..end + part.len()].copy_from_slice(part);
                 end += part.len();

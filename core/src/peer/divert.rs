@@ -48,11 +48,11 @@ pub(super) fn divert(
 ) -> Result<Sifted, StorageError> {
     let (holds, served) = (sidings.count(host.rows()), sidings.next_served(host));
     let (mut slots, mut stuck, mut has_failed) = (0, None, false);
-    let sifted = sift(page, served.last, |fact, offset| {
+    let sifted = sift(page, served.last, |fact, place| {
         let Some(hold) = sidings.hold_of(host.rows(), (fact.from_zone(), fact.to_zone())) else {
             return Some(false);
         };
-        let copied = sidings.copy(host, hold.slot, fact, offset);
+        let copied = sidings.copy(host, hold.slot, fact, place);
         has_failed = matches!(copied, Err(Refusal::StorageFailed));
         slots |= u32::from(copied.is_ok()) << hold.slot;
         stuck = copied.is_err().then_some(hold);
@@ -79,7 +79,7 @@ pub(super) fn omit(
     page: &mut [u8],
     after: Offset,
 ) -> usize {
-    let is_aside = |fact: &Fact<'_>, offset| {
+    let is_aside = |fact: &Fact<'_>, (offset, _)| {
         let hold = sidings.hold_of(host.rows(), (fact.from_zone(), fact.to_zone()));
         Some(hold.is_some_and(|hold| hold.since <= offset))
     };
@@ -88,10 +88,11 @@ pub(super) fn omit(
 
 /// Rewrites the entries that follow `after` in place, with one entry for each run of facts that
 /// `is_aside`, which is shorter than any of them. It ends at `bytes_max`, or where there is no answer.
+/// That is asked of a fact with its offset, and whether it is redelivered.
 fn sift(
     (entries, after, bytes_max): (&mut [u8], Offset, usize),
     serial: Serial,
-    mut is_aside: impl FnMut(&Fact<'_>, Offset) -> Option<bool>,
+    mut is_aside: impl FnMut(&Fact<'_>, (Offset, bool)) -> Option<bool>,
 ) -> Sifted {
     let mut sifted = Sifted {
         bytes: 0,
@@ -103,8 +104,11 @@ fn sift(
     while let Ok((entry, rest)) = take::<Entry<'_>>(&entries[start..]) {
         let (end, last) = (entries.len() - rest.len(), entry.last(sifted.reached));
         let tag = match entry {
-            Entry::Fact { tag, fact } if let Ok(fact) = Fact::decode_stored(fact) => {
-                let Some(is_aside) = is_aside(&fact, last) else {
+            Entry::Fact { tag, fact } | Entry::Redelivered { tag, fact }
+                if let Ok(fact) = Fact::decode_stored(fact) =>
+            {
+                let is_redelivered = matches!(entry, Entry::Redelivered { .. });
+                let Some(is_aside) = is_aside(&fact, (last, is_redelivered)) else {
                     break;
                 };
                 is_aside.then_some(tag)

@@ -173,7 +173,7 @@ impl<H: Host, P: Peer> Receiver<'_, H, P> {
 
     fn take(&mut self, entry: Entry<'_>, after: Offset, end: Position) -> Result<(), Stop> {
         let fact = match entry {
-            Entry::Fact { fact, .. } => fact,
+            Entry::Fact { fact, .. } | Entry::Redelivered { fact, .. } => fact,
             Entry::Gap { last, reason, .. } => {
                 return Ok(self.raise(Event::Gap(Gap {
                     first: after.next(),
@@ -188,7 +188,13 @@ impl<H: Host, P: Peer> Receiver<'_, H, P> {
             }
             Entry::SetAside { .. } => return Err(Stop::Malformed),
         };
-        let refusal = match self.append(fact, end.offset) {
+        let via = PulledFrom {
+            link: Pulled::link(self.link),
+            epoch: self.pulled.epoch,
+            offset: end.offset,
+            is_redelivered: matches!(entry, Entry::Redelivered { .. }),
+        };
+        let refusal = match self.append(fact, via) {
             Ok(Artifacts::Present) => return Ok(()),
             Ok(Artifacts::Absent) => return Err(Stop::AwaitingArtifacts),
             Ok(Artifacts::NoRoom) => return Err(Stop::Paused(Pause::NoRoomForArtifacts)),
@@ -224,7 +230,7 @@ impl<H: Host, P: Peer> Receiver<'_, H, P> {
     }
 
     /// Stages a fact, if its artifacts are present.
-    fn append(&mut self, fact: &[u8], offset: Offset) -> Result<Artifacts, Refusal> {
+    fn append(&mut self, fact: &[u8], via: PulledFrom) -> Result<Artifacts, Refusal> {
         let fact = Fact::decode(fact)?;
         let log = match self.routes.route(&fact, Some(self.peer)) {
             Err(refusal) if self.holds_misrouted && Reason::is_of_flow(&refusal) => {
@@ -246,11 +252,6 @@ impl<H: Host, P: Peer> Receiver<'_, H, P> {
         }
         let log = log?;
         if artifacts == Artifacts::Present {
-            let via = PulledFrom {
-                link: Pulled::link(self.link),
-                epoch: self.pulled.epoch,
-                offset,
-            };
             siding::enter(
                 self.host,
                 (self.routes.stream, log),

@@ -5,21 +5,21 @@ use heapless::Deque;
 use super::{
     divert,
     message::{Body, FETCHES_MAX, HEADER_BYTES_MAX, Malformed, Message, Reply, Request},
-    page::PageWriter,
+    page::{Delivery, PageWriter},
     replay,
     start::start,
     verdicts,
 };
 use crate::{
     log::{Standing, standing},
-    position::{Gap, Offset, Position},
+    position::{Gap, GapReason, Offset, Position},
     route::{LogName, Peer, PeerKind},
     storage::StorageError,
     zone::{
-        Alert, Event, Host, Role, damage,
+        Alert, Event, Finding, Host, Role, damage,
         quarantine::Quarantine,
         siding::{Discarded, Serial, Sidings, is_siding},
-        state::{Cursor, Moved, Rollbacks},
+        state::{Cursor, Moved, Rollbacks, delivered},
     },
 };
 
@@ -47,6 +47,7 @@ pub struct Server {
     waiting_since_ms: u64,
     /// If the peer pulls sidings: an offset past which no fact has been set aside.
     aside_through: Option<Offset>,
+    takes_marks: bool,
 }
 
 impl Server {
@@ -117,7 +118,10 @@ impl Server {
                 serial,
                 sets_aside,
             } => {
-                *self = Self::default();
+                *self = Self {
+                    takes_marks: true,
+                    ..Self::default()
+                };
                 self.resume(host, (stream, peer), (position, serial, sets_aside), out)
                     .inspect(|_| self.session = Some(session))
             }
@@ -186,7 +190,8 @@ impl Server {
         now_ms: u64,
         out: &mut [u8],
     ) -> Option<usize> {
-        let (session, fetch, peer) = (self.session?, *self.fetches.front()?, peer.zone());
+        let (session, fetch) = (self.session?, *self.fetches.front()?);
+        let (delivery, peer) = (self.delivery(host, stream, peer), peer.zone());
         let (after, moved) = (self.served, Moved::of(host.rows(), stream, peer));
         let sidings = Sidings { stream, peer };
         let is_holding =
@@ -216,11 +221,17 @@ impl Server {
             }
             .encode(out);
             let mut page = PageWriter::new(&mut out[header..], read_bytes);
+            page.delivery = delivery;
             let mut gap = None;
             let reached = page.fill_around(reader, moved, (after, head.offset), &mut gap)?;
             Ok(Some((header..header + page.len(), reached, gap)))
         });
         let page = match page {
+            // A device cannot tell anybody, so this is the only report.
+            Ok(Some((entries, reached, Some(gap)))) if gap.reason == GapReason::Expired => (host
+                .report(Finding::Expired(LogName::Outbox(peer), "", gap)))
+            .and_then(|()| host.commit())
+            .map(|()| Some((entries, reached, None))),
             Ok(Some((.., Some(gap)))) => {
                 damage::note(host, (stream, LogName::Outbox(peer)), gap).and(page)
             }
@@ -255,6 +266,17 @@ impl Server {
         self.fetches.pop_front();
         (self.served, self.waiting_since_ms) = (reached, now_ms);
         Some(entries.end)
+    }
+
+    fn delivery(&self, host: &impl Host, stream: &str, peer: &impl Peer) -> Delivery {
+        match (peer.kind(), host.unix_ms()) {
+            _ if !host.limits().is_gateway => Delivery::Plain,
+            (PeerKind::Device, Some(now_unix_ms)) => Delivery::Unexpired(now_unix_ms),
+            _ if self.takes_marks => {
+                Delivery::Marked(delivered(host.rows(), stream, peer.zone()).offset)
+            }
+            _ => Delivery::Plain,
+        }
     }
 
     /// Ends the holds that have served their turn, and takes the others' facts out of a page.

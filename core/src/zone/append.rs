@@ -27,6 +27,7 @@ fn append_to(
     log: (&str, LogName<'_>),
     fact: &Fact<'_>,
 ) -> Result<Appended, Refusal> {
+    fact.check_validity()?;
     match host.artifacts(fact) {
         Artifacts::Present => siding::enter(host, log, fact, Arrival::Local),
         Artifacts::Absent | Artifacts::NoRoom | Artifacts::Lost => Err(Refusal::MissingArtifact),
@@ -41,6 +42,11 @@ pub struct Batch<'a> {
 }
 
 impl<'a> Batch<'a> {
+    /// Whether a fact has been refused for now, so that a later batch could overtake it.
+    pub fn is_halted(&self) -> bool {
+        !self.refusals.is_empty()
+    }
+
     pub fn append(
         &mut self,
         host: &mut impl Host,

@@ -1,14 +1,19 @@
 //! An application's named cursor on a log. Calls that change one log's cursors must not overlap.
 
+use serde::{Deserialize, Serialize};
+
 use super::{
     Host,
-    state::{CONSUMER_BYTES_MAX, Cursor, Key},
+    filter::{FILTER_BYTES_MAX, Filter},
+    since,
+    state::{CONSUMER_BYTES_MAX, Cursor, Key, Kind},
 };
 use crate::{
     Refusal,
     log::{Standing, standing},
     position::{Offset, Position},
     route::LogName,
+    storage::StorageError,
     table::Rows,
 };
 
@@ -20,7 +25,53 @@ pub enum Receipt {
     Offset(Offset),
     /// As a page gave it, so that it can be checked against the log's history.
     Position(Position),
+    /// The part of that page which ends at this offset.
+    Part(Position, Offset),
 }
+
+/// Where a new consumer begins.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Start {
+    Oldest,
+    Now,
+    /// By this zone's commit times.
+    UnixMs(u64),
+}
+
+impl Start {
+    /// The offset that it comes after.
+    pub fn after(self, host: &mut impl Host, log: LogName<'_>) -> Result<Offset, StorageError> {
+        host.read(log, |reader| match self {
+            Self::Oldest => Ok(reader.view().base().offset),
+            Self::Now => Ok(reader.view().head().offset),
+            Self::UnixMs(unix_ms) => since::offset_before(reader, unix_ms),
+        })
+    }
+}
+
+/// What a consumer has besides its cursor. One without a row has the defaults.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Settings<'a> {
+    filter: &'a [u8],
+    /// The remote client that made it, or else empty.
+    pub owner: &'a str,
+    /// How long it may leave facts waiting before that is an alert.
+    pub stalled_after_s: Option<u32>,
+}
+
+impl<'a> Settings<'a> {
+    pub fn filter(&self) -> Filter<'a> {
+        Filter(self.filter)
+    }
+
+    #[must_use]
+    pub fn with_filter(self, Filter(filter): Filter<'a>) -> Self {
+        Self { filter, ..self }
+    }
+}
+
+/// Holds any settings: a filter, a client's name, and their lengths.
+pub type SettingsBuffer = [u8; FILTER_BYTES_MAX + 160];
 
 #[derive(Clone, Copy, Debug)]
 pub struct Consumer<'a> {
@@ -47,7 +98,7 @@ impl<'a> Consumer<'a> {
         }
     }
 
-    pub fn key(&self) -> Key {
+    fn key(&self) -> Key {
         Cursor::key(self.stream, self.log, self.name)
     }
 
@@ -56,6 +107,51 @@ impl<'a> Consumer<'a> {
         self.key()
             .get(rows)
             .map(|cursor: Cursor| cursor.position.offset)
+    }
+
+    fn settings_key(&self) -> Key {
+        Key::of_log(Kind::Settings, self.stream, self.log).and(self.name)
+    }
+
+    /// A row that a crash has left without a cursor counts for nothing.
+    pub fn settings<'b>(&self, rows: &dyn Rows, buffer: &'b mut SettingsBuffer) -> Settings<'b> {
+        let mut bytes = 0;
+        if self.cursor(rows).is_some() {
+            rows.scan(self.settings_key().as_bytes(), &mut |_, row| {
+                bytes = row.len().min(buffer.len());
+                buffer[..bytes].copy_from_slice(&row[..bytes]);
+            });
+        }
+        postcard::from_bytes(&buffer[..bytes]).unwrap_or_default()
+    }
+
+    /// Durably gives it these settings, and returns its cursor. Only a new one begins after `start`.
+    pub fn add(
+        &self,
+        host: &mut impl Host,
+        start: Receipt,
+        settings: &Settings<'_>,
+    ) -> Result<Offset, Refusal> {
+        let cursor = self.cursor(host.rows());
+        if cursor.is_none() && self.count(host) >= CONSUMERS_MAX {
+            return Err(Refusal::TooManyConsumers);
+        }
+        self.resolve(host, start)?;
+        // They go first, so that it never exists without its filter.
+        let mut buffer: SettingsBuffer = [0; _];
+        let row =
+            postcard::to_slice(settings, &mut buffer).map_err(|_| Refusal::InvalidConsumer)?;
+        host.put(self.settings_key().as_bytes(), row)?;
+        host.commit()?;
+        cursor.map_or_else(|| self.confirm(host, start), Ok)
+    }
+
+    /// Durably removes it.
+    pub fn remove(&self, host: &mut impl Host) -> Result<(), StorageError> {
+        self.key().remove(host)?;
+        host.commit()?;
+        self.settings_key().remove_all(host)?;
+        host.commit()
     }
 
     /// Durably confirms everything through `receipt`, and returns the cursor. A consumer exists
@@ -105,10 +201,15 @@ impl<'a> Consumer<'a> {
             Ok(match receipt {
                 Receipt::Offset(offset) if offset > head => Err(Refusal::InvalidOffset { head }),
                 Receipt::Offset(offset) => Ok((reader.position_at(offset)?, base)),
-                Receipt::Position(position) => match standing(reader, position)? {
-                    Standing::Foreign => Err(Refusal::HistoryMismatch),
-                    Standing::Retained | Standing::Unverifiable => Ok((position, base)),
-                },
+                Receipt::Position(end) | Receipt::Part(end, _)
+                    if standing(reader, end)? == Standing::Foreign =>
+                {
+                    Err(Refusal::HistoryMismatch)
+                }
+                Receipt::Position(end) => Ok((end, base)),
+                Receipt::Part(end, offset) => {
+                    Ok((reader.position_at(offset.min(end.offset))?, base))
+                }
             })
         })?
     }

@@ -4,12 +4,15 @@ mod append;
 pub mod consumer;
 pub mod damage;
 pub mod fetch;
+pub mod filter;
 pub mod holds;
+pub mod lease;
 pub mod page;
 pub mod quarantine;
 pub mod reconfigure;
 pub mod reroute;
 pub mod siding;
+pub mod since;
 pub mod start;
 pub mod state;
 pub mod witness;
@@ -101,6 +104,11 @@ pub trait Host {
         zone
     }
 
+    /// The wall clock, by which facts expire. Without one, none does.
+    fn unix_ms(&self) -> Option<u64> {
+        None
+    }
+
     fn limits(&self) -> Limits;
 }
 
@@ -175,6 +183,8 @@ pub enum Finding<'a> {
     Damaged(LogName<'a>, Gap),
     /// These facts were trimmed before the consumer of this name had them.
     Missed(LogName<'a>, &'a str, Gap),
+    /// These facts were withheld from the consumer of this name, or else from the outbox's device.
+    Expired(LogName<'a>, &'a str, Gap),
     /// A cursor was not of the log's history, and has gone back to its oldest fact.
     CursorReset(LogName<'a>),
     TornTail(LogName<'a>, &'a TornTail),
@@ -186,6 +196,7 @@ impl Finding<'_> {
         match self {
             Self::TableDamaged(_) => "state_damaged",
             Self::Damaged(..) | Self::Missed(..) => "gap",
+            Self::Expired(..) => "expired",
             Self::CursorReset(_) => "history_mismatch",
             Self::TornTail(..) => "torn_tail",
         }

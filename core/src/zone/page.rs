@@ -5,7 +5,8 @@ use core::marker::PhantomData;
 use serde::{Deserialize, Serialize, Serializer};
 
 use crate::{
-    journal::{Item, Reader},
+    fact::Fact,
+    journal::{Item, Reader, Record},
     position::{Gap, GapReason, LogId, Offset, Position, Tag},
     storage::StorageError,
     zone::siding::Serial,
@@ -63,6 +64,12 @@ pub enum Entry<'a> {
         tag: Tag,
         serial: Serial,
     },
+    /// A fact that this link, or one before it, has carried already. Since version 2.
+    Redelivered {
+        tag: Tag,
+        #[serde(serialize_with = "as_bytes")]
+        fact: &'a [u8],
+    },
 }
 
 /// The same bytes as serde's default for a slice, but copied at once.
@@ -70,11 +77,18 @@ fn as_bytes<S: Serializer>(bytes: &[u8], serializer: S) -> Result<S::Ok, S::Erro
     serializer.serialize_bytes(bytes)
 }
 
-impl Entry<'_> {
+impl<'a> Entry<'a> {
+    pub fn fact(&self) -> Option<&'a [u8]> {
+        match *self {
+            Self::Fact { fact, .. } | Self::Redelivered { fact, .. } => Some(fact),
+            Self::Gap { .. } | Self::Moved { .. } | Self::SetAside { .. } => None,
+        }
+    }
+
     /// The entry's last offset, given the one before it.
     pub fn last(&self, after: Offset) -> Offset {
         match *self {
-            Self::Fact { .. } => after.next(),
+            Self::Fact { .. } | Self::Redelivered { .. } => after.next(),
             Self::Gap { last, .. } | Self::Moved { last, .. } => last,
             Self::SetAside { count, .. } => Offset(after.0.saturating_add(count.into())),
         }
@@ -82,7 +96,10 @@ impl Entry<'_> {
 
     pub fn end(&self, log: LogId, after: Offset) -> Position {
         let tag = match *self {
-            Self::Fact { tag, .. } | Self::Gap { tag, .. } | Self::SetAside { tag, .. } => tag,
+            Self::Fact { tag, .. }
+            | Self::Redelivered { tag, .. }
+            | Self::Gap { tag, .. }
+            | Self::SetAside { tag, .. } => tag,
             Self::Moved { .. } => Tag::UNKNOWN,
         };
         Position::new(log, self.last(after), tag)
@@ -111,12 +128,24 @@ impl<'a, T: Serialize + Deserialize<'a>> Iterator for Entries<'a, T> {
     }
 }
 
+/// How the facts of a page are put to its receiver.
+#[derive(Clone, Copy, Debug, Default)]
+pub(crate) enum Delivery {
+    #[default]
+    Plain,
+    /// To a gateway that takes marks, and that had once confirmed the outbox through this offset.
+    Marked(Offset),
+    /// To a device, at this time by the gateway's clock.
+    Unexpired(u64),
+}
+
 /// Writes entries until it has `bytes_max` of them. The first may be larger.
 pub struct PageWriter<'a> {
     out: &'a mut [u8],
     bytes_max: usize,
     bytes: usize,
     entries: usize,
+    pub(crate) delivery: Delivery,
 }
 
 impl<'a> PageWriter<'a> {
@@ -126,6 +155,7 @@ impl<'a> PageWriter<'a> {
             bytes_max: bytes_max.min(PAGE_BYTES_MAX),
             bytes: 0,
             entries: 0,
+            delivery: Delivery::Plain,
         }
     }
 
@@ -195,21 +225,11 @@ impl<'a> PageWriter<'a> {
             };
             let Position { offset, tag, .. } = item.end();
             let (entry, missing) = match item {
-                Item::Record(record) => (
-                    Entry::Fact {
-                        tag,
-                        fact: record.payload,
-                    },
-                    None,
-                ),
-                Item::Gap(gap, _) => (
-                    Entry::Gap {
-                        last: offset,
-                        tag,
-                        reason: gap.reason,
-                    },
-                    Some(gap),
-                ),
+                Item::Record(record) => self.entry(record),
+                Item::Gap(gap, _) => {
+                    let (last, reason) = (offset, gap.reason);
+                    (Entry::Gap { last, tag, reason }, Some(gap))
+                }
             };
             if !self.push(&entry) {
                 break;
@@ -217,5 +237,24 @@ impl<'a> PageWriter<'a> {
             (after, *gap) = (offset, missing);
         }
         Ok(after)
+    }
+
+    /// A record's entry, and the gap that it is, if it is withheld.
+    fn entry<'r>(&self, record: Record<'r>) -> (Entry<'r>, Option<Gap>) {
+        let (Position { offset, tag, .. }, fact) = (record.position, record.payload);
+        match self.delivery {
+            Delivery::Marked(through) if offset <= through || record.stamp.is_redelivered() => {
+                (Entry::Redelivered { tag, fact }, None)
+            }
+            Delivery::Unexpired(now_unix_ms)
+                if Fact::decode_stored(fact).is_ok_and(|fact| fact.has_expired(now_unix_ms)) =>
+            {
+                // Every device knows this reason.
+                let (last, reason) = (offset, GapReason::Skipped);
+                let gap = Gap::between(offset.previous(), offset, GapReason::Expired);
+                (Entry::Gap { last, tag, reason }, gap)
+            }
+            _ => (Entry::Fact { tag, fact }, None),
+        }
     }
 }

@@ -125,10 +125,14 @@ fn claims(peer: &impl Peer) -> impl Iterator<Item = &str> {
 /// The rows go first. A witness would take the erased outbox for a damaged one, and a cursor
 /// would pass for a confirmation of the next.
 fn discard(host: &mut impl Outboxes, stream: &str, peer: &str) -> Result<(), StorageError> {
-    use Kind::{Cursor, Discarded, Done, Fed, Front, Hold, Hole, Moved, Noted, Reach, Verdict};
+    use Kind::{
+        Cursor, Delivered, Discarded, Done, Fed, Front, Hold, Hole, Moved, Noted, Reach, Settings,
+        Verdict,
+    };
     Key::new(Hold, stream).and(peer_of(peer)).remove_all(host)?;
     for kind in [
-        Reach, Front, Noted, Done, Fed, Hole, Verdict, Moved, Discarded, Cursor,
+        Reach, Front, Noted, Done, Fed, Hole, Verdict, Moved, Discarded, Delivered, Cursor,
+        Settings,
     ] {
         Key::of_log(kind, stream, LogName::Outbox(peer)).remove_all(host)?;
     }

@@ -87,7 +87,7 @@ pub fn reroute(
             let after = reached;
             reached = entry.last(after);
             match entry {
-                Entry::Fact { fact, .. } => {
+                Entry::Fact { fact, .. } | Entry::Redelivered { fact, .. } => {
                     let fact = Fact::decode_stored(fact)?;
                     let elsewhere = (routes.destination(&fact).ok())
                         .filter(|other| other.peer() != Some(siding::peer_of(peer)));

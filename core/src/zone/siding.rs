@@ -190,12 +190,13 @@ impl Sidings<'_> {
         host: &mut impl Host,
         slot: u8,
         fact: &Fact<'_>,
-        offset: Offset,
+        (offset, is_redelivered): (Offset, bool),
     ) -> Result<Appended, Refusal> {
         let via = PulledFrom {
             link: 0,
             epoch: Rollbacks::of(host.rows()).0,
             offset,
+            is_redelivered,
         };
         let siding = name(self.peer, slot);
         host.append(LogName::Outbox(&siding), fact, Arrival::SetAside(via))

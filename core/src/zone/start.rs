@@ -3,7 +3,7 @@
 use super::{
     Finding, Host, damage,
     holds::frozen_key,
-    state::{Cursor, Key, Kind, Moved, Pulled, Rollbacks, encode},
+    state::{Cursor, Key, Kind, Moved, Pulled, Rollbacks, delivered, delivered_key, encode},
     witness,
 };
 use crate::{
@@ -137,6 +137,11 @@ fn reconcile(host: &mut impl Host, stream: &str, log: LogName<'_>) -> Result<(),
         && is_foreign(host, log, moved.through)?
     {
         Moved::key(stream, peer).remove(host)?;
+    }
+    if let Some(peer) = log.peer().filter(|_| host.limits().is_gateway)
+        && is_foreign(host, log, delivered(host.rows(), stream, peer))?
+    {
+        delivered_key(stream, peer).remove(host)?;
     }
     host.commit()
 }

@@ -61,6 +61,10 @@ pub enum Kind {
     AsidePulled,
     /// A [`Discarded`](super::siding::Discarded), by siding and the offset before it.
     Discarded,
+    /// By peer: the furthest position that it had confirmed, before its cursor went back.
+    Delivered,
+    /// A consumer's [`Settings`](super::consumer::Settings), keyed as its cursor is.
+    Settings,
 }
 
 /// A key, or the prefix of several: a kind and a stream, then a peer, then what the kind needs.
@@ -194,6 +198,17 @@ impl Cursor {
     ) -> Result<(), StorageError> {
         let head = super::witness::note(host, stream, log)?;
         assert!(self.position.offset <= head, "no cursor passes the head");
+        if let (Some(peer), "", true) = (log.peer(), consumer, host.limits().is_gateway) {
+            let old = Self::of_peer(host.rows(), stream, peer).position;
+            if old.offset
+                > self
+                    .position
+                    .offset
+                    .max(delivered(host.rows(), stream, peer).offset)
+            {
+                delivered_key(stream, peer).put(host, &old)?;
+            }
+        }
         Self::key(stream, log, consumer).put(host, self)?;
         host.commit()
     }
@@ -218,6 +233,15 @@ impl Cursor {
             }
         });
     }
+}
+
+pub(crate) fn delivered_key(stream: &str, peer: &str) -> Key {
+    Key::new(Kind::Delivered, stream).and(peer)
+}
+
+/// The position through which whatever is served to `peer` has reached it before.
+pub(crate) fn delivered(rows: &dyn Rows, stream: &str, peer: &str) -> Position {
+    delivered_key(stream, peer).get(rows).unwrap_or_default()
 }
 
 /// How far this zone has committed a peer's outbox.

@@ -228,9 +228,10 @@ impl Chaos {
         for _ in 0..pick(&mut self.rng, &[1, 1, 2, 5]) {
             let is_large = zone != DEVICE && self.rng.u8(..40) == 0;
             let bytes = if is_large { 1100 } else { self.rng.usize(..80) };
-            let fact = match zone != DEVICE && self.rng.u8(..12) == 0 {
-                true => self.world.new_document(zone, to),
-                false => self.world.new_fact(zone, to, bytes),
+            let fact = match self.rng.u8(..12) {
+                0 if zone != DEVICE => self.world.new_document(zone, to),
+                1 => (self.world).new_command(zone, to, pick(&mut self.rng, &[20, 2000, 60_000])),
+                _ => self.world.new_fact(zone, to, bytes),
             };
             self.produced.push(((zone, self.world.stream), fact));
         }

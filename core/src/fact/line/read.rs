@@ -92,6 +92,7 @@ enum Field {
     Object,
     ObjectJson,
     ProducedAt,
+    ValidFor,
     CorrelationId,
     CausationId,
     ObjectSchema,
@@ -102,7 +103,7 @@ enum Field {
     Ignored,
 }
 
-const FIELDS: [(&str, Field); 17] = [
+const FIELDS: [(&str, Field); 19] = [
     ("message_id", Field::MessageId),
     ("subject", Field::Subject),
     ("predicate", Field::Predicate),
@@ -117,6 +118,8 @@ const FIELDS: [(&str, Field); 17] = [
     ("object_media_type", Field::ObjectMediaType),
     ("labels", Field::Labels),
     ("artifacts", Field::Artifacts),
+    (wire::VALID_FOR, Field::ValidFor),
+    ("redelivered", Field::Ignored),
     ("appended_by", Field::Ignored),
     ("offset", Field::Ignored),
     ("committed_at_unix_ms", Field::Ignored),
@@ -162,6 +165,7 @@ impl<'a> Parsed<'a> {
             Field::FromZone => draft.from_zone = members.text(name)?,
             Field::ToZone => draft.to_zone = members.text(name)?,
             Field::ProducedAt => draft.produced_at_unix_ms = members.integer(name)?,
+            Field::ValidFor => draft.valid_for_ms = members.integer(name)?,
             Field::CorrelationId => draft.correlation_id = members.text(name)?,
             Field::CausationId => draft.causation_id = members.text(name)?,
             Field::ObjectSchema => draft.object_schema = members.text(name)?,

@@ -40,6 +40,9 @@ pub fn write(
     if let Some(time) = fact.produced_at_unix_ms() {
         write!(out, ",\"produced_at_unix_ms\":{time}")?;
     }
+    if let Some(duration) = fact.valid_for_ms() {
+        write!(out, ",\"valid_for_ms\":{duration}")?;
+    }
     text(out, "appended_by", fact.appended_by())?;
     if let Some(time) = committed_at_unix_ms {
         write!(out, ",\"committed_at_unix_ms\":{time}")?;

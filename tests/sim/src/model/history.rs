@@ -32,6 +32,8 @@ pub struct Entry {
     pub is_reported: Cell<bool>,
     /// A device would not take it.
     pub is_returned: Cell<bool>,
+    /// Its zone's operator was told that it has expired.
+    pub is_expired: Cell<bool>,
     /// A bit for each application that got it, or a gap in its place.
     pub seen_by: Cell<u8>,
 }

@@ -6,6 +6,8 @@
 //! |---|---|
 //! | a fact is lost unreported | no zone's history has it any more; or it lay in a damaged quarantine |
 //! | a gap | `drop_oldest`; a siding that was discarded; a rewind into a half-erased segment; or an end of that link was restored, wiped or damaged |
+//! | a fact is withheld | it has expired by its zone's clock, or the reader's filter does not match it |
+//! | a fact is marked as redelivered | a zone was restored, wiped or damaged, or a cursor was rewound |
 //! | a history mismatch | the source was restored or wiped, or its table lost what it had set aside |
 //! | a fact is repeated | the first copy is gone, and a restore, damage, a rewind, a change of routes, a quarantine or its producer sent it again |
 //! | a fact is overtaken | the same causes |
@@ -14,8 +16,10 @@
 
 mod audit;
 mod history;
+mod reading;
 
 pub use history::{FactId, History};
+pub use reading::has_expired;
 
 use std::{
     collections::{BTreeMap, BTreeSet},
@@ -27,7 +31,7 @@ use bsfg_core::{
     fact::Fact,
     journal::View,
     log::{Appended, Arrival, WhenFull},
-    position::{Gap, GapReason},
+    position::GapReason,
     route::LogName,
     zone::{
         Alert, Event, Role,
@@ -186,6 +190,14 @@ impl Model {
             };
             assert!(via.offset <= outbox.shown, "an unsynced fact was served");
             assert_eq!(outbox.at(via.offset).bytes, fact.as_bytes());
+            let is_muddled = self
+                .zones
+                .values()
+                .any(|zone| zone.is_muddled || zone.is_harmed());
+            assert!(
+                is_muddled || !via.is_redelivered,
+                "{fact:?} is marked without a cause"
+            );
             let is_repeat = !broke_log && logs[&log].has(id);
             let is_excused = !is_repeat || self.disturbed.contains(&id);
             assert!(is_excused, "{zone} took {fact:?} twice");
@@ -210,6 +222,7 @@ impl Model {
             serial: self.serial,
             is_reported: false.into(),
             is_returned: false.into(),
+            is_expired: false.into(),
             seen_by: 0.into(),
         });
         self.history(zone, log).entries.push(entry);
@@ -239,7 +252,9 @@ impl Model {
                 let is_harmed = record.is_harmed() || self.zones[receiver].is_harmed();
                 // A rewind can reach into an erased segment that a power cut brought back in part.
                 let is_revived = gap.reason == GapReason::Damaged && gap.last <= outbox.trimmed;
-                let has_cause = is_harmed || is_revived || record.drops_oldest.contains(&log);
+                let is_expired = || outbox.within(gap).all(|entry| entry.is_expired.get());
+                let has_cause =
+                    is_harmed || is_revived || is_expired() || record.drops_oldest.contains(&log);
                 assert!(has_cause, "a gap without a cause in {zone}: {alert:?}");
                 if alert.role == Role::Receiver || self.is_rerouting {
                     outbox.within(gap).for_each(|e| e.is_reported.set(true));
@@ -252,33 +267,6 @@ impl Model {
                     entry.is_returned.update(|was| was || is_device);
                 }
             }
-        }
-    }
-
-    /// Notes that application number `reader` was given the fact at `offset` of the inbox.
-    pub fn read_fact(&mut self, zone: Name, reader: usize, offset: Offset, bytes: &[u8]) {
-        let entry = self.history(zone, LogName::Inbox).at(offset);
-        assert_eq!(entry.bytes, bytes, "a replay gave another fact");
-        entry.seen_by.update(|seen| seen | 1 << reader);
-    }
-
-    /// A new consumer is owed nothing that has been trimmed.
-    pub fn consumer_added(&mut self, zone: Name, reader: usize) {
-        let inbox = self.history(zone, LogName::Inbox);
-        for entry in inbox.entries.iter().take(inbox.trimmed.0 as usize) {
-            entry.seen_by.update(|seen| seen | 1 << reader);
-        }
-    }
-
-    pub fn read_gap(&mut self, zone: Name, reader: usize, gap: Gap) {
-        let record = &self.zones[zone];
-        let has_cause = record.is_harmed() || record.drops_oldest.contains(&LogName::Inbox);
-        assert!(
-            has_cause,
-            "a gap without a cause in {zone}'s inbox: {gap:?}"
-        );
-        for entry in record.logs[&LogName::Inbox].within(gap) {
-            entry.seen_by.update(|seen| seen | 1 << reader);
         }
     }
 

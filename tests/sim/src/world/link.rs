@@ -5,8 +5,12 @@ use std::{cell::Cell, collections::VecDeque};
 
 use bsfg_core::{
     fact::Digest,
-    peer::{Handled, Message, PullOptions, Puller, Server, message::Body},
-    route::LogName,
+    peer::{
+        Handled, Message, PullOptions, Puller, Server,
+        message::{Body, Reply},
+        page::{Entries, Entry},
+    },
+    route::{LogName, PeerKind},
     zone::{Host, state::Cursor},
 };
 use fastrand::Rng;
@@ -14,6 +18,7 @@ use fastrand::Rng;
 use super::{Site, World};
 use crate::{
     Name, STREAMS,
+    model::has_expired,
     plan::{Neighbour, link_name},
 };
 
@@ -194,6 +199,9 @@ impl World {
                 plan.name,
                 body(&out[..bytes])
             );
+            if kind == PeerKind::Device {
+                assert_valid(&out[..bytes], zone.epoch_unix_ms + now_ms);
+            }
             link.replies.send(&mut self.rng, now_ms, &out[..bytes]);
         }
         self.after_work(self.links[index].source);
@@ -239,4 +247,15 @@ impl World {
 
 fn body(message: &[u8]) -> Body {
     Message::decode(message).expect("a message").0.body
+}
+
+fn assert_valid(reply: &[u8], now_unix_ms: u64) {
+    let (message, entries) = Message::decode(reply).expect("a message");
+    if matches!(message.body, Body::Reply(Reply::Page { .. })) {
+        let mut facts = Entries::<Entry<'_>>::new(entries)
+            .flatten()
+            .filter_map(|it| it.fact());
+        let is_late = facts.any(|fact| has_expired(fact, now_unix_ms));
+        assert!(!is_late, "a device was handed an expired fact");
+    }
 }

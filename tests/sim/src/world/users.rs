@@ -2,21 +2,31 @@
 
 use bsfg_core::{
     Offset, Refusal,
-    fact::{Digest, Fact},
+    fact::{Digest, Draft, Fact},
     log::{Appended, stored_fact},
+    position::GapReason,
     route::LogName,
     zone::{
         Batch, Host,
-        consumer::{Consumer, Receipt},
+        consumer::{Consumer, Receipt, Settings},
         fetch::{Fetch, Fetched},
+        filter::{Filter, Term},
     },
 };
 
 use super::World;
 use crate::{
     Name, STREAMS,
-    plan::{fact, fact_with},
+    model::has_expired,
+    plan::{encode, fact, fact_with},
 };
+
+/// The application that has a filter, for the facts that come from this zone or its device.
+const CHOOSY: (Name, Name) = ("historian", "PlantA");
+
+fn is_choice(bytes: &[u8]) -> bool {
+    Fact::decode_stored(bytes).is_ok_and(|fact| fact.from_zone().starts_with(CHOOSY.1))
+}
 
 impl World {
     /// A fact with a new id, and an object of about `object_bytes`.
@@ -24,6 +34,17 @@ impl World {
         self.facts_made += 1;
         let object = "7".repeat(object_bytes.max(1));
         fact(from, to, &self.facts_made.to_string(), &object)
+    }
+
+    /// A fact with a new id, which expires by the clock of the zone that it is from.
+    pub fn new_command(&mut self, from: Name, to: Name, valid_for_ms: u64) -> Vec<u8> {
+        self.facts_made += 1;
+        let id = self.facts_made.to_string();
+        let mut draft = Draft::new(&id, "s", "p", "1");
+        (draft.from_zone, draft.to_zone) = (Some(from), Some(to));
+        draft.produced_at_unix_ms = Some(self.zone(from).epoch_unix_ms + self.now_ms);
+        draft.valid_for_ms = Some(valid_for_ms);
+        encode(&draft)
     }
 
     /// Puts a new artifact in a zone, and gives a fact that lists it.
@@ -119,8 +140,12 @@ impl World {
                 if consumer.cursor(world.zone(name).rows()).is_none() {
                     world.model().consumer_added(name, reader);
                 }
-                let added = world.act(name, |zone| {
-                    consumer.confirm(zone, Receipt::Offset(Offset(0)))
+                let (start, mut terms) = (Receipt::Offset(Offset(0)), [0; 16]);
+                let filter = Filter::encode(&mut [Term::FromZone(CHOOSY.1)], &mut terms);
+                let settings = Settings::default().with_filter(filter.expect("a short one"));
+                let added = world.act(name, |zone| match *application == CHOOSY.0 {
+                    true => consumer.add(zone, start, &settings),
+                    false => consumer.confirm(zone, start),
                 });
                 has_all &= added.is_some_and(|added| added.is_ok());
             }
@@ -138,12 +163,18 @@ impl World {
             let cursor = consumer.cursor(zone.rows()).unwrap_or_default();
             let is_kept = cursor.0 >= promised || model.borrow().is_harmed(name);
             assert!(is_kept, "{name} forgot a confirmation");
+            let (mut settings, now_unix_ms) = ([0; _], zone.unix_ms());
+            let filter = consumer.settings(zone.rows(), &mut settings).filter();
+            let (is_choosy, is_new) = (
+                filter != Filter::default(),
+                consumer.cursor(zone.rows()).is_none(),
+            );
             let fetch = Fetch {
                 stream: STREAMS[stream],
                 log: LogName::Inbox,
                 consumer: Some(application),
-                // An application that has lost its cursor starts from the first offset, to hear of any gap.
-                after: consumer.cursor(zone.rows()).is_none().then_some(Offset(0)),
+                after: None,
+                filter: Some(filter),
                 items_max: limit,
                 bytes_max: usize::MAX,
             };
@@ -152,12 +183,26 @@ impl World {
                 let mut model = model.borrow_mut();
                 match item {
                     Fetched::Fact(record, _) => {
+                        let is_late =
+                            now_unix_ms.is_some_and(|now| has_expired(record.payload, now));
+                        assert!(!is_late, "{name} gave out an expired fact");
+                        assert!(
+                            !is_choosy || is_choice(record.payload),
+                            "{name} forgot a filter"
+                        );
                         model.read_fact(name, reader, record.position.offset, record.payload)
                     }
-                    Fetched::Gap(gap) => model.read_gap(name, reader, gap),
+                    // A new name is told where the log starts.
+                    Fetched::Gap(gap) if is_new && gap.reason == GapReason::Trimmed => {
+                        model.consumer_added(name, reader)
+                    }
+                    Fetched::Gap(gap) => model.read_gap(name, reader, gap, now_unix_ms),
                 }
                 items += 1;
             });
+            if let (Ok(end), true) = (&end, is_choosy) {
+                (model.borrow_mut()).read_past(name, reader, end.offset, is_choice);
+            }
             match end.and_then(|end| consumer.confirm(zone, Receipt::Position(end))) {
                 Err(Refusal::StorageFailed) => None,
                 confirmed => Some((items, confirmed.expect("a page can be confirmed"))),

@@ -100,6 +100,12 @@ impl Host for Zone {
             Finding::TableDamaged(damage) => Finding::TableDamaged(damage),
             Finding::Damaged(log, gap) => Finding::Damaged(self.log_name(log), gap),
             Finding::CursorReset(log) => Finding::CursorReset(self.log_name(log)),
+            Finding::Expired(log, _, gap) => {
+                let (log, now_unix_ms) = (self.log_name(log), self.epoch_unix_ms + self.now_ms);
+                let mut model = self.models[self.stream].borrow_mut();
+                model.expired((self.plan.name, log), gap, now_unix_ms);
+                return Ok(());
+            }
             Finding::Missed(..) | Finding::TornTail(..) => return Ok(()),
         };
         let is_harmed = self.models[self.stream].borrow().is_harmed(self.plan.name);
@@ -164,6 +170,10 @@ impl Host for Zone {
 
     fn configured<'z>(&self, zone: &'z str) -> &'z str {
         self.plan.routes(self.stream).configured(zone)
+    }
+
+    fn unix_ms(&self) -> Option<u64> {
+        (self.plan.limits.is_gateway).then_some(self.epoch_unix_ms + self.now_ms)
     }
 
     fn limits(&self) -> Limits {

@@ -50,6 +50,7 @@ fn a_segment_is_as_the_manual_shows() {
         link: Pulled::link("B"),
         epoch: 1,
         offset: Offset(7),
+        is_redelivered: false,
     };
     let stamp = Stamp {
         committed_at_unix_ms: Some(1000),

@@ -1,6 +1,7 @@
 //! Ways in which store-and-forward products fail in the field, on simulated media and networks.
 
 mod bench;
+mod consumers;
 mod damage;
 mod formats;
 mod healing;

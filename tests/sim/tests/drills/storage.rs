@@ -231,6 +231,7 @@ fn facts_that_may_be_sent_again_are_not_trimmed_for_one_that_comes_before_them()
                 link: 1,
                 epoch: 0,
                 offset: Offset(offset),
+                is_redelivered: false,
             },
         );
         let appended = bench.log.append(
