@@ -1,4 +1,4 @@
-//! Generates the API's messages, servers and clients from `bsfg/v1/`, without needing `protoc`.
+//! Generates the API's messages, servers and clients, without needing `protoc`.
 
 use std::error::Error;
 use std::path::PathBuf;
@@ -7,21 +7,17 @@ use std::{env, fs};
 use connectrpc_build::{CodeGenConfig, Config};
 
 fn main() -> Result<(), Box<dyn Error>> {
-    println!("cargo:rerun-if-changed=bsfg");
-    let mut files = Vec::new();
-    for entry in fs::read_dir("./bsfg/v1")? {
-        let path = entry?.path();
-        if path
-            .extension()
-            .is_some_and(|extension| extension == "proto")
-        {
-            files.push(path.strip_prefix(".")?.to_owned());
-        }
+    let files = [
+        "bsfg/v1/boundary.proto",
+        "bsfg/v1/operator.proto",
+        "grpc/health/v1/health.proto",
+    ];
+    for file in files {
+        println!("cargo:rerun-if-changed={file}");
     }
-    files.sort();
 
     let mut compiler = protox::Compiler::new(["."])?;
-    compiler.include_imports(true).open_files(&files)?;
+    compiler.include_imports(true).open_files(files)?;
     let descriptors = PathBuf::from(env::var("OUT_DIR")?).join("bsfg.descriptors");
     fs::write(&descriptors, compiler.encode_file_descriptor_set())?;
 

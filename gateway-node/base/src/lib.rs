@@ -16,7 +16,7 @@ use std::time::SystemTime;
 pub use self::alert::{Alert, AlertCode};
 pub use self::refusal::{Code, Refusal};
 
-/// The wall clock, for people to read. No rule depends on it.
+/// The wall clock, for people to read and for facts to expire by. It decides no order.
 pub fn unix_ms() -> u64 {
     let elapsed = SystemTime::UNIX_EPOCH.elapsed();
     elapsed.unwrap_or_default().as_millis() as u64

@@ -3,13 +3,13 @@
 use bsfg_core::fact::Draft;
 use bsfg_proto::{self as proto, AppendFactsResponse, BATCH_HEADER, MESSAGE_BYTES_MAX, Refusal};
 use buffa::Message;
-use buffa::types::put_string_field;
+use buffa::types::{put_string_field, put_uint64_field};
 use connectrpc::ConnectError;
 use connectrpc::client::{ClientTransport, full_body};
 use http::header::CONTENT_TYPE;
 use http_body_util::{BodyExt, Limited};
 
-use crate::Client;
+use crate::{Client, Error};
 
 /// Far enough below the gateway's limits that one more fact, however it is spelt, still fits.
 const FULL_FACTS: usize = 5_000;
@@ -18,20 +18,34 @@ const FULL_BYTES: usize = 1 << 20;
 #[derive(Clone, Default)]
 pub struct Batch {
     request: Vec<u8>,
-    len: usize,
-    number: Option<u64>,
+    /// Where each fact ends in the request.
+    ends: Vec<usize>,
+    can_expire: bool,
 }
 
-#[derive(Clone, Copy, Debug)]
+/// Where a fact is, now that it is durable.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[non_exhaustive]
 pub struct Appended {
+    /// Its place in the log that it was routed to.
     pub offset: u64,
+    /// Whether it was there already.
     pub duplicate: bool,
 }
 
 impl Batch {
     pub fn push(&mut self, draft: &Draft<'_>) {
         proto::facts::put_new(&mut self.request, draft);
-        self.len += 1;
+        self.ends.push(self.request.len());
+        self.can_expire |= draft.valid_for_ms.is_some();
+    }
+
+    pub fn len(&self) -> usize {
+        self.ends.len()
+    }
+
+    pub fn is_empty(&self) -> bool {
+        self.ends.is_empty()
     }
 
     /// Leaves an empty batch with the same room, since growing each anew fragments the heap.
@@ -46,49 +60,46 @@ impl Batch {
         )
     }
 
-    pub fn extend(&mut self, other: &Self) {
-        self.request.extend_from_slice(&other.request);
-        self.len += other.len;
-    }
-
-    /// Has it stored after the `last` batches that were numbered on its connection, even if they are
-    /// still in flight.
-    pub fn follow(&mut self, last: &mut u64) {
-        // An empty batch is never sent.
-        if self.len > 0 {
-            *last += 1;
-            self.number = Some(*last);
+    /// The facts with these indexes.
+    pub(crate) fn select(&self, indexes: &[usize]) -> Self {
+        let mut part = Self {
+            can_expire: self.can_expire,
+            ..Self::default()
+        };
+        for &index in indexes {
+            let start = index.checked_sub(1).map_or(0, |before| self.ends[before]);
+            part.request
+                .extend_from_slice(&self.request[start..self.ends[index]]);
+            part.ends.push(part.request.len());
         }
+        part
     }
 
     pub fn is_full(&self) -> bool {
-        self.len >= FULL_FACTS || self.request.len() >= FULL_BYTES
+        self.len() >= FULL_FACTS || self.request.len() >= FULL_BYTES
     }
 }
 
 impl Client {
-    /// Gives a result for each fact, in order. A refusal of them all that may pass counts as one of each.
+    /// Gives a result for each fact, in order. With a `number`, it is stored after the connection's
+    /// earlier batches, even if those are still in flight, and only if they have been.
     pub async fn append(
         &self,
         stream: &str,
-        mut batch: Batch,
-    ) -> Result<Vec<Result<Appended, Refusal>>, ConnectError> {
-        if batch.len == 0 {
-            return Ok(Vec::new());
+        batch: &Batch,
+        number: Option<u64>,
+    ) -> Result<Vec<Result<Appended, Refusal>>, Error> {
+        if batch.can_expire {
+            self.require("valid_for_ms").await?;
         }
-        put_string_field(1, stream, &mut batch.request);
-        let results = match self.post_append_facts(batch.request, batch.number).await {
-            Ok(response) => response.results,
-            Err(error) => {
-                let refusal = Refusal::of(&error)
-                    .filter(Refusal::is_temporary)
-                    .ok_or(error)?;
-                return Ok(vec![Err(refusal); batch.len]);
-            }
-        };
-        if results.len() != batch.len {
-            return Err(ConnectError::internal(
-                "the gateway did not answer for every fact",
+        let mut request = Vec::with_capacity(batch.request.len() + stream.len() + 16);
+        request.extend_from_slice(&batch.request);
+        put_string_field(1, stream, &mut request);
+        put_uint64_field(3, 1, &mut request);
+        let results = self.post_append_facts(request, number).await?.results;
+        if results.len() != batch.len() {
+            return Err(Error::Unusable(
+                "the gateway did not answer for every fact".into(),
             ));
         }
         let results = results

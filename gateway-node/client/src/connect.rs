@@ -2,20 +2,73 @@
 
 use std::io::ErrorKind;
 use std::path::{Path, PathBuf};
+use std::sync::Arc;
+use std::sync::atomic::{AtomicBool, AtomicU64, Ordering};
+use std::time::Duration;
 
 use anyhow::{Context, Result};
 use bsfg_base::names::{CONFIG_FILE, SOCKET_FILE};
 use bsfg_base::os::socket;
-use bsfg_proto::{MESSAGE_BYTES_MAX, WINDOW_BYTES};
-use connectrpc::ConnectError;
-use connectrpc::client::{BoxFuture, ClientBody, ClientConfig, ClientTransport};
+use bsfg_proto::health::{HealthCheckRequest, HealthClient};
+use bsfg_proto::{
+    BoundaryServiceClient, MESSAGE_BYTES_MAX, OperatorServiceClient, TraceRequest, WINDOW_BYTES,
+};
+use connectrpc::client::{BoxFuture, CallOptions, ClientBody, ClientConfig, ClientTransport};
+use connectrpc::{ConnectError, ErrorCode};
 use hyper::body::Incoming;
 use hyper::client::conn::http2;
-use hyper_util::rt::{TokioExecutor, TokioIo};
+use hyper_util::rt::{TokioExecutor, TokioIo, TokioTimer};
 use tokio::io::{AsyncRead, AsyncWrite};
 
-use crate::Client;
+use crate::Error;
 use crate::remote::dial_api;
+
+/// A gateway that has been silent for this long is pinged, and has twice as long to answer.
+const SILENCE_MAX: Duration = Duration::from_secs(3);
+/// Room for the largest trace, whose JSON is several times the size of its facts.
+const TRACE_BYTES_MAX: usize = 1 << 30;
+
+/// One connection to a gateway. Clones share it; once it breaks, connect again.
+#[derive(Clone)]
+pub struct Client {
+    pub(crate) transport: Transport,
+    /// Tells it from the process's other connections.
+    pub(crate) id: u64,
+    config: ClientConfig,
+    is_current: Arc<AtomicBool>,
+}
+
+impl Client {
+    pub fn boundary(&self) -> BoundaryServiceClient<Transport> {
+        BoundaryServiceClient::new(self.transport.clone(), self.config.clone())
+    }
+
+    pub fn operator(&self) -> OperatorServiceClient<Transport> {
+        OperatorServiceClient::new(self.transport.clone(), self.config.clone())
+    }
+
+    /// Asks a gateway for a trace, as JSON.
+    pub async fn trace(&self, request: TraceRequest) -> Result<String> {
+        let options = CallOptions::default().with_max_message_size(TRACE_BYTES_MAX);
+        let response = self.operator().trace_with_options(request, options).await?;
+        Ok(response.view().trace_json.to_owned())
+    }
+
+    /// Fails for release 0.1.0, which would pass over the fields that `what` needs without a word.
+    /// It is known by having no health service.
+    pub async fn require(&self, what: &str) -> Result<(), Error> {
+        if !self.is_current.load(Ordering::Relaxed) {
+            let health = HealthClient::new(self.transport.clone(), self.config.clone());
+            let checked = health.check(HealthCheckRequest::default()).await;
+            checked.map_err(|error| match error.code {
+                ErrorCode::Unimplemented | ErrorCode::PermissionDenied => Error::too_old(what),
+                _ => error.into(),
+            })?;
+            self.is_current.store(true, Ordering::Relaxed);
+        }
+        Ok(())
+    }
+}
 
 /// A gateway on another machine.
 #[derive(Clone, Default)]
@@ -37,12 +90,17 @@ pub async fn connect(dir: &Path, remote: &Remote) -> Result<Client> {
     let credentials = remote.credentials.as_deref();
     let credentials =
         credentials.context("--remote needs --credentials, from `bsfg client add`")?;
-    handshake(dial_api(&remote.addresses, credentials).await?).await
+    handshake(
+        dial_api(&remote.addresses, credentials).await?,
+        Some(SILENCE_MAX),
+    )
+    .await
 }
 
 pub async fn connect_local(dir: &Path) -> Result<Client> {
     match socket::connect(dir).await {
-        Ok(stream) => handshake(stream).await,
+        // There is no other gateway to turn to, so a silent one is waited for.
+        Ok(stream) => handshake(stream, None).await,
         Err(e) if matches!(e.kind(), ErrorKind::NotFound | ErrorKind::ConnectionRefused) => {
             anyhow::ensure!(
                 dir.join(CONFIG_FILE).exists(),
@@ -55,10 +113,17 @@ pub async fn connect_local(dir: &Path) -> Result<Client> {
     }
 }
 
-async fn handshake(stream: impl AsyncRead + AsyncWrite + Unpin + Send + 'static) -> Result<Client> {
+async fn handshake(
+    stream: impl AsyncRead + AsyncWrite + Unpin + Send + 'static,
+    ping_after: Option<Duration>,
+) -> Result<Client> {
+    static NEXT_ID: AtomicU64 = AtomicU64::new(1);
     let (sender, connection) = http2::Builder::new(TokioExecutor::new())
         .initial_stream_window_size(WINDOW_BYTES)
         .initial_connection_window_size(WINDOW_BYTES)
+        .timer(TokioTimer::new())
+        .keep_alive_interval(ping_after)
+        .keep_alive_timeout(2 * SILENCE_MAX)
         .max_frame_size(1 << 20)
         .handshake(TokioIo::new(stream))
         .await
@@ -68,13 +133,21 @@ async fn handshake(stream: impl AsyncRead + AsyncWrite + Unpin + Send + 'static)
         .with_default_max_message_size(MESSAGE_BYTES_MAX);
     Ok(Client {
         transport: Transport(sender),
+        id: NEXT_ID.fetch_add(1, Ordering::Relaxed),
         config,
+        is_current: Arc::default(),
     })
 }
 
 /// Calls over one HTTP/2 connection.
 #[derive(Clone)]
 pub struct Transport(http2::SendRequest<ClientBody>);
+
+impl Transport {
+    pub(crate) fn is_closed(&self) -> bool {
+        self.0.is_closed()
+    }
+}
 
 impl ClientTransport for Transport {
     type ResponseBody = Incoming;

@@ -1,66 +1,58 @@
-//! The API's client side, as the commands and adapters use it.
+//! Appends and consumes facts through a BSFG gateway, over its socket or over mutual TLS.
+//!
+//! A [`Gateway`] connects when it is first used. It rides out restarts, moves to a standby and waits
+//! for room in a full log, since every call is safe to repeat. It needs a Tokio runtime.
+//!
+//! ```no_run
+//! use bsfg_client::{Error, Fact, Gateway};
+//! use serde_json::json;
+//!
+//! # async fn example() -> Result<(), Error> {
+//! let gateway = Gateway::local("plant");
+//! let mut report = Fact::new("B7-report", "Enterprise", "batch:B7", "reported", json!({"pages": 3}))?;
+//! gateway.attach(&mut report, "B7.pdf").await?;
+//! gateway.append(&report).await?;
+//!
+//! let orders = gateway.consumer("mes").predicate("order_released");
+//! orders
+//!     .run(async |order| {
+//!         gateway.append(&order.answer("mes", "accepted_by", json!({}))?).await?;
+//!         Ok::<_, Error>(())
+//!     })
+//!     .await
+//! # }
+//! ```
+//!
+//! The hidden items are shared with our own commands, and change without notice.
 
+mod append;
+mod artifact;
 mod batch;
 mod connect;
+mod consumer;
+mod error;
+mod fact;
+mod gateway;
+mod lease;
 mod lines;
+mod notice;
 mod remote;
 
-pub use batch::{Appended, Batch};
-pub use bsfg_proto as proto;
-use bsfg_proto::{BoundaryServiceClient, GapView, OperatorServiceClient, TraceRequest};
-pub use connect::{NotRunning, Remote, Transport, connect, connect_local};
-use connectrpc::ConnectError;
-use connectrpc::client::{CallOptions, ClientConfig};
-pub use lines::LineWriter;
-pub use remote::dial_api;
-
-/// Room for the largest trace, whose JSON is several times the size of its facts.
-const TRACE_BYTES_MAX: usize = 1 << 30;
-
-/// One connection to a gateway. Clones share it; once it breaks, connect again.
-#[derive(Clone)]
-pub struct Client {
-    transport: Transport,
-    config: ClientConfig,
-}
-
-impl Client {
-    pub fn boundary(&self) -> BoundaryServiceClient<Transport> {
-        BoundaryServiceClient::new(self.transport.clone(), self.config.clone())
-    }
-
-    pub fn operator(&self) -> OperatorServiceClient<Transport> {
-        OperatorServiceClient::new(self.transport.clone(), self.config.clone())
-    }
-
-    /// Asks a gateway for a trace, as JSON.
-    pub async fn trace(&self, request: TraceRequest) -> anyhow::Result<String> {
-        let options = CallOptions::default().with_max_message_size(TRACE_BYTES_MAX);
-        let response = self.operator().trace_with_options(request, options).await?;
-        Ok(response.view().trace_json.to_owned())
-    }
-}
-
-/// An error and its causes in one line. A refusal is named by our code, not by Connect's.
-pub fn explain(error: &anyhow::Error) -> String {
-    let mut parts = Vec::new();
-    for cause in error.chain() {
-        if let Some(ConnectError {
-            message: Some(message),
-            ..
-        }) = cause.downcast_ref()
-        {
-            parts.push(message.clone());
-            break;
-        }
-        parts.push(cause.to_string());
-    }
-    parts.join(": ")
-}
-
-pub fn describe_gap(gap: &GapView<'_>) -> String {
-    format!(
-        "gap: offsets {} to {} are gone ({})",
-        gap.first_offset, gap.last_offset, gap.reason
-    )
-}
+pub use batch::Appended;
+pub use consumer::Consumer;
+pub use error::Error;
+pub use fact::Fact;
+pub use gateway::Gateway;
+pub use notice::{Gap, Notice};
+#[doc(hidden)]
+pub use {
+    append::Sending,
+    artifact::file_labels,
+    batch::Batch,
+    bsfg_proto as proto,
+    connect::{Client, NotRunning, Remote, Transport, connect, connect_local},
+    consumer::Page,
+    error::explain,
+    lines::LineWriter,
+    remote::dial_api,
+};

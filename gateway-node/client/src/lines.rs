@@ -18,6 +18,9 @@ impl LineWriter {
             let (offset, committed_at) = (Some(stored.offset), Some(stored.committed_at_unix_ms));
             line::write(out, &self.0.encode(&draft)?, offset, committed_at)
                 .expect("a string has room");
+            if stored.redelivered {
+                out.insert_str(out.len() - 1, r#","redelivered":true"#);
+            }
             Ok(())
         })
     }

@@ -4,8 +4,8 @@ use std::path::Path;
 use std::sync::Arc;
 use std::time::Duration;
 
-use anyhow::{Context, bail, ensure};
-use bsfg_base::close::CloseReason;
+use anyhow::{Context, ensure};
+use bsfg_base::close::{Cause, CloseReason};
 use bsfg_base::os::tcp;
 use bsfg_base::tls::GREETED_HTTP;
 use bsfg_base::tls::handshake::Handshake;
@@ -39,7 +39,7 @@ pub async fn dial_api(
             let outcome = timeout(DIAL_TIME_MAX, dial(host, identity, gateway.clone())).await;
             outcome
                 .unwrap_or_else(|_| Err(CloseReason::lost("no answer")))
-                .map_err(|close| format!("{host}: {close}"))
+                .map_err(|close| (host, close))
         })
         .collect();
     let mut failures = Vec::new();
@@ -49,11 +49,24 @@ pub async fn dial_api(
             Err(failure) => failures.push(failure),
         }
     }
-    bail!(
-        "cannot connect to the gateway at {}",
-        failures.join("; at ")
-    )
+    let causes: Vec<_> = failures
+        .iter()
+        .map(|(host, close)| format!("{host}: {close}"))
+        .collect();
+    let why = format!("cannot connect to the gateway at {}", causes.join("; at "));
+    ensure!(
+        failures
+            .iter()
+            .any(|(_, close)| close.cause != Cause::Refused),
+        why
+    );
+    Err(Unreachable(why).into())
 }
+
+/// No address let us in, though one may later.
+#[derive(Debug, thiserror::Error)]
+#[error("{0}")]
+pub(crate) struct Unreachable(String);
 
 async fn dial(
     host: &str,

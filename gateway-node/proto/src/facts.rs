@@ -24,6 +24,7 @@ pub fn with_draft<T>(
     draft.from_zone = Some(envelope.from_zone);
     draft.to_zone = Some(envelope.to_zone);
     draft.produced_at_unix_ms = envelope.produced_at_unix_ms;
+    draft.valid_for_ms = envelope.valid_for_ms;
     draft.correlation_id = envelope.correlation_id;
     draft.causation_id = envelope.causation_id;
     draft.object_schema = envelope.object_schema;
@@ -61,7 +62,12 @@ pub fn put_new(request: &mut Vec<u8>, draft: &Draft<'_>) {
 }
 
 /// Adds `fact` to the `facts` of an encoded `FetchFactsResponse`.
-pub fn put_stored(response: &mut Vec<u8>, fact: &Fact<'_>, offset: u64, committed_at_unix_ms: u64) {
+pub fn put_stored(
+    response: &mut Vec<u8>,
+    fact: &Fact<'_>,
+    (offset, committed_at_unix_ms): (u64, u64),
+    is_redelivered: bool,
+) {
     let (labels, artifacts): (Vec<_>, Vec<_>) =
         (fact.labels().collect(), fact.artifacts().collect());
     let mut draft = Draft::new(
@@ -73,6 +79,7 @@ pub fn put_stored(response: &mut Vec<u8>, fact: &Fact<'_>, offset: u64, committe
     draft.from_zone = Some(fact.from_zone());
     draft.to_zone = Some(fact.to_zone());
     draft.produced_at_unix_ms = fact.produced_at_unix_ms();
+    draft.valid_for_ms = fact.valid_for_ms();
     draft.correlation_id = fact.correlation_id();
     draft.causation_id = fact.causation_id();
     draft.object_schema = fact.object_schema();
@@ -84,6 +91,9 @@ pub fn put_stored(response: &mut Vec<u8>, fact: &Fact<'_>, offset: u64, committe
         put_envelope_and_fact(out, &draft);
         put_uint64_field(3, offset, out);
         put_uint64_field(4, committed_at_unix_ms, out);
+        if is_redelivered {
+            put_uint64_field(5, 1, out);
+        }
     });
 }
 
@@ -104,8 +114,10 @@ fn put_envelope_and_fact(out: &mut Vec<u8>, draft: &Draft<'_>) {
                 put_string_field(number, text, out);
             }
         }
-        if let Some(time) = draft.produced_at_unix_ms {
-            put_uint64_field(4, time, out);
+        for (number, time) in [(4, draft.produced_at_unix_ms), (12, draft.valid_for_ms)] {
+            if let Some(time) = time {
+                put_uint64_field(number, time, out);
+            }
         }
         for (name, value) in draft.labels {
             put_texts(out, 9, [name, value]);
@@ -157,6 +169,7 @@ mod tests {
         draft.from_zone = Some("A");
         draft.to_zone = Some("B");
         draft.produced_at_unix_ms = Some(0);
+        draft.valid_for_ms = Some(60);
         draft.correlation_id = Some("work");
         draft.causation_id = Some("cause");
         draft.object_schema = Some("schema");
@@ -178,20 +191,20 @@ mod tests {
         put_stored(
             &mut response,
             &Encoder::default().encode(&draft).unwrap(),
-            300,
-            9,
+            (300, 9),
+            true,
         );
         let response = FetchFactsResponse::decode_from_slice(&response).unwrap();
         let envelope = json!({
             "messageId": "id", "fromZone": "A", "toZone": "B", "producedAtUnixMs": "0",
             "correlationId": "work", "causationId": "cause", "objectSchema": "schema",
-            "objectMediaType": "type", "appendedBy": "ann",
+            "objectMediaType": "type", "appendedBy": "ann", "validForMs": "60",
             "labels": {"a": "1", "b": ""}, "artifacts": [digest.to_string()],
         });
         let fact = json!({"subject": "subject", "predicate": "predicate", "objectJson": object});
         assert_eq!(
             serde_json::to_value(&response.facts).unwrap(),
-            json!([{"envelope": envelope, "fact": fact, "offset": "300", "committedAtUnixMs": "9"}])
+            json!([{"envelope": envelope, "fact": fact, "offset": "300", "committedAtUnixMs": "9", "redelivered": true}])
         );
     }
 }

@@ -2,6 +2,7 @@
 //! JSON documents that the operator's calls return.
 
 pub mod facts;
+mod filter;
 mod refusal;
 pub mod status;
 pub mod trace;
@@ -11,6 +12,7 @@ mod generated {
 }
 
 pub use generated::bsfg::v1::*;
+pub use generated::grpc::health::v1 as health;
 
 /// The most facts in a batch or a page.
 pub const PAGE_FACTS_MAX: u32 = bsfg_core::peer::page::PAGE_FACTS_MAX as u32;

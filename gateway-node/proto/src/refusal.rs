@@ -76,7 +76,7 @@ impl From<Refusal> for ConnectError {
     fn from(refusal: Refusal) -> Self {
         use Code::*;
         let code = match refusal.known_code() {
-            Some(InvalidFact | InvalidConsumer | InvalidObject | TooLarge) => {
+            Some(InvalidFact | InvalidConsumer | InvalidFilter | InvalidObject | TooLarge) => {
                 ErrorCode::InvalidArgument
             }
             Some(ConflictingDuplicate | ArtifactImmutable) => ErrorCode::AlreadyExists,

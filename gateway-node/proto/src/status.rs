@@ -129,4 +129,13 @@ pub struct ConsumerStatus {
     pub unconfirmed: u64,
     /// The age of the oldest fact that it has not confirmed.
     pub lag_seconds: Option<f64>,
+    /// As the command line's flags.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub filter: Option<String>,
+    /// The remote client that made it.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub owner: Option<String>,
+    /// Whether a worker holds its lease.
+    #[serde(default)]
+    pub leased: bool,
 }

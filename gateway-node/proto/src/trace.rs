@@ -39,6 +39,11 @@ pub struct TracedFact {
     #[serde(skip_serializing_if = "Option::is_none")]
     pub produced_at_unix_ms: Option<u64>,
     #[serde(skip_serializing_if = "Option::is_none")]
+    pub valid_for_ms: Option<u64>,
+    /// Its time has run out by this zone's clock, so no consumer that still lacks it will get it.
+    #[serde(default, skip_serializing_if = "std::ops::Not::not")]
+    pub expired: bool,
+    #[serde(skip_serializing_if = "Option::is_none")]
     pub appended_by: Option<String>,
     pub stream: String,
     /// One for each copy in this zone.
@@ -96,7 +101,19 @@ pub enum State {
 pub struct Subject {
     pub subject: String,
     pub outcomes: Vec<TracedFact>,
-    /// It is both accepted and rejected.
+    /// One zone has both accepted and rejected it.
+    pub conflicting: bool,
+    /// The zones that its facts are for, and any others that have answered.
+    #[serde(default)]
+    pub destinations: Vec<Destination>,
+}
+
+/// What one zone has made of a subject.
+#[derive(Serialize, Deserialize)]
+pub struct Destination {
+    pub zone: String,
+    /// The predicates of its outcomes, each once.
+    pub outcomes: Vec<String>,
     pub conflicting: bool,
 }
 
@@ -136,6 +153,8 @@ impl TracedFact {
                 .collect(),
             artifacts: fact.artifacts().map(|digest| digest.to_string()).collect(),
             produced_at_unix_ms: fact.produced_at_unix_ms(),
+            valid_for_ms: fact.valid_for_ms(),
+            expired: fact.has_expired(bsfg_base::unix_ms()),
             appended_by: fact.appended_by().map(Into::into),
             stream: stream.into(),
             transport,

@@ -1,6 +1,7 @@
 //! From the facts of a request to a batch for the zone, and back to a result for each.
 
 use std::cell::RefCell;
+use std::collections::HashSet;
 use std::time::Instant;
 
 use bsfg_base::names::StreamName;
@@ -36,6 +37,7 @@ pub struct Request<'a> {
     /// Its size as protobuf.
     pub bytes: usize,
     pub turn: Option<&'a BatchTicket>,
+    pub halts_on_refusal: bool,
     pub has_deadline: bool,
 }
 
@@ -43,7 +45,7 @@ impl Request<'_> {
     pub async fn append<'f>(
         &self,
         zone: &Zone,
-        facts: impl ExactSizeIterator<Item = (&'f EnvelopeView<'f>, &'f FactView<'f>)>,
+        facts: impl ExactSizeIterator<Item = (&'f EnvelopeView<'f>, &'f FactView<'f>)> + Clone,
     ) -> Result<impl Iterator<Item = Result<Appended, Refusal>>, Refusal> {
         let count = facts.len();
         let stream = self.admit(count).inspect_err(|refusal| {
@@ -51,11 +53,16 @@ impl Request<'_> {
             self.counters.refused(&refusal.code);
         })?;
         let layout = zone.layout();
-        let check = || self.check(&layout.config, &stream, facts);
-        let (batch, refused) = match self.bytes {
+        let foreign = self.foreign_artifacts(zone, facts.clone()).await;
+        let check = || self.check(&layout.config, &stream, &foreign, facts);
+        let (mut batch, refused) = match self.bytes {
             ..=INLINE_BYTES_MAX => check(),
             _ => threads::compute(check),
         };
+        batch.halt = self
+            .turn
+            .filter(|_| self.halts_on_refusal)
+            .map(BatchTicket::halt);
         for (_, refusal) in &refused {
             self.counters.refused(&refusal.code);
         }
@@ -93,17 +100,40 @@ impl Request<'_> {
         Ok(names::stream(self.stream)?)
     }
 
+    /// The digests that a client lists and cannot reach. Listing one would be a way to read it.
+    async fn foreign_artifacts<'f>(
+        &self,
+        zone: &Zone,
+        facts: impl Iterator<Item = (&'f EnvelopeView<'f>, &'f FactView<'f>)>,
+    ) -> HashSet<&'f str> {
+        let (mut listed, mut foreign) = (HashSet::<&str>::new(), HashSet::new());
+        if self.caller.client().is_some() {
+            facts.for_each(|(envelope, _)| listed.extend(envelope.artifacts.iter()));
+        }
+        for text in listed {
+            if let Ok(digest) = text.parse()
+                && (zone.pin_artifact(digest).is_none()
+                    || !rights::reaches(zone, self.caller, digest).await)
+            {
+                foreign.insert(text);
+            }
+        }
+        foreign
+    }
+
     /// The facts that are valid and allowed, and the index and refusal of each other one.
     fn check<'f>(
         &self,
         config: &Config,
         stream: &StreamName,
+        foreign: &HashSet<&str>,
         facts: impl ExactSizeIterator<Item = (&'f EnvelopeView<'f>, &'f FactView<'f>)>,
     ) -> (EncodedFacts, Vec<(usize, Refusal)>) {
         let mut defaults = Defaults::new(&config.zone);
         defaults.now_unix_ms = Some(bsfg_base::unix_ms());
-        defaults.appended_by = Some(self.caller.name());
-        let added_bytes = config.zone.len() + self.caller.name().len();
+        let by = self.caller.name();
+        defaults.appended_by = Some(&by);
+        let added_bytes = config.zone.len() + by.len();
         let mut batch =
             EncodedFacts::with_capacity(facts.len(), self.bytes + facts.len() * added_bytes);
         let mut refused = Vec::new();
@@ -112,6 +142,12 @@ impl Request<'_> {
                 let allowed = rights::append(config, self.caller, stream, envelope.to_zone)
                     .map_err(forbidden);
                 let pushed = allowed.and_then(|()| {
+                    if let Some(digest) = envelope.artifacts.iter().find(|it| foreign.contains(*it))
+                    {
+                        let why =
+                            format!("this client has not put {digest}; put it before its fact");
+                        return Err(Refusal::new(Code::MissingArtifact, why));
+                    }
                     Ok(with_draft(envelope, fact, |draft| {
                         encoder
                             .encode(&defaults.apply(draft))

@@ -1,47 +1,20 @@
 //! `BoundaryService`: the whole contract with applications.
 
 use std::sync::Arc;
-use std::time::Duration;
 
-use bsfg_base::Code;
-use bsfg_core::Offset;
-use bsfg_proto::PAGE_FACTS_MAX;
 use bsfg_proto::*;
-use bsfg_zone::{Fetch, LogRef, Receipt, Zone};
+use bsfg_zone::Zone;
 use connectrpc::{
     ConnectError, Encodable, InboundStream, RequestContext, Response, ServiceRequest,
     ServiceResult, ServiceStream,
 };
 
-use super::{ConnectionState, append, caller, forbidden, names, objects, refused, rights};
+use super::{ConnectionState, append, caller, consume, objects, refused};
 use crate::monitor::Counters;
-
-const PAGE_FACTS_DEFAULT: u32 = 100;
-const WAIT_MAX: Duration = Duration::from_secs(60);
 
 pub struct Boundary {
     pub zone: Arc<Zone>,
     pub counters: Arc<Counters>,
-}
-
-impl Boundary {
-    /// The log that a request names, if the caller may read it as `consumer`.
-    fn log(
-        &self,
-        context: &RequestContext,
-        stream: &str,
-        outbox: &str,
-        consumer: &str,
-    ) -> Result<LogRef, Refusal> {
-        let (log, consumer) = (names::log(stream, outbox)?, names::consumer(consumer)?);
-        let config = &self.zone.layout().config;
-        rights::consume(config, caller(context), &log.stream, consumer).map_err(forbidden)?;
-        Ok(log)
-    }
-}
-
-fn given(text: &str) -> Option<String> {
-    (!text.is_empty()).then(|| text.to_owned())
 }
 
 #[allow(refining_impl_trait)]
@@ -57,6 +30,7 @@ impl BoundaryService for Boundary {
             stream: request.stream,
             bytes: request.bytes().len(),
             turn: context.extensions().get(),
+            halts_on_refusal: false,
             has_deadline: context.deadline().is_some(),
         };
         let fact = [(&*request.envelope, &*request.fact)];
@@ -85,6 +59,7 @@ impl BoundaryService for Boundary {
             stream: request.stream,
             bytes: request.bytes().len(),
             turn: context.extensions().get(),
+            halts_on_refusal: request.halt_on_refusal,
             has_deadline: context.deadline().is_some(),
         };
         let results = append
@@ -111,28 +86,8 @@ impl BoundaryService for Boundary {
         context: RequestContext,
         request: ServiceRequest<'_, FetchFactsRequest>,
     ) -> ServiceResult<impl Encodable<FetchFactsResponse> + Send + use<>> {
-        let fetch = Fetch {
-            log: self.log(
-                &context,
-                request.stream,
-                request.outbox,
-                request.consumer_name,
-            )?,
-            consumer: given(request.consumer_name),
-            after: request.after.map(Offset),
-            limit: match request.limit {
-                0 => PAGE_FACTS_DEFAULT,
-                limit @ ..=PAGE_FACTS_MAX => limit,
-                _ => {
-                    return Err(Refusal::new(
-                        Code::TooLarge,
-                        format!("limit: a page is at most {PAGE_FACTS_MAX} facts"),
-                    )
-                    .into());
-                }
-            } as usize,
-            wait: Duration::from_millis(request.wait_ms.into()).min(WAIT_MAX),
-        };
+        let fetch = consume::fetch(&self.zone, caller(&context), request.to_owned_message());
+        let fetch = fetch.map_err(refused)?;
         let ConnectionState {
             replies, shutdown, ..
         } = ConnectionState::of(context.extensions());
@@ -149,52 +104,37 @@ impl BoundaryService for Boundary {
         context: RequestContext,
         request: ServiceRequest<'_, ConfirmReceiptRequest>,
     ) -> ServiceResult<ConfirmReceiptResponse> {
-        let log = self.log(
-            &context,
-            request.stream,
-            request.outbox,
-            request.consumer_name,
-        )?;
-        // A consumer holds its log back, and a full outbox stops all that goes to that peer.
-        if log.outbox.is_some() && !self.zone.has_consumer(&log, request.consumer_name) {
-            rights::add_outbox_consumer(&self.zone.layout().config, caller(&context))
-                .map_err(forbidden)?;
-        }
-        let receipt = match (request.offset, request.position) {
-            (Some(offset), "") => Receipt::Offset(Offset(offset)),
-            (None, "") | (Some(_), _) => {
-                return Err(
-                    Refusal::new(Code::InvalidOffset, "give either offset or position").into(),
-                );
-            }
-            (None, position) => Receipt::Position(
-                position
-                    .parse()
-                    .map_err(|why| Refusal::new(Code::InvalidOffset, why))?,
-            ),
-        };
         self.counters.confirmed();
-        let cursor = self
-            .zone
-            .confirm(log, request.consumer_name.to_owned(), receipt)
-            .await
-            .map_err(refused)?;
-        Response::ok(ConfirmReceiptResponse { cursor: cursor.0 })
+        let confirmed = consume::confirm(&self.zone, caller(&context), request.to_owned_message());
+        Response::ok(confirmed.await.map_err(refused)?)
+    }
+
+    async fn lease_consumer(
+        &self,
+        context: RequestContext,
+        request: ServiceRequest<'_, LeaseConsumerRequest>,
+    ) -> ServiceResult<LeaseConsumerResponse> {
+        let ConnectionState {
+            caller, session, ..
+        } = ConnectionState::of(context.extensions());
+        let leased = consume::lease(&self.zone, (caller, session), request.to_owned_message());
+        Response::ok(leased.await.map_err(refused)?)
     }
 
     async fn put_object(
         &self,
-        _: RequestContext,
+        context: RequestContext,
         requests: InboundStream<PutObjectRequest>,
     ) -> ServiceResult<PutObjectResponse> {
-        Response::ok(objects::put(&self.zone, requests).await?)
+        Response::ok(objects::put(&self.zone, caller(&context), requests).await?)
     }
 
     async fn get_object(
         &self,
-        _: RequestContext,
+        context: RequestContext,
         request: ServiceRequest<'_, GetObjectRequest>,
     ) -> ServiceResult<ServiceStream<GetObjectResponse>> {
-        Response::ok(objects::get(&self.zone, request.to_owned_message()).await?)
+        let request = request.to_owned_message();
+        Response::ok(objects::get(&self.zone, caller(&context), request).await?)
     }
 }

@@ -1,16 +1,20 @@
-//! The memory that one client's unanswered requests may take.
+//! The memory that one request, and all of one client's unanswered requests, may take.
 
+use std::convert::Infallible;
 use std::io;
-use std::sync::Arc;
+use std::sync::{Arc, OnceLock};
 
 use bsfg_base::Code;
 use bsfg_proto::{MESSAGE_BYTES_MAX, Refusal};
 use bytes::Bytes;
+use connectrpc::{ConnectError, ConnectRpcBody, ConnectRpcService};
 use futures::StreamExt;
+use http::header::CONTENT_TYPE;
 use http_body_util::{BodyStream, StreamBody};
-use hyper::body::{Body, Incoming};
+use hyper::body::{Frame, Incoming};
 use parking_lot::Mutex;
 use tokio::sync::{OwnedSemaphorePermit, Semaphore};
+use tower::Service;
 
 const UNANSWERED_BYTES_MAX: usize = 64 << 20;
 
@@ -54,16 +58,45 @@ impl Permit {
         let held = self.0.lock().num_permits();
         self.grow_to(held + bytes)
     }
+}
 
-    /// Grows as a body arrives. An upload holds only one message at a time.
-    pub fn meter(self, body: Incoming) -> impl Body<Data = Bytes, Error = io::Error> + Send {
-        let mut arrived = 0;
-        StreamBody::new(BodyStream::new(body).map(move |frame| {
-            let frame = frame.map_err(io::Error::other)?;
-            arrived = MESSAGE_BYTES_MAX.min(arrived + frame.data_ref().map_or(0, Bytes::len));
-            let grown = self.grow_to(arrived);
-            grown.map_err(|refusal| io::Error::other(refusal.to_string()))?;
-            Ok(frame)
-        }))
+pub fn too_large() -> Refusal {
+    let why =
+        format!("the request exceeds the limit of {MESSAGE_BYTES_MAX} bytes; send smaller batches");
+    Refusal::new(Code::TooLarge, why)
+}
+
+/// Calls `service` with a body that is charged as it arrives. If that passes a limit, the answer is
+/// our refusal: the library's own could be mistaken for `stream_full`, or for a fault of the gateway's.
+pub async fn call_metered(
+    mut service: ConnectRpcService,
+    mut request: http::Request<Incoming>,
+    permit: Option<Permit>,
+) -> Result<http::Response<ConnectRpcBody>, Infallible> {
+    let is_upload = request.uri().path().ends_with("/PutObject");
+    let content_type = request.headers().get(CONTENT_TYPE).cloned();
+    if let Some(permit) = &permit {
+        request.extensions_mut().insert(permit.clone());
     }
+    let refused = Arc::new(OnceLock::new());
+    let (mut arrived, refusal, charged) = (0, refused.clone(), permit.clone());
+    let meter = move |frame: hyper::Result<Frame<Bytes>>| {
+        let frame = frame.map_err(io::Error::other)?;
+        arrived += frame.data_ref().map_or(0, Bytes::len);
+        let grown = match &charged {
+            _ if arrived > MESSAGE_BYTES_MAX && !is_upload => Err(too_large()),
+            // An upload holds only one message at a time.
+            Some(permit) => permit.grow_to(arrived.min(MESSAGE_BYTES_MAX)),
+            None => Ok(()),
+        };
+        grown.map_err(|why| io::Error::other(refusal.get_or_init(|| why).to_string()))?;
+        io::Result::Ok(frame)
+    };
+    let request = request.map(|body| StreamBody::new(BodyStream::new(body).map(meter)));
+    let response = service.call(request).await?;
+    drop(permit);
+    Ok(refused.get().map_or(response, |refusal| {
+        let headers = content_type.map(|it| (CONTENT_TYPE, it));
+        ConnectError::from(refusal.clone()).into_http_response(&headers.into_iter().collect())
+    }))
 }

@@ -2,14 +2,14 @@
 
 use std::sync::Arc;
 
-use bsfg_base::Code;
+use bsfg_proto::health::HEALTH_SERVICE_NAME;
 use bsfg_proto::{BATCH_HEADER, BOUNDARY_SERVICE_SERVICE_NAME, MESSAGE_BYTES_MAX, Refusal};
 use bsfg_zone::Zone;
 use connectrpc::interceptor::{Next, UnaryRequest, UnaryResponse};
 use connectrpc::{CodecFormat, ConnectError, Interceptor, RequestHead, StreamType, async_trait};
 use http::header::CONTENT_LENGTH;
 
-use super::budget::Permit;
+use super::budget::{Permit, too_large};
 use super::order::BatchTicket;
 use super::{ConnectionState, forbidden, rights, weight};
 use crate::monitor::Counters;
@@ -23,17 +23,18 @@ pub struct Guard {
 impl Interceptor for Guard {
     async fn intercept_head(&self, head: &mut RequestHead<'_>) -> Result<(), ConnectError> {
         let caller = &ConnectionState::of(head.extensions()).caller;
-        // BoundaryService goes on to check streams, destinations and consumers, call by call.
+        // BoundaryService goes on to check streams, destinations, consumers and artifacts, call by call.
         // Anything else, present or future, is an operator's.
         let right = match head.path().trim_start_matches('/').split_once('/') {
             Some((BOUNDARY_SERVICE_SERVICE_NAME, "AppendFact" | "AppendFacts" | "PutObject")) => {
                 rights::any_append
             }
+            Some((BOUNDARY_SERVICE_SERVICE_NAME, "GetObject")) => rights::any_get,
+            Some((HEALTH_SERVICE_NAME, _)) => |_: &_, _: &_| Ok(()),
             Some((BOUNDARY_SERVICE_SERVICE_NAME, _)) => rights::any_consume,
             _ => rights::operate,
         };
         right(&self.zone.layout().config, caller).map_err(forbidden)?;
-        // The library's own refusal of this could be mistaken for `stream_full`.
         let length = head
             .header(CONTENT_LENGTH)
             .and_then(|value| value.to_str().ok()?.parse::<usize>().ok());
@@ -41,10 +42,7 @@ impl Interceptor for Guard {
             .spec()
             .is_some_and(|spec| spec.stream_type == StreamType::Unary);
         if unary && length > Some(MESSAGE_BYTES_MAX) {
-            let why = format!(
-                "the request exceeds the limit of {MESSAGE_BYTES_MAX} bytes; send smaller batches"
-            );
-            return Err(Refusal::new(Code::TooLarge, why).into());
+            return Err(too_large().into());
         }
         if let Some(permit) = head.extensions().get::<Permit>() {
             permit.grow_to(length.unwrap_or(0).min(MESSAGE_BYTES_MAX))?;

@@ -3,7 +3,9 @@
 mod append;
 mod boundary;
 mod budget;
+mod consume;
 mod guard;
+pub mod health;
 mod names;
 mod objects;
 mod operator;
@@ -14,11 +16,13 @@ mod server;
 
 pub mod weight;
 
+use std::borrow::Cow;
 use std::sync::Arc;
 
 use bsfg_base::{Code, Refusal};
 use bsfg_core::peer::page as limits;
 use bsfg_proto as proto;
+use bsfg_zone::{LogRef, Reader};
 use connectrpc::{ConnectError, RequestContext};
 use tokio_util::sync::CancellationToken;
 
@@ -30,6 +34,7 @@ struct ConnectionState {
     caller: Caller,
     sequence: order::Sequence,
     replies: page::ReplyBudget,
+    session: bsfg_zone::Session,
     /// Ends the fetches that are waiting for news, which would otherwise hold up the shutdown.
     shutdown: CancellationToken,
 }
@@ -51,11 +56,27 @@ pub enum Caller {
 }
 
 impl Caller {
-    /// What `appended_by` records.
-    pub fn name(&self) -> &str {
+    /// What `appended_by` records. No user's name has a colon.
+    pub fn name(&self) -> Cow<'_, str> {
         match self {
-            Self::Local { user } => user,
-            Self::Client { name } => name,
+            Self::Local { user } => user.into(),
+            Self::Client { name } => format!("client:{name}").into(),
+        }
+    }
+
+    pub fn client(&self) -> Option<&str> {
+        match self {
+            Self::Local { .. } => None,
+            Self::Client { name } => Some(name),
+        }
+    }
+
+    fn reader(&self, log: LogRef, name: &str) -> Reader {
+        Reader {
+            log,
+            name: name.into(),
+            by: self.name().into(),
+            owner: self.client().unwrap_or_default().into(),
         }
     }
 }

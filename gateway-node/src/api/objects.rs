@@ -1,4 +1,4 @@
-//! `PutObject`, `GetObject` and `ListObjects`, for a caller whose rights have been checked.
+//! `PutObject`, `GetObject` and `ListObjects`, for a caller that may make these calls.
 
 use std::sync::Arc;
 use std::time::Duration;
@@ -18,7 +18,7 @@ use connectrpc::{ConnectError, InboundStream, ServiceStream};
 use futures::{StreamExt, TryStreamExt, stream};
 use tokio::time::timeout;
 
-use super::refused;
+use super::{Caller, refused, rights};
 
 /// An upload holds its share of the quota, so one whose client has vanished must end.
 const SILENCE_MAX: Duration = Duration::from_mins(10);
@@ -30,6 +30,7 @@ fn invalid(why: impl Into<String>) -> Refusal {
 /// Answers once the bytes and their name are durable. An upload that breaks off leaves nothing.
 pub async fn put(
     zone: &Arc<Zone>,
+    caller: &Caller,
     mut requests: InboundStream<PutObjectRequest>,
 ) -> Result<PutObjectResponse, ConnectError> {
     let first = requests.try_next().await?;
@@ -72,10 +73,14 @@ pub async fn put(
         return Err(refused(wrong_size(upload.size())));
     }
 
-    let finish = move |_: &Zone| {
+    let client = caller.client().map(String::from);
+    let finish = move |zone: &Zone| {
         let pinned = upload.commit(name.as_ref());
         upload.discard();
-        pinned
+        let pinned = pinned?;
+        client
+            .map_or(Ok(()), |client| zone.note_put(&pinned, &client))
+            .map(|()| pinned)
     };
     let pinned = zone.blocking(finish).await.map_err(refused)?;
     Ok(PutObjectResponse {
@@ -89,9 +94,21 @@ pub async fn put(
 /// A download from the start ends in an error, short of its last bytes, unless all are right.
 pub async fn get(
     zone: &Arc<Zone>,
+    caller: &Caller,
     request: GetObjectRequest,
 ) -> Result<ServiceStream<GetObjectResponse>, ConnectError> {
-    let digest = resolve(zone, &request).map_err(refused)?;
+    let digest = match resolve(zone, &request) {
+        Ok(digest) if rights::reaches(zone, caller, digest).await => digest,
+        Err(refusal) if caller.client().is_none() || refusal.code() != Code::MissingArtifact => {
+            return Err(refused(refusal));
+        }
+        // A client is not told whether it exists.
+        _ => {
+            let why =
+                "this client has put no such artifact, and no fact that it may read lists one";
+            return Err(refused(Refusal::new(Code::MissingArtifact, why)));
+        }
+    };
     let pinned = zone.pin_artifact(digest).ok_or_else(|| {
         let why = format!(
             "this zone has no sound copy of {digest}; `bsfg object list` shows what it has"

@@ -8,11 +8,11 @@ use bsfg_core::fact::{Fact, line};
 use bsfg_core::storage::StorageError;
 use bsfg_proto::*;
 use bsfg_zone::config::Difference;
-use bsfg_zone::{Change, LogRef, Probe, Quarantined, Zone};
+use bsfg_zone::{Change, Probe, Quarantined, Reader, Zone};
 use connectrpc::{RequestContext, Response, ServiceRequest, ServiceResult};
 use tokio::sync::{mpsc, oneshot};
 
-use super::{caller, names, objects, refused};
+use super::{caller, consume, names, objects, refused};
 use crate::link::peers::Connections;
 use crate::link::ping::ping;
 use crate::monitor::status;
@@ -36,7 +36,7 @@ impl Operator {
         context: RequestContext,
         work: impl FnOnce(&Zone, &str) -> Result<R, Refusal> + Send + 'static,
     ) -> ServiceResult<R> {
-        let by = caller(&context).name().to_owned();
+        let by = caller(&context).name().into_owned();
         Response::ok(
             self.zone
                 .blocking(move |zone| work(zone, &by))
@@ -106,6 +106,19 @@ impl OperatorService for Operator {
         .await
     }
 
+    async fn list_unanswered(
+        &self,
+        context: RequestContext,
+        request: ServiceRequest<'_, ListUnansweredRequest>,
+    ) -> ServiceResult<ListUnansweredResponse> {
+        let request = request.to_owned_message();
+        let stream = names::stream(&request.stream).map_err(refused)?;
+        self.operate(context, move |zone, _| {
+            trace::unanswered(zone, &stream, &request)
+        })
+        .await
+    }
+
     async fn list_objects(
         &self,
         context: RequestContext,
@@ -146,10 +159,14 @@ impl OperatorService for Operator {
         context: RequestContext,
         request: ServiceRequest<'_, AddConsumerRequest>,
     ) -> ServiceResult<CursorResponse> {
-        let (log, name) = consumer(&request.to_owned_message().consumer)?;
-        self.operate(context, move |zone, by| {
+        let request = request.to_owned_message();
+        let reader = reader(&context, &request.consumer)?;
+        let (start, wanted) = consume::settings(&request.settings).map_err(refused)?;
+        self.operate(context, move |zone, _| {
+            let added = zone.add_consumer(&reader, start, &wanted)?;
             Ok(CursorResponse {
-                cursor: zone.add_consumer(&log, &name, by)?.0,
+                cursor: added.cursor.0,
+                added: added.is_new,
             })
         })
         .await
@@ -161,10 +178,11 @@ impl OperatorService for Operator {
         request: ServiceRequest<'_, RewindConsumerRequest>,
     ) -> ServiceResult<CursorResponse> {
         let request = request.to_owned_message();
-        let ((log, name), to) = (consumer(&request.consumer)?, Offset(request.cursor));
-        self.operate(context, move |zone, by| {
+        let (reader, to) = (reader(&context, &request.consumer)?, Offset(request.cursor));
+        self.operate(context, move |zone, _| {
             Ok(CursorResponse {
-                cursor: zone.rewind_consumer(&log, &name, to, by)?.0,
+                cursor: zone.rewind_consumer(&reader, to, request.since_unix_ms)?.0,
+                added: false,
             })
         })
         .await
@@ -176,10 +194,10 @@ impl OperatorService for Operator {
         request: ServiceRequest<'_, RemoveConsumerRequest>,
     ) -> ServiceResult<RemoveConsumerResponse> {
         let request = request.to_owned_message();
-        let ((log, name), force) = (consumer(&request.consumer)?, request.force);
-        self.operate(context, move |zone, by| {
+        let reader = reader(&context, &request.consumer)?;
+        self.operate(context, move |zone, _| {
             Ok(RemoveConsumerResponse {
-                unconfirmed: zone.remove_consumer(&log, &name, force, by)?,
+                unconfirmed: zone.remove_consumer(&reader, request.force)?,
             })
         })
         .await
@@ -297,9 +315,9 @@ impl OperatorService for Operator {
     }
 }
 
-fn consumer(named: &ConsumerName) -> Result<(LogRef, String), bsfg_proto::Refusal> {
+fn reader(context: &RequestContext, named: &ConsumerName) -> Result<Reader, bsfg_proto::Refusal> {
     let log = names::log(&named.stream, &named.outbox)?;
-    Ok((log, names::consumer(&named.name)?.into()))
+    Ok(caller(context).reader(log, names::consumer(&named.name)?))
 }
 
 fn describe(fact: &Quarantined) -> QuarantinedFact {

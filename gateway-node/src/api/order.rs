@@ -4,15 +4,17 @@ use std::time::Duration;
 
 use bsfg_base::Code;
 use bsfg_proto::{BATCH_HEADER, Refusal};
+use bsfg_zone::Halt;
 use http::HeaderValue;
 use tokio::sync::watch;
 use tokio::time::timeout;
 
 const WAIT_MAX: Duration = Duration::from_secs(60);
 
-/// The number of a connection's last batch that has been queued for the zone, or refused.
+/// The number of a connection's last batch that has been queued for the zone, or refused, and
+/// what stops the later ones.
 #[derive(Clone, Default)]
-pub struct Sequence(watch::Sender<u64>);
+pub struct Sequence(watch::Sender<u64>, Halt);
 
 /// A batch's right to go next.
 #[derive(Clone)]
@@ -39,6 +41,10 @@ impl Sequence {
 }
 
 impl BatchTicket {
+    pub fn halt(&self) -> Halt {
+        self.sequence.1.clone()
+    }
+
     /// Lets the next batch go. A batch that is cancelled never does, so none can overtake it.
     pub fn pass(&self) {
         (self.sequence.0).send_modify(|last| *last = self.number.max(*last));

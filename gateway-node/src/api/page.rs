@@ -3,8 +3,9 @@
 use std::sync::Arc;
 
 use bsfg_base::Refusal;
+use bsfg_core::position::Gap;
 use bsfg_proto::{self as proto, FetchFactsResponse};
-use bsfg_zone::{Fetch, Page, Zone};
+use bsfg_zone::{Fetch, Page, StoredFact, Zone};
 use buffa::Message;
 use bytes::Bytes;
 use connectrpc::{CodecFormat, ConnectError, Encodable, PreEncoded};
@@ -13,6 +14,11 @@ use tokio::sync::{OwnedSemaphorePermit, Semaphore};
 use super::limits;
 
 const UNREAD_BYTES_MAX: usize = 16 << 20;
+/// The most that gRPC's clients take, unless they are told otherwise.
+const REPLY_BYTES_MAX: usize = 4 << 20;
+/// Room for a gap, and for the fields that end a reply.
+const GAP_BYTES_MAX: usize = 40;
+const TRAILER_BYTES_MAX: usize = 128;
 
 /// The room that a caller has for replies that it has not read.
 #[derive(Clone)]
@@ -49,26 +55,33 @@ impl ReplyBudget {
 
 impl Reply {
     fn new(page: &Page, room: OwnedSemaphorePermit) -> Result<Self, Refusal> {
-        let mut message = Vec::with_capacity(page.bytes() + 40 * page.len() + 128);
+        let mut message = Vec::with_capacity(page.bytes() + 40 * page.len() + TRAILER_BYTES_MAX);
+        let room_bytes = REPLY_BYTES_MAX - TRAILER_BYTES_MAX - GAP_BYTES_MAX * page.gaps.len();
+        let (mut end, mut last) = (page.position, page.position);
         for stored in page.facts() {
-            let stored = stored?;
-            proto::facts::put_stored(
-                &mut message,
-                &stored.fact,
-                stored.offset.0,
-                stored.committed_at_unix_ms,
-            );
+            let (
+                StoredFact {
+                    fact,
+                    position,
+                    stamp,
+                },
+                before,
+            ) = (stored?, message.len());
+            let place = (position.offset.0, stamp.committed_at_unix_ms.unwrap_or(0));
+            proto::facts::put_stored(&mut message, &fact, place, stamp.is_redelivered());
+            if message.len() > room_bytes {
+                message.truncate(before);
+                end = last;
+                break;
+            }
+            last = position;
         }
-        let gaps = page.gaps.iter().map(|gap| proto::Gap {
-            first_offset: gap.first.0,
-            last_offset: gap.last.0,
-            reason: gap.reason.name().to_owned(),
-        });
+        let gaps = page.gaps.iter().filter(|gap| gap.last <= end.offset);
         let rest = FetchFactsResponse {
             facts: Vec::new(),
-            gaps: gaps.collect(),
-            position: page.position.to_string(),
-            end_offset: page.position.offset.0,
+            gaps: gaps.map(gap).collect(),
+            position: end.to_string(),
+            end_offset: end.offset.0,
             head_offset: page.head.0,
         };
         message.extend(rest.encode_to_vec());
@@ -76,6 +89,14 @@ impl Reply {
             message: message.into(),
             room: Arc::new(room),
         })
+    }
+}
+
+pub fn gap(gap: &Gap) -> proto::Gap {
+    proto::Gap {
+        first_offset: gap.first.0,
+        last_offset: gap.last.0,
+        reason: gap.reason.name().to_owned(),
     }
 }
 

@@ -8,12 +8,11 @@ use std::time::Duration;
 use bsfg_base::os::socket::{Accepted, Listener};
 use bsfg_base::os::{descriptors, user_name};
 use bsfg_base::threads;
+use bsfg_proto::health::HealthExt;
 use bsfg_proto::{BoundaryServiceExt, MESSAGE_BYTES_MAX, OperatorServiceExt, WINDOW_BYTES};
-use bsfg_zone::Zone;
+use bsfg_zone::{Session, Zone};
 use connectrpc::server::serve_connection;
 use connectrpc::{ConnectRpcService, ConnectionConfig, ConnectionInfo, Limits, Router};
-use futures::FutureExt;
-use hyper::body::Incoming;
 use parking_lot::Mutex;
 use tokio::io::{AsyncRead, AsyncWrite};
 use tokio::net::UnixStream;
@@ -21,11 +20,12 @@ use tokio::sync::mpsc;
 use tokio::time::sleep;
 use tokio_util::sync::CancellationToken;
 use tokio_util::task::TaskTracker;
-use tower::{Service, service_fn};
+use tower::service_fn;
 
 use super::boundary::Boundary;
-use super::budget::RequestBudget;
+use super::budget::{RequestBudget, call_metered};
 use super::guard::Guard;
+use super::health::Readiness;
 use super::operator::{Operator, Reload};
 use super::order::Sequence;
 use super::page::ReplyBudget;
@@ -108,25 +108,14 @@ impl Api {
     where
         S: AsyncRead + AsyncWrite + Unpin + Send + 'static,
     {
-        let info = |replies| {
-            let mut info = ConnectionInfo::new();
-            info.extensions_mut().insert(Arc::new(ConnectionState {
-                caller: caller.clone(),
-                sequence: Sequence::default(),
-                replies,
-                shutdown: shutdown.clone(),
-            }));
-            info
-        };
-        let (service, stop) = (self.0.service.clone(), shutdown.clone().cancelled_owned());
-        let served = match &caller {
+        let (config, requests, replies) = match &caller {
+            // An application on this machine may keep its connection, however seldom it calls.
             Caller::Local { .. } => {
-                // An application on this machine may keep its connection, however seldom it calls.
                 let config = connection(LOCAL_CALLS_MAX).with_header_read_timeout(None);
-                serve_connection(stream, info(ReplyBudget::default()), service, config, stop)
-                    .boxed()
+                (config, None, ReplyBudget::default())
             }
             Caller::Client { name } => {
+                let config = connection(REMOTE_CALLS_MAX).with_header_read_timeout(HEADER_TIME_MAX);
                 let (requests, replies) = self
                     .0
                     .budgets
@@ -134,16 +123,32 @@ impl Api {
                     .entry(name.clone())
                     .or_default()
                     .clone();
-                let charged = service_fn(move |mut request: http::Request<Incoming>| {
-                    let permit = requests.permit();
-                    request.extensions_mut().insert(permit.clone());
-                    let request = request.map(|body| permit.clone().meter(body));
-                    service.clone().call(request).inspect(|_| drop(permit))
-                });
-                let config = connection(REMOTE_CALLS_MAX).with_header_read_timeout(HEADER_TIME_MAX);
-                serve_connection(stream, info(replies), charged, config, stop).boxed()
+                (config, Some(requests), replies)
             }
         };
+        let mut info = ConnectionInfo::new();
+        info.extensions_mut().insert(Arc::new(ConnectionState {
+            caller,
+            sequence: Sequence::default(),
+            replies,
+            session: Session::default(),
+            shutdown: shutdown.clone(),
+        }));
+        let service = self.0.service.clone();
+        let metered = service_fn(move |request| {
+            call_metered(
+                service.clone(),
+                request,
+                requests.as_ref().map(RequestBudget::permit),
+            )
+        });
+        let served = serve_connection(
+            stream,
+            info,
+            metered,
+            config,
+            shutdown.clone().cancelled_owned(),
+        );
         tokio::select! {
             _ = served => {}
             () = async { shutdown.cancelled().await; sleep(DRAIN_TIME_MAX).await } => {}
@@ -157,6 +162,7 @@ fn service(zone: &Arc<Zone>, counters: &Arc<Counters>, operator: Operator) -> Co
         counters: counters.clone(),
     };
     let router = Arc::new(operator).register(Arc::new(boundary).register(Router::new()));
+    let router = Arc::new(Readiness(Some(zone.clone()))).register(router);
     let limits = Limits::default()
         .with_max_request_body_size(MESSAGE_BYTES_MAX)
         .with_max_message_size(MESSAGE_BYTES_MAX)

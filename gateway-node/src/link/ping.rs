@@ -6,6 +6,7 @@ use std::time::Duration;
 use anyhow::{Context, Result};
 use bsfg_core::peer::REPORT_VERSION;
 use bsfg_core::report::HOPS_MAX;
+use bsfg_core::route::lies_in;
 use bsfg_net::{Channel, Connection, Purpose};
 use bsfg_proto::status::{Ping, PingHop};
 use bsfg_zone::{Hop, Probe, Verdict, Zone};
@@ -25,10 +26,13 @@ pub async fn ping(zone: &Zone, connections: &Connections, probe: Probe) -> Ping 
         _ => Some(false),
     };
     Ping {
+        hops: hops
+            .into_iter()
+            .map(|hop| describe(hop, &probe.to))
+            .collect(),
         to: probe.to.into(),
         stream: probe.stream.into(),
         arrives,
-        hops: hops.into_iter().map(describe).collect(),
     }
 }
 
@@ -88,7 +92,7 @@ async fn ask(connection: Option<Connection>, probe: &Probe) -> Result<Vec<Hop>> 
     Ok(Hop::decode_all(&channel.rx.recv().await?)?)
 }
 
-fn describe(Hop { zone, verdict }: Hop) -> PingHop {
+fn describe(Hop { zone, verdict }: Hop, to: &str) -> PingHop {
     let (verdict, message) = match verdict {
         Verdict::Arrives => ("arrives", "would take it into its inbox".into()),
         Verdict::Delivers(device) => ("arrives", format!("would hand it to the device {device:?}")),
@@ -98,9 +102,13 @@ fn describe(Hop { zone, verdict }: Hop) -> PingHop {
             "stops",
             "does not answer; check that it is running, and see `bsfg status` there".into(),
         ),
+        Verdict::TooOld if lies_in(to, &zone) => (
+            "unknown",
+            "is connected, but too old to be asked, or to honour valid_for_ms: it delivers expired facts; upgrade it".into(),
+        ),
         Verdict::TooOld => (
             "unknown",
-            "is connected, but too old to be asked; upgrade it to see further".into(),
+            "is connected, but too old to be asked; upgrade it to see further, and whether the destination honours valid_for_ms".into(),
         ),
     };
     PingHop {

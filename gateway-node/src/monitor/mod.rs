@@ -8,5 +8,6 @@ mod status;
 pub mod web;
 
 pub use self::counters::Counters;
+pub use self::health::storage_failure;
 pub use self::listener::{GatewayState, listen, listening};
 pub use self::status::status;

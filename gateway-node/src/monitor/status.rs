@@ -6,11 +6,12 @@ use bsfg_core::journal::Item;
 use bsfg_core::peer::PullState;
 use bsfg_core::zone::holds;
 use bsfg_core::zone::siding::{is_siding, peer_of, sendable_after};
+use bsfg_proto::Filter;
 use bsfg_proto::status::{
     ArtifactStatus, ConsumerStatus, HoldStatus, LinkStatus, LogStatus, Status, ZoneStatus,
 };
 use bsfg_store::SharedLog;
-use bsfg_zone::{FarZone, Neighbour, Stream, Zone};
+use bsfg_zone::{FarZone, LogRef, Neighbour, Stream, Zone};
 
 /// It may block.
 pub fn status(zone: &Zone) -> Status {
@@ -153,10 +154,23 @@ fn log_status(zone: &Zone, stream: &Stream, log: &SharedLog, spare_bytes: u64) -
     let (view, policy) = (log.view(), stream.policy(log.name()));
     let (base, head) = (view.base().offset, view.head().offset);
     let age_after = |offset: Offset| (offset.max(base) < head).then(|| age_seconds(log, offset))?;
-    let consumer = |(name, is_peer, cursor): (_, _, Offset)| {
+    let named = LogRef {
+        stream: log.stream.clone(),
+        outbox: log.peer.clone(),
+    };
+    let consumer = |(name, is_peer, cursor): (String, bool, Offset)| {
         let siding = (log.peer.as_deref()).filter(|_| is_peer && is_siding(log.name()));
         let after = siding.map_or(cursor, |it| sendable_after(zone.rows(), &log.stream, it));
+        let buffer = &mut [0; _];
+        let own = zone.consumer(&named, &name).ok().filter(|_| !is_peer);
+        let settings = own
+            .map(|it| it.settings(zone.rows(), buffer))
+            .unwrap_or_default();
+        let filter = Filter::from(settings.filter());
         ConsumerStatus {
+            filter: (!filter.is_empty()).then(|| filter.to_string()),
+            owner: (!settings.owner.is_empty()).then(|| settings.owner.into()),
+            leased: !is_peer && zone.is_leased(&named, &name),
             name,
             is_peer,
             cursor: cursor.0,

@@ -6,6 +6,7 @@ use std::sync::Arc;
 use anyhow::{Context, Result};
 use bsfg_base::Code;
 use bsfg_base::os::socket;
+use bsfg_proto::health::{HEALTH_SERVICE_NAME, HealthExt};
 use bsfg_proto::{OPERATOR_SERVICE_SERVICE_NAME, Refusal, ReloadRequest, ReloadResponse};
 use bsfg_store::InUse;
 use bsfg_zone::config::Config;
@@ -18,6 +19,7 @@ use tokio::sync::watch;
 use tokio::task::{JoinSet, spawn_blocking};
 use tokio_util::task::AbortOnDropHandle;
 
+use crate::api::health::Readiness;
 use crate::monitor::GatewayState;
 
 pub struct StandbyResponder {
@@ -77,7 +79,7 @@ impl StandbyResponder {
 #[async_trait]
 impl Interceptor for Reason {
     async fn intercept_head(&self, head: &mut RequestHead<'_>) -> Result<(), ConnectError> {
-        if head.path().ends_with("/Reload") {
+        if head.path().ends_with("/Reload") || head.path().contains(HEALTH_SERVICE_NAME) {
             return Ok(());
         }
         let message = format!("this gateway is {}", self.0.lock());
@@ -101,7 +103,7 @@ fn server(dir: PathBuf, reason: Reason) -> Server {
         "Reload",
         reload,
     );
-    Server::new(router).with_interceptor(reason)
+    Server::new(Arc::new(Readiness(None)).register(router)).with_interceptor(reason)
 }
 
 async fn answer(mut listener: socket::Listener, server: Server) {

@@ -34,6 +34,14 @@ pub struct Found {
 }
 
 impl Found {
+    pub fn new(fact: Fact<'_>, stream: &str, place: Place) -> Self {
+        Self {
+            stream: stream.into(),
+            places: vec![place],
+            bytes: fact.as_bytes().into(),
+        }
+    }
+
     pub fn fact(&self) -> Fact<'_> {
         Fact::decode_stored(&self.bytes).expect("it was decoded when it was found")
     }
@@ -197,11 +205,7 @@ impl Gathered {
             None => {
                 namesakes.push(self.facts.len());
                 self.bytes += fact.as_bytes().len();
-                self.facts.push(Found {
-                    stream: stream.into(),
-                    places: vec![place],
-                    bytes: fact.as_bytes().into(),
-                });
+                self.facts.push(Found::new(fact, stream, place));
             }
         }
         if self.facts.len() > FACTS_MAX || self.bytes > BYTES_MAX {

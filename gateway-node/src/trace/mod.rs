@@ -10,8 +10,8 @@ mod order;
 mod search;
 mod sequence;
 mod story;
-
 mod transport;
+mod unanswered;
 
 use std::path::PathBuf;
 
@@ -24,6 +24,7 @@ use self::gather::Selector;
 pub use self::index::run_maintenance;
 use self::search::Search;
 use self::sequence::Pointer;
+pub use self::unanswered::unanswered;
 
 /// Traces take turns, so that their memory is bounded.
 static TURN: Mutex<()> = Mutex::new(());

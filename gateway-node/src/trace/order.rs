@@ -10,7 +10,9 @@ pub struct Entry<'a> {
     /// What orders it besides its cause: a log, a quarantine or a sequence. Numbered from 0.
     pub lane: usize,
     /// Entries with one id that agree in this are one fact, sent to several zones or streams.
+    /// The first is the origin.
     pub assertion: [&'a str; 4],
+    pub to_zone: &'a str,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq)]
@@ -55,6 +57,8 @@ struct Arranger<'a> {
     entries: &'a [Entry<'a>],
     ids: HashMap<&'a str, Namesakes>,
     is_placed: Vec<bool>,
+    /// The places of the placed facts, by id and destination.
+    copies: HashMap<(&'a str, &'a str), Vec<usize>>,
     /// Those that wait for no cause.
     ready: BTreeSet<usize>,
     /// For each lane, its unplaced entries lie in this range.
@@ -98,6 +102,7 @@ impl<'a> Arranger<'a> {
             entries,
             ids,
             is_placed: vec![false; entries.len()],
+            copies: HashMap::new(),
             ready,
             lanes,
             done: Arrangement::default(),
@@ -147,16 +152,35 @@ impl<'a> Arranger<'a> {
         cut
     }
 
+    /// The copy of its cause that went to the zone which an entry is from, unless different facts
+    /// with that id did.
+    fn answered_copy(&self, effect: &Entry<'a>, cause: &Namesakes) -> Option<usize> {
+        let copies = self.copies.get(&(effect.cause?, effect.assertion[0]))?;
+        (copies.last().copied()).filter(|_| copies.len() == 1 || !cause.is_ambiguous)
+    }
+
     fn place(&mut self, entry: usize) {
+        let this = &self.entries[entry];
         let cause = match self.entries[entry].cause.map(|cause| self.ids.get(cause)) {
             None => Cause::None,
             Some(None) => Cause::Absent,
+            Some(Some(cause))
+                if cause.unplaced == 0
+                    && let Some(place) = self.answered_copy(this, cause) =>
+            {
+                Cause::Found(place)
+            }
             Some(Some(cause)) if cause.is_ambiguous => Cause::Ambiguous,
             Some(Some(cause)) if cause.unplaced > 0 => Cause::Cycle,
             Some(Some(cause)) => Cause::Found(cause.last_place),
         };
         self.ready.remove(&entry);
         self.is_placed[entry] = true;
+        let copy = self.done.facts.len();
+        self.copies
+            .entry((this.id, this.to_zone))
+            .or_default()
+            .push(copy);
         let id = self
             .ids
             .get_mut(self.entries[entry].id)
@@ -225,6 +249,7 @@ mod tests {
                 cause,
                 lane,
                 assertion: [origin; 4],
+                to_zone: "here",
             }
         };
         let lanes = lanes.iter().enumerate();
@@ -304,6 +329,7 @@ mod tests {
                 cause: names.get(random.usize(..16)).map(|name| &**name),
                 lane: index / 4,
                 assertion: [&names[random.usize(..2)]; 4],
+                to_zone: &names[random.usize(..2)],
             };
             let entries: Vec<_> = (0..12).map(entry).collect();
             let facts = arrange(&entries).facts;

@@ -1,13 +1,14 @@
 //! Finds the facts that may have some keys, in every log and in the quarantine.
 
 use std::collections::HashMap;
-use std::ops::ControlFlow;
+use std::ops::{ControlFlow, Range};
 use std::path::PathBuf;
 use std::sync::Arc;
 
 use bsfg_core::Offset;
 use bsfg_core::fact::Fact;
-use bsfg_core::journal::Item;
+use bsfg_core::journal::{Item, Record};
+use bsfg_core::log::stored_fact;
 use bsfg_core::position::Position;
 use bsfg_core::storage::StorageError;
 use bsfg_store::SharedLog;
@@ -71,6 +72,50 @@ impl Search {
 
     pub fn log(&self, index: usize) -> &SharedLog {
         &self.logs[index].log
+    }
+
+    pub fn log_count(&self) -> usize {
+        self.logs.len()
+    }
+
+    /// Visits the facts of one log in a range, in order: those in blocks that may have one of the
+    /// keys, or else all of them.
+    pub fn scan(
+        &mut self,
+        (index, offsets): (usize, Range<Offset>),
+        hashes: Option<Vec<u64>>,
+        mut visit: impl FnMut(Fact<'_>, &Record<'_>) -> ControlFlow<()>,
+    ) -> Result<(), StorageError> {
+        let log = &mut self.logs[index];
+        let runs = match hashes {
+            None => vec![offsets.clone()],
+            Some(mut hashes) => {
+                hashes.sort_unstable();
+                let blocks = log.blocks_with(&hashes)?.into_iter();
+                blocks
+                    .map(|after| Offset(after)..Offset(after + BLOCK_FACTS))
+                    .collect()
+            }
+        };
+        // A read starts over if the log is trimmed under it.
+        let (mut reached, end) = (offsets.start, offsets.end.min(log.head));
+        log.log.read(|reader| {
+            for run in &runs {
+                reached = reached.max(run.start);
+                reader.seek(reached);
+                while reached < run.end.min(end)
+                    && let Some(item) = reader.next_item()?
+                {
+                    reached = item.end().offset;
+                    if let (Item::Record(record), Some(fact)) = (&item, stored_fact(&item))
+                        && visit(fact, record).is_break()
+                    {
+                        return Ok(());
+                    }
+                }
+            }
+            Ok(())
+        })
     }
 
     pub fn quarantined(&self, index: usize) -> &Quarantined {

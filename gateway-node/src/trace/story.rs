@@ -3,7 +3,7 @@
 use std::collections::{HashMap, HashSet};
 
 use bsfg_core::fact::Fact;
-use bsfg_proto::trace::{Finding, Subject, Trace, TracedFact, Unlinked};
+use bsfg_proto::trace::{Destination, Finding, Subject, Trace, TracedFact, Unlinked};
 use bsfg_zone::Zone;
 use itertools::Itertools;
 
@@ -128,6 +128,7 @@ fn entry(fact: Fact<'_>, lane: usize) -> Entry<'_> {
         cause: fact.causation_id(),
         lane,
         assertion,
+        to_zone: fact.to_zone(),
     }
 }
 
@@ -144,16 +145,34 @@ fn subjects<'a>(
             filed.entry(subject).or_default().push(describe(found));
         }
     }
+    let sent = facts.iter().filter(|fact| !is_outcome(&fact.predicate));
+    let mut sent_to = sent
+        .map(|fact| (&*fact.subject, &*fact.to_zone))
+        .into_group_map();
     let subject = |subject: &str| {
-        let outcomes = filed.remove(subject).unwrap_or_default();
-        let has = |predicate| {
-            outcomes
-                .iter()
-                .any(|outcome| outcome.predicate == predicate)
+        let outcomes: Vec<TracedFact> = filed.remove(subject).unwrap_or_default();
+        let answers = outcomes
+            .iter()
+            .map(|it| (&*it.from_zone, it.predicate.clone()));
+        let mut answers = answers.unique().into_group_map();
+        let zones = sent_to.remove(subject).into_iter().flatten();
+        let zones = zones
+            .chain(outcomes.iter().map(|it| &*it.from_zone))
+            .unique();
+        let destination = |zone: &str| {
+            let outcomes = answers.remove(zone).unwrap_or_default();
+            let has = |predicate| outcomes.iter().any(|it| it == predicate);
+            Destination {
+                zone: zone.into(),
+                conflicting: has("accepted_by") && has("rejected_by"),
+                outcomes,
+            }
         };
+        let destinations = zones.map(destination).collect_vec();
         Subject {
             subject: subject.into(),
-            conflicting: has("accepted_by") && has("rejected_by"),
+            conflicting: destinations.iter().any(|it| it.conflicting),
+            destinations,
             outcomes,
         }
     };

@@ -1,5 +1,8 @@
 //! Appends from this zone's applications.
 
+use std::sync::Arc;
+use std::sync::atomic::{AtomicBool, Ordering};
+
 use bsfg_base::{Code, Refusal, threads};
 use bsfg_core::fact::Fact;
 pub use bsfg_core::log::Appended;
@@ -22,11 +25,16 @@ const ABANDONED_BYTES_MAX: usize = 16 << 20;
 /// What a waiting batch takes besides its facts.
 const WAITING_BYTES: usize = 1024;
 
+/// Shared by batches of which none may be stored once a fact has been refused for now.
+#[derive(Clone, Debug, Default)]
+pub struct Halt(Arc<AtomicBool>);
+
 /// Encoded facts, back to back.
 #[derive(Clone, Debug, Default)]
 pub struct EncodedFacts {
     bytes: Vec<u8>,
     ends: Vec<usize>,
+    pub halt: Option<Halt>,
 }
 
 impl EncodedFacts {
@@ -34,7 +42,18 @@ impl EncodedFacts {
         Self {
             bytes: Vec::with_capacity(bytes),
             ends: Vec::with_capacity(facts),
+            halt: None,
         }
+    }
+
+    fn halt_followers(&self) {
+        if let Some(Halt(is_halted)) = &self.halt {
+            is_halted.store(true, Ordering::SeqCst);
+        }
+    }
+
+    fn is_halted(&self) -> bool {
+        (self.halt.as_ref()).is_some_and(|Halt(is_halted)| is_halted.load(Ordering::SeqCst))
     }
 
     pub fn push(&mut self, fact: &Fact<'_>) {
@@ -97,6 +116,7 @@ impl Queues {
         queue.is_full = queue.is_full || queue.is_over_a_limit();
         if queue.is_full {
             let why = "too many appends are waiting for the disk; it is safe to try again";
+            waiting.0.halt_followers();
             let _ = waiting.1.send(Err(Refusal::new(Code::Busy, why)));
         } else {
             queue.bytes += Queue::bytes_of(&waiting);
@@ -183,7 +203,10 @@ impl Zone {
             Ok(staged)
         });
         let outcomes = written.unwrap_or_else(|refusal| vec![Err(refusal); waiting.len()]);
-        for ((_, reply), outcomes) in waiting.into_iter().zip(outcomes) {
+        for ((batch, reply), outcomes) in waiting.into_iter().zip(outcomes) {
+            if outcomes.is_err() {
+                batch.halt_followers();
+            }
             let _ = reply.send(outcomes);
         }
     }
@@ -191,6 +214,10 @@ impl Zone {
 
 impl StreamHost<'_> {
     fn stage(&mut self, batch: &EncodedFacts) -> Result<Outcomes, Refusal> {
+        if batch.is_halted() {
+            let why = "an earlier batch was refused; send both again, on a new connection";
+            return Err(Refusal::new(Code::OutOfOrder, why));
+        }
         let routes = self.routes();
         let mut outcomes = Vec::with_capacity(batch.len());
         let mut in_order = zone::Batch::default();
@@ -198,6 +225,9 @@ impl StreamHost<'_> {
             let fact = fact?;
             let outcome = in_order.append(self, &routes, &fact);
             outcomes.push(outcome.map_err(|cause| self.explain(&cause, &fact)));
+        }
+        if in_order.is_halted() {
+            batch.halt_followers();
         }
         Ok(outcomes)
     }
@@ -244,7 +274,7 @@ impl StreamHost<'_> {
     }
 
     pub(crate) fn explain_failure(&self, refusal: Refusal) -> Refusal {
-        let of_log = |log: &std::sync::Arc<SharedLog>| Some(format!("{log} {}", log.failure()?));
+        let of_log = |log: &Arc<SharedLog>| Some(format!("{log} {}", log.failure()?));
         let of_table = || {
             Some(format!(
                 "the table of cursors {}",

@@ -15,7 +15,7 @@ use crate::Zone;
 use crate::alerts::Notice;
 use crate::rows::RowKind;
 
-pub(crate) const STREAM: &str = "audit";
+pub const STREAM: &str = "audit";
 
 pub(crate) type Id = [u8; 16];
 

@@ -1,11 +1,13 @@
 //! The alerts that hold for as long as their cause does. Finding them does not block.
 
+use std::cell::LazyCell;
 use std::time::Duration;
 
 use bsfg_base::{Alert, AlertCode};
 use bsfg_core::peer::{Pause, PullState};
 use bsfg_core::route::Peer;
 use bsfg_core::table::Damage;
+use bsfg_core::zone::consumer::Consumer;
 use bsfg_core::zone::damage::Replay;
 use bsfg_core::zone::siding::{self, is_siding, peer_of, sendable_after};
 use bsfg_store::{SharedLog, WARN_AT_PERCENT};
@@ -18,6 +20,10 @@ use crate::{Layout, Stream, Zone, audit};
 const DOWN_TIME_MAX: Duration = Duration::from_secs(30);
 /// A connected peer may take neither a fact nor a part of an artifact for this long.
 const NO_PROGRESS_TIME_MAX: Duration = Duration::from_secs(300);
+/// A consumer may leave facts waiting for this long, unless it has a setting of its own.
+const STOPPED_TIME_MAX: Duration = Duration::from_secs(300);
+/// The same for any consumer, once the log must keep a quarter of what it has room for.
+const FILLING_TIME_MAX: Duration = Duration::from_secs(60);
 /// How many causes one alert spells out.
 const CAUSES_MAX: usize = 4;
 
@@ -40,6 +46,7 @@ impl Zone {
             if let Some(peer) = &log.peer {
                 self.outbox_conditions(&layout, log, peer, &mut raise);
             }
+            self.consumer_conditions(stream, log, &mut alerts);
         }
         route_conditions(&layout, &mut alerts);
         self.quarantine_conditions(&mut alerts);
@@ -97,6 +104,38 @@ impl Zone {
                 AlertCode::NearlyFull,
                 format!("{log} is past {WARN_AT_PERCENT}% of its max_bytes"),
             );
+        }
+    }
+
+    fn consumer_conditions(&self, stream: &Stream, log: &SharedLog, alerts: &mut Vec<Alert>) {
+        let is_filling = LazyCell::new(|| {
+            let (held, max) = (
+                self.held_bytes(stream, log),
+                stream.policy(log.name()).max_bytes,
+            );
+            3 * held >= self.room_bytes(max, held, self.spare_bytes())
+        });
+        for (name, cursor, time) in self.trends.stopped_consumers(log) {
+            let consumer = Consumer::new(&log.stream, log.name(), &name).ok();
+            // It may have moved, or gone, since the last sample.
+            let Some(consumer) = consumer.filter(|it| it.cursor(self.rows()) == Some(cursor))
+            else {
+                continue;
+            };
+            let own = consumer.settings(self.rows(), &mut [0; _]).stalled_after_s;
+            let time_max = own.map_or(STOPPED_TIME_MAX, |it| Duration::from_secs(it.into()));
+            if time > time_max || (time > FILLING_TIME_MAX && *is_filling) {
+                let count = log.view().head().offset.since(cursor);
+                let message = format!(
+                    "consumer {name:?} has stopped, and {count} facts wait for it in {log}; start its program, \
+                    or if it has none, end it with `bsfg consumer remove`"
+                );
+                let peer = log.peer.as_deref().map(peer_of);
+                alerts.push(Alert {
+                    id: Alert::id_of(format!("{log} {name}").as_bytes()),
+                    ..Alert::condition(AlertCode::ConsumerStalled, &log.stream, peer, message)
+                });
+            }
         }
     }
 

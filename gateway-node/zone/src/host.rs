@@ -150,7 +150,7 @@ impl<'a> StreamHost<'a> {
         ))
     }
 
-    fn stage_report(&mut self, report: &Report) -> Result<(), StorageError> {
+    pub(crate) fn stage_report(&mut self, report: &Report) -> Result<(), StorageError> {
         self.stop_writing();
         report
             .stage(self.rows.table)
@@ -252,6 +252,12 @@ impl Host for StreamHost<'_> {
     }
 
     fn report(&mut self, finding: Finding<'_>) -> Result<(), StorageError> {
+        if self.recent.is_some() {
+            // This work may not block. Whoever gets a gap from it reads again, from the disk.
+            return Err(StorageError::Failed);
+        } else if let Finding::Expired(log, reader, gap) = finding {
+            return self.report_expired(log, reader, gap);
+        }
         self.has_found_damage |= matches!(finding, Finding::Damaged(..));
         self.stage_report(&Report::of_finding(&self.stream.name, finding))
     }
@@ -307,6 +313,10 @@ impl Host for StreamHost<'_> {
 
     fn configured<'z>(&self, zone: &'z str) -> &'z str {
         self.routes().configured(zone)
+    }
+
+    fn unix_ms(&self) -> Option<u64> {
+        Some(unix_ms())
     }
 
     fn limits(&self) -> Limits {

@@ -20,7 +20,7 @@ use crate::sidings::name_flows;
 /// Past this many, the two oldest ranges of an incident are reported as one.
 const RANGES_MAX: usize = 32;
 /// Past this many, an incident is taken to concern every flow of its link.
-const FLOWS_MAX: usize = 32;
+pub(crate) const FLOWS_MAX: usize = 32;
 const NOT_DELIVERED: &str = "were not delivered";
 const ROWS_LOST: &str = "data/state was damaged, so consumers, cursors or quarantined facts may be lost; \
     check `bsfg consumer list`, and acknowledge this alert to let logs be trimmed again";
@@ -205,6 +205,11 @@ impl Report {
         Self { extras, ..self }
     }
 
+    pub fn about(mut self, zone: String) -> Self {
+        self.incident.peer = zone;
+        self
+    }
+
     fn over(self, Gap { first, last, .. }: Gap) -> Self {
         Self {
             range: Some((first, last)),
@@ -282,6 +287,11 @@ impl Report {
                 )
             })
             .over(gap),
+            Finding::Expired(log, reader, gap) => in_log(log, &|log| match reader {
+                "" => format!("facts in {log} expired before the device took them"),
+                _ => format!("facts in {log} expired before consumer {reader:?} confirmed them"),
+            })
+            .over(gap),
             Finding::CursorReset(log) => in_log(log, &|log| {
                 format!(
                     "{log} has lost facts that were confirmed, so its consumers start again from the oldest"
@@ -336,6 +346,22 @@ impl Zone {
                 peer: it.peer,
                 flows: details.extras.flows,
             })
+    }
+
+    /// The stream, the origin and the destination of facts whose expiry nobody has acknowledged.
+    pub(crate) fn expired_flows(&self) -> impl Iterator<Item = [String; 3]> {
+        let incidents = Incident::all(self.table.rows()).into_iter();
+        let expired = incidents.filter(|(it, _)| it.code == AlertCode::Expired);
+        let flows = expired.flat_map(|(it, details)| {
+            let flows = details
+                .extras
+                .flows
+                .unwrap_or_else(|| vec![(it.peer, self.name())]);
+            flows
+                .into_iter()
+                .map(move |(from, to)| [it.stream.clone(), from, to])
+        });
+        flows.unique()
     }
 
     /// Raises an alert that stays until it is acknowledged, and says whether it is stored. On failed

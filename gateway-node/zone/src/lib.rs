@@ -10,6 +10,7 @@ pub mod backup;
 mod conditions;
 pub mod config;
 mod consume;
+mod expiry;
 mod host;
 mod incident;
 mod layout;
@@ -42,10 +43,11 @@ use bsfg_store::{self as store, Backend};
 use parking_lot::Mutex;
 use tokio::sync::watch;
 
-pub use self::append::{Appended, EncodedFacts, Outcomes};
+pub use self::append::{Appended, EncodedFacts, Halt, Outcomes};
 pub use self::artifact::{ForPeer, Listed, Upload};
+pub use self::audit::STREAM as AUDIT_STREAM;
 use self::config::Config;
-pub use self::consume::{Fetch, LogRef, Page, Receipt, StoredFact};
+pub use self::consume::{Added, Fetch, LogRef, Origin, Page, Reader, Session, StoredFact, Wanted};
 use self::host::StreamHost;
 pub use self::layout::{Layout, Neighbour, Stream, index_dir};
 pub use self::links::LinkState;
@@ -63,6 +65,7 @@ pub struct Zone {
     /// Held by whoever makes a new layout, and taken before any gate.
     changing: Mutex<()>,
     appends: append::Queues,
+    leases: consume::Leases,
     links: links::LinkStates,
     artifacts: Arc<store::artifact::Store>,
     /// Locked after the artifacts' catalog, and before their inventory.
@@ -104,6 +107,7 @@ impl Zone {
             listing: Mutex::default(),
             backend,
             table,
+            leases: consume::Leases::default(),
             links: links::LinkStates::default(),
             trends: trends::Trends::default(),
             site: site::Site::default(),

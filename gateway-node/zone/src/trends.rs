@@ -5,7 +5,7 @@ use std::time::{Duration, Instant};
 
 use bsfg_core::Offset;
 use bsfg_core::zone::siding::peer_of;
-use bsfg_core::zone::state::waiting_after;
+use bsfg_core::zone::state::{Cursor, waiting_after};
 use bsfg_store::SharedLog;
 use parking_lot::Mutex;
 
@@ -29,6 +29,8 @@ struct Trend {
     no_progress_for: Option<(Offset, Instant)>,
     /// Since when that peer has not even asked for them.
     unasked_since: Option<Instant>,
+    /// Where each consumer's cursor has stood with facts waiting, and since when.
+    stopped: HashMap<String, (Offset, Instant)>,
 }
 
 fn key(log: &SharedLog) -> (String, Option<String>) {
@@ -74,6 +76,17 @@ impl Trends {
             let is_unasked = behind.is_some()
                 && connected.is_some_and(|peer| !zone.links.is_serving(&log.stream, peer));
             trend.unasked_since = is_unasked.then(|| trend.unasked_since.unwrap_or(now));
+            let (head, was_stopped) =
+                (log.view().head().offset, std::mem::take(&mut trend.stopped));
+            Cursor::each(zone.rows(), &log.stream, log.name(), |name, cursor| {
+                let cursor = cursor.position.offset;
+                if !name.is_empty() && cursor < head {
+                    let still = was_stopped.get(name).filter(|still| still.0 == cursor);
+                    trend
+                        .stopped
+                        .insert(name.into(), *still.unwrap_or(&(cursor, now)));
+                }
+            });
             trends.insert(key(log), trend);
         }
     }
@@ -88,6 +101,20 @@ impl Trends {
     pub fn is_unasked(&self, log: &SharedLog) -> bool {
         let since = (self.0.lock().get(&key(log))).and_then(|trend| trend.unasked_since);
         since.is_some_and(|since| since.elapsed() > UNASKED_TIME_MAX)
+    }
+
+    /// The consumers for which facts wait, each with its cursor and how long that has stood still,
+    /// as of the last sample.
+    pub fn stopped_consumers(&self, log: &SharedLog) -> Vec<(String, Offset, Duration)> {
+        let trends = self.0.lock();
+        let sampled = trends
+            .get(&key(log))
+            .and_then(|it| Some((it, it.held_bytes.back()?.0)));
+        let stopped = sampled.into_iter().flat_map(|(trend, now)| {
+            (trend.stopped.iter())
+                .map(move |(name, &(cursor, since))| (name.clone(), cursor, now - since))
+        });
+        stopped.collect()
     }
 
     /// How long an outbox's peer has been connected without confirming any of what waits for it,
@@ -105,8 +132,9 @@ mod tests {
     use bsfg_core::fact::{Draft, FACT_BYTES_MAX};
 
     use super::*;
-    use crate::EncodedFacts;
     use crate::config::Config;
+    use crate::{EncodedFacts, LogRef, Reader};
+    use bsfg_core::zone::consumer::Receipt;
     use bsfg_store::Access;
 
     #[tokio::test]
@@ -139,5 +167,51 @@ mod tests {
 
         connect(false);
         assert_eq!([2604, 3000].map(is_stuck_at), [false; 2], "it is cut off");
+    }
+
+    #[tokio::test]
+    async fn a_consumer_that_leaves_facts_waiting_is_an_alert_after_five_minutes_or_as_they_pile_up()
+     {
+        let dir = tempfile::tempdir().unwrap();
+        let settings = "zone = 'A'\n[streams.operational]\ninbox = { max_bytes = '1 MiB' }";
+        let config = Config::parse(dir.path(), settings).unwrap();
+        let backend = config.location().open(Access::Write).unwrap();
+        let (zone, start) = (Zone::open(config, backend).unwrap(), Instant::now());
+        let is_stuck_at = |seconds| {
+            zone.trends
+                .sample(&zone, start + Duration::from_secs(seconds));
+            (zone.alerts().iter()).any(|alert| alert.code == AlertCode::ConsumerStalled)
+        };
+        let append = async |id: &str, object_bytes| {
+            let (object, mut batch) = ("7".repeat(object_bytes), EncodedFacts::default());
+            let mut draft = Draft::new(id, "s", "p", &object);
+            (draft.from_zone, draft.to_zone) = (Some("A"), Some("A"));
+            batch.push(&draft.encode(&mut vec![0; FACT_BYTES_MAX], &mut []).unwrap());
+            zone.append("operational", batch, false).await.unwrap();
+        };
+        let confirm = async |offset| {
+            let reader = Reader {
+                log: LogRef {
+                    stream: "operational".into(),
+                    outbox: None,
+                },
+                name: "erp".into(),
+                by: "ann".into(),
+                owner: String::new(),
+            };
+            zone.confirm(reader, Receipt::Offset(Offset(offset)), None)
+                .await
+                .unwrap();
+        };
+
+        confirm(0).await;
+        assert_eq!([0, 1000].map(is_stuck_at), [false; 2], "nothing waits");
+        append("small", 1).await;
+        assert_eq!([2000, 2300, 2301].map(is_stuck_at), [false, false, true]);
+        confirm(1).await;
+        for id in ["a", "b", "c"] {
+            append(id, 100_000).await;
+        }
+        assert_eq!([3000, 3060, 3061].map(is_stuck_at), [false, false, true]);
     }
 }

@@ -2,6 +2,7 @@
 
 pub mod descriptors;
 pub mod files;
+pub mod pipe;
 pub mod places;
 pub mod socket;
 pub mod tcp;

@@ -56,6 +56,9 @@ pub fn canonical(address: SocketAddr) -> SocketAddr {
 pub fn notice_absence(stream: &TcpStream) -> io::Result<()> {
     stream.set_nodelay(true)?;
     let (socket, interval) = (SockRef::from(stream), Duration::from_secs(15));
+    // A ping must not wait behind what a slow link has yet to carry.
+    #[cfg(target_os = "linux")]
+    socket.set_tcp_notsent_lowat(64 << 10)?;
     #[cfg(target_os = "linux")]
     socket.set_tcp_user_timeout(Some(4 * interval))?;
     socket.set_tcp_keepalive(

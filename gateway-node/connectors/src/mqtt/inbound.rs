@@ -7,7 +7,7 @@ use anyhow::{Context, Result, bail, ensure};
 use bsfg_base::Code;
 use bsfg_base::names::DEFAULT_STREAM;
 use bsfg_client::proto::Refusal;
-use bsfg_client::{Batch, Client};
+use bsfg_client::{Batch, Gateway};
 use clap::builder::NonEmptyStringValueParser;
 use rumqttc::{
     AsyncClient, Event, EventLoop, Packet, Publish, QoS, SubscribeFilter, SubscribeReasonCode,
@@ -17,7 +17,7 @@ use tokio::task::block_in_place;
 
 use super::message::Mapping;
 use super::retry::{Retry, say};
-use super::{Gateway, broker, rejects};
+use super::{broker, rejects};
 
 /// What may wait in memory. Escaping can make it six times larger, which still fits in one batch.
 const WAITING_BYTES_MAX: usize = 512 << 10;
@@ -51,16 +51,16 @@ fn filter(text: &str) -> Result<String, &'static str> {
 /// A message, and its share of the memory.
 type Waiting = (Publish, OwnedSemaphorePermit);
 
-pub async fn run(options: Options, gateway: Gateway) -> Result<()> {
+pub async fn run(options: Options, gateway: Gateway, dir: &std::path::Path) -> Result<()> {
     let mut settings = options.broker.resolve(&options.client_id)?;
     settings.set_clean_session(false).set_manual_acks(true);
     let rejects = options
         .rejects
         .clone()
-        .unwrap_or_else(|| gateway.dir.join("mqtt-rejects.jsonl"));
+        .unwrap_or_else(|| dir.join("mqtt-rejects.jsonl"));
     let mut store = Store {
         options: &options,
-        gateway,
+        gateway: gateway.stream(&options.stream),
         rejects,
     };
     let mut subscriber = Subscriber {
@@ -178,42 +178,21 @@ impl Store<'_> {
     }
 
     async fn store(&mut self, messages: &[&Publish]) -> Result<()> {
-        let (mut pending, mut rejected) = (Vec::new(), Vec::new());
+        let (mut batch, mut sent, mut rejected) = (Batch::default(), Vec::new(), Vec::new());
         for &message in messages {
-            let mut fact = Batch::default();
-            match self
-                .options
-                .mapping
-                .with_draft(&message.topic, &message.payload, |draft| fact.push(draft))
-            {
-                Ok(()) => pending.push((message, fact)),
+            let mapping = &self.options.mapping;
+            match mapping.with_draft(&message.topic, &message.payload, |draft| batch.push(draft)) {
+                Ok(()) => sent.push(message),
                 Err(refusal) => rejected.push((message, refusal)),
             }
         }
-        // While the log is full nothing is acknowledged, so the broker holds the rest. What did fit
-        // is not sent again: it may be confirmed and trimmed by then, and would be stored twice.
-        let mut retry = Retry::default();
-        while !pending.is_empty() {
-            let mut batch = Batch::default();
-            pending.iter().for_each(|(_, fact)| batch.extend(fact));
-            let (stream, batch) = (&self.options.stream, &batch);
-            let append = |client: Client| async move { client.append(stream, batch.clone()).await };
-            let (results, mut trouble) = (self.gateway.call(append).await?, None);
-            for ((message, fact), result) in std::mem::take(&mut pending).into_iter().zip(results) {
-                match result {
-                    Ok(_) => retry.hurry(),
-                    Err(refusal) if refusal.is_temporary() => {
-                        pending.push((message, fact));
-                        trouble = Some(refusal);
-                    }
-                    Err(refusal) if is_the_messages_fault(&refusal) => {
-                        rejected.push((message, refusal))
-                    }
-                    Err(refusal) => bail!("{refusal}"),
+        for (message, result) in sent.into_iter().zip(self.gateway.store(batch).await?) {
+            match result {
+                Ok(_) => {}
+                Err(refusal) if is_the_messages_fault(&refusal) => {
+                    rejected.push((message, refusal))
                 }
-            }
-            if let Some(refusal) = trouble {
-                retry.wait(refusal.to_string()).await;
+                Err(refusal) => bail!("{refusal}"),
             }
         }
         if !rejected.is_empty() {

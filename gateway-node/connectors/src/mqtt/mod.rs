@@ -1,11 +1,8 @@
 //! Adapters between an MQTT broker and a zone. Both are ordinary clients of the API.
 
 mod broker;
-mod gateway;
 pub mod inbound;
 mod message;
 pub mod outbound;
 mod rejects;
 mod retry;
-
-pub use gateway::Gateway;

@@ -4,15 +4,15 @@ use std::fmt::Write;
 
 use anyhow::{Result, ensure};
 use bsfg_base::names::DEFAULT_STREAM;
-use bsfg_client::proto::{ConfirmReceiptRequest, FetchFactsRequest, StoredFactView};
-use bsfg_client::{Client, LineWriter, describe_gap};
+use bsfg_client::proto::StoredFactView;
+use bsfg_client::{Consumer, Gateway, LineWriter};
 use clap::builder::NonEmptyStringValueParser;
 use rumqttc::{AsyncClient, Event, EventLoop, Packet, QoS};
 use tokio::sync::Semaphore;
 
+use super::broker;
 use super::message::fresh_id;
 use super::retry::{Retry, say};
-use super::{Gateway, broker};
 use crate::formats::template::Template;
 
 /// Also the most that is published a second time after a crash.
@@ -72,7 +72,9 @@ fn push_level(value: &str, topic: &mut String) -> std::fmt::Result {
     Ok(())
 }
 
-pub async fn run(options: Options, mut gateway: Gateway) -> Result<()> {
+pub async fn run(options: Options, gateway: Gateway) -> Result<()> {
+    let mut consumer = gateway.stream(&options.stream).consumer(&options.consumer);
+    consumer.set_limit(PAGE_FACTS);
     let client_id = options
         .client_id
         .clone()
@@ -84,7 +86,7 @@ pub async fn run(options: Options, mut gateway: Gateway) -> Result<()> {
         let acks = Semaphore::new(0);
         let trouble = tokio::select! {
             trouble = count_acks(&mut events, &acks, &mut retry) => trouble?,
-            failure = publish(&options, &mut gateway, &client, &acks) => return failure,
+            failure = publish(&options, &mut consumer, &client, &acks) => return failure,
         };
         drop(events);
         retry.wait(trouble).await;
@@ -107,29 +109,14 @@ async fn count_acks(events: &mut EventLoop, acks: &Semaphore, retry: &mut Retry)
 
 async fn publish(
     options: &Options,
-    gateway: &mut Gateway,
+    consumer: &mut Consumer,
     broker: &AsyncClient,
     acks: &Semaphore,
 ) -> Result<()> {
-    let fetch = &FetchFactsRequest {
-        stream: options.stream.clone(),
-        consumer_name: options.consumer.clone(),
-        limit: PAGE_FACTS,
-        wait_ms: 30_000,
-        ..Default::default()
-    };
     let mut lines = LineWriter::default();
     loop {
-        let response = gateway
-            .call(
-                |client: Client| async move { client.boundary().fetch_facts(fetch.clone()).await },
-            )
-            .await?;
-        let page = response.view();
-        if page.facts.is_empty() && page.gaps.is_empty() {
-            continue;
-        }
-        page.gaps.iter().for_each(|gap| say(&describe_gap(gap)));
+        let fetched = consumer.next_page(true).await?;
+        let page = fetched.view();
         for stored in &page.facts {
             let (mut topic, mut payload) = (String::new(), String::new());
             options
@@ -150,18 +137,7 @@ async fn publish(
                 .await?;
         }
         acks.acquire_many(page.facts.len() as u32).await?.forget();
-
-        let receipt = &ConfirmReceiptRequest {
-            stream: options.stream.clone(),
-            consumer_name: options.consumer.clone(),
-            position: page.position.to_owned(),
-            ..Default::default()
-        };
-        gateway
-            .call(|client: Client| async move {
-                client.boundary().confirm_receipt(receipt.clone()).await
-            })
-            .await?;
+        consumer.confirm(&fetched, None).await?;
     }
 }
 

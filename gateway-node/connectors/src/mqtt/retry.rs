@@ -33,11 +33,6 @@ impl Retry {
         tokio::time::sleep(self.backoff.next_pause()).await;
     }
 
-    /// Notes progress, though the trouble may not be over.
-    pub fn hurry(&mut self) {
-        self.backoff.reset();
-    }
-
     /// Gives whether there had been trouble.
     pub fn reset(&mut self) -> bool {
         std::mem::take(self).reported.is_some()

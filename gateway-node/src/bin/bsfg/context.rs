@@ -3,7 +3,7 @@
 use std::path::PathBuf;
 
 use anyhow::Result;
-use bsfg_client::{Client, Remote};
+use bsfg_client::{Client, Gateway, Remote};
 use bsfg_zone::config::Config;
 
 #[derive(Clone, clap::Args)]
@@ -45,6 +45,11 @@ impl Context {
 
     pub fn config(&self) -> Result<Config> {
         Ok(Config::load(self.local_dir()?)?)
+    }
+
+    /// The gateway, for a command that outlasts its restarts.
+    pub fn gateway(&self) -> Gateway {
+        Gateway::at(self.dir.clone(), self.remote())
     }
 
     /// Connects to the gateway. A local one that is stopped gives [`bsfg_client::NotRunning`].

@@ -2,9 +2,10 @@
 
 use std::collections::HashMap;
 use std::io::{self, Write};
+use std::time::Duration;
 
 use bsfg_base::text::printable;
-use bsfg_proto::trace::{State, Trace, TracedFact, Transport, Unlinked};
+use bsfg_proto::trace::{Destination, State, Trace, TracedFact, Transport, Unlinked};
 use itertools::Itertools;
 
 const OBJECT_CHARS_MAX: usize = 100;
@@ -23,6 +24,16 @@ pub fn write(out: &mut impl Write, trace: &Trace) -> io::Result<()> {
             (_, false) => "",
         };
         line(format!("  {}: {summary}", subject.subject))?;
+        if subject.destinations.len() > 1 {
+            for Destination { zone, outcomes, .. } in &subject.destinations {
+                let said = if outcomes.is_empty() {
+                    "no outcome recorded"
+                } else {
+                    &outcomes.join(", ")
+                };
+                line(format!("    in {zone}: {said}"))?;
+            }
+        }
         for outcome in &subject.outcomes {
             line(format!("    {}", describe_outcome(outcome)))?;
         }
@@ -85,6 +96,15 @@ fn notes(facts: &[TracedFact], fact: &TracedFact, is_flattened: bool) -> Vec<Str
         )
     };
     let mut notes = fact.transport.iter().map(transport).collect_vec();
+    if let Some(valid_for) = fact.valid_for_ms.map(Duration::from_millis) {
+        let valid_for = humantime::format_duration(valid_for);
+        notes.push(match fact.expired {
+            true => {
+                format!("expired after {valid_for}: no consumer or device is given it any more")
+            }
+            false => format!("valid for {valid_for}"),
+        });
+    }
     let cause = fact.causation_id.as_deref().unwrap_or_default();
     notes.extend(match fact.cause {
         Some(Unlinked::Missing) => Some(format!("caused by {cause}, which is missing here")),

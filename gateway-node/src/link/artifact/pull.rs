@@ -148,7 +148,10 @@ fn last_listing(page: &[u8], digest: Digest) -> Option<Offset> {
     let mut last = None;
     for entry in Entries::<Entry<'_>>::new(entries).flatten() {
         after = entry.last(after);
-        if matches!(entry, Entry::Fact { fact, .. } if Fact::decode_stored(fact).is_ok_and(lists)) {
+        if entry
+            .fact()
+            .is_some_and(|fact| Fact::decode_stored(fact).is_ok_and(lists))
+        {
             last = Some(after);
         }
     }

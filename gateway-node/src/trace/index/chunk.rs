@@ -24,7 +24,7 @@ pub const BLOCK_FACTS: u64 = 16;
 const BLOCK_BITS: u32 = 14;
 const FINGERPRINT_BITS: u32 = u32::BITS - BLOCK_BITS;
 const BUCKET_FACTS: u64 = 128;
-const VERSION: u8 = 1;
+const VERSION: u8 = 2;
 const PREFIX_BYTES: usize = 8;
 const HEADER_BYTES_MAX: u32 = 64 << 10;
 
@@ -64,7 +64,7 @@ pub struct Chunk {
 impl Chunk {
     pub fn build(log: &SharedLog, span: Span) -> Result<Self, StorageError> {
         let (mut keys, through) = log.read(|reader| {
-            let (mut keys, mut reached) = (Vec::with_capacity(4 * span.facts as usize), span.after);
+            let (mut keys, mut reached) = (Vec::with_capacity(5 * span.facts as usize), span.after);
             reader.seek(Offset(reached));
             while reached < span.last().0
                 && let Some(item) = reader.next_item()?

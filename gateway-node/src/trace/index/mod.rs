@@ -33,6 +33,7 @@ pub enum Key {
     /// The subject and the cause of an outcome, so that outcomes are found without reading all
     /// else that is said of a busy subject.
     Outcome,
+    Predicate,
 }
 
 impl Key {
@@ -53,6 +54,7 @@ impl Key {
         add(Self::Cause, fact.causation_id());
         add(Self::Correlation, fact.correlation_id());
         add(Self::Subject, Some(fact.subject()));
+        add(Self::Predicate, Some(fact.predicate()));
         if is_outcome(fact.predicate()) {
             add(Self::Outcome, Some(fact.subject()));
             add(Self::Outcome, fact.causation_id());

@@ -17,6 +17,8 @@ use crate::table::{SharedTable, encode};
 const NAME: u8 = 1;
 /// Followed by a digest. The value is a [`Row`].
 const ARTIFACT: u8 = 2;
+/// Followed by a digest, and the name of a remote client that has put it. The value is one byte.
+const PUT_BY: u8 = 3;
 /// No UTF-8 text has this byte.
 const SEPARATOR: u8 = 0xFF;
 
@@ -87,6 +89,10 @@ fn bucket_prefix(bucket: &str) -> Vec<u8> {
 
 pub fn artifact_key(digest: Digest) -> Vec<u8> {
     [&[ARTIFACT], &digest.0[..]].concat()
+}
+
+fn put_by_key(digest: Digest, client: &str) -> Vec<u8> {
+    [&[PUT_BY], &digest.0[..], &encode(&client)].concat()
 }
 
 /// In the order of their digests.
@@ -175,6 +181,12 @@ impl Catalog {
         digest
     }
 
+    pub fn was_put_by(&self, digest: Digest, client: &str) -> bool {
+        let mut is_found = false;
+        (self.rows()).scan(&put_by_key(digest, client), &mut |_, _| is_found = true);
+        is_found
+    }
+
     /// Waits until no other change is under way.
     pub fn change(&self) -> Change<'_> {
         let names = self.names.lock();
@@ -214,7 +226,11 @@ impl Change<'_> {
         Ok(())
     }
 
-    /// Removes artifacts, and their names first.
+    pub fn note_put(&mut self, digest: Digest, client: &str) {
+        self.rows.push((put_by_key(digest, client), vec![1]));
+    }
+
+    /// Removes artifacts, and first their names and who put them.
     pub fn remove(&mut self, digests: &HashSet<Digest>) {
         if digests.is_empty() {
             return;
@@ -225,6 +241,12 @@ impl Change<'_> {
                 self.names_after = self.names_after.saturating_sub(1);
             }
         });
+        for digest in digests {
+            let prefix = [&[PUT_BY], &digest.0[..]].concat();
+            (self.catalog.rows()).scan(&prefix, &mut |key, _| {
+                self.rows.push((key.into(), Vec::new()))
+            });
+        }
         let keys = digests.iter().copied().map(artifact_key);
         self.rows.extend(keys.map(|key| (key, Vec::new())));
     }

@@ -114,7 +114,7 @@ impl Listing {
 
     /// Says whether any log had been trimmed since it was last read.
     fn advance(&mut self, zone: &Zone, layout: &Arc<Layout>) -> Result<bool, Refusal> {
-        let mut is_trimmed = false;
+        let (mut is_trimmed, mut outcome) = (false, Ok(()));
         if !self.layout.ptr_eq(&Arc::downgrade(layout)) {
             self.unserved = unserved(&*zone.backend, layout).map_err(storage_failed)?;
             self.logs
@@ -126,12 +126,12 @@ impl Listing {
             let (scan, view) = (self.logs.entry(name).or_default(), log.view());
             if (scan.base, scan.through) != (view.base(), view.head().offset) {
                 let before = scan.base;
-                log.read(|reader| scan.follow(reader))
-                    .map_err(|_| storage_failed(log.medium.last_error()))?;
+                let read = log.read(|reader| scan.follow(reader));
+                outcome = outcome.and(read.map_err(|_| storage_failed(log.medium.last_error())));
                 is_trimmed |= scan.base != before;
             }
         }
-        Ok(is_trimmed)
+        outcome.map(|()| is_trimmed)
     }
 }
 

@@ -15,7 +15,7 @@ use bsfg_store::artifact::download::Download;
 use bsfg_store::artifact::inventory::Pinned;
 
 use super::{heal, sweep};
-use crate::Zone;
+use crate::{LogRef, Zone};
 
 /// Few enough for one message, however long their names are.
 const PAGE_OBJECTS_MAX: usize = 2000;
@@ -45,6 +45,32 @@ impl Zone {
 
     pub fn artifact_named(&self, name: &Name) -> Option<Digest> {
         self.artifacts.catalog.resolve(name)
+    }
+
+    /// Durably lets a remote client reach an artifact that it has put. It blocks.
+    pub fn note_put(&self, artifact: &Pinned, client: &str) -> Result<(), Refusal> {
+        let catalog = &self.artifacts.catalog;
+        if catalog.was_put_by(artifact.digest, client) {
+            return Ok(());
+        }
+        let mut change = catalog.change();
+        change.note_put(artifact.digest, client);
+        change.commit()
+    }
+
+    pub fn was_put_by(&self, digest: Digest, client: &str) -> bool {
+        self.artifacts.catalog.was_put_by(digest, client)
+    }
+
+    /// The logs in which a retained fact lists an artifact. It blocks.
+    pub fn logs_listing(&self, digest: Digest) -> Vec<LogRef> {
+        let mut listing = self.listing.lock();
+        // A log that cannot be read has an alert of its own, and the others still count.
+        let _ = listing.catch_up(self);
+        let places = listing.places(digest).into_iter();
+        places
+            .map(|((stream, outbox), _)| LogRef { stream, outbox })
+            .collect()
     }
 
     /// Keeps clean-up away from an artifact, unless it is absent or known to be damaged.

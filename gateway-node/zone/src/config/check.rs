@@ -165,6 +165,7 @@ fn check_clients(config: &Config) -> Result<(), Fault> {
         }
         if let Some(consume) = &client.consume {
             key("consume", known_streams(config, &consume.streams))?;
+            key("consume", zone_names(&consume.outboxes))?;
         }
     }
     Ok(())

@@ -212,10 +212,16 @@ impl<'a> Settings<'a> {
             self.allowed("append.streams", streams);
             self.allowed("append.to", to);
         }
-        if let Some(ConsumeRight { streams, consumers }) = consume {
+        if let Some(ConsumeRight {
+            streams,
+            consumers,
+            outboxes,
+        }) = consume
+        {
             self.one("consume", true);
             self.allowed("consume.streams", streams);
             self.allowed("consume.consumers", consumers);
+            self.set("consume.outboxes", outboxes);
         }
         self.optional("operate", operate.then_some(true));
     }

@@ -194,6 +194,9 @@ pub struct AppendRight {
 pub struct ConsumeRight {
     pub streams: Allowed,
     pub consumers: Allowed,
+    /// The peers whose outboxes it may read.
+    #[serde(deserialize_with = "values::list")]
+    pub outboxes: Vec<String>,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Deserialize)]

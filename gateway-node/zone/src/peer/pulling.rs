@@ -110,10 +110,7 @@ fn flow_after(reply: &[u8], offset: Offset) -> Option<(String, String)> {
         after = entry.last(after);
         after > offset
     });
-    let Entry::Fact { fact, .. } = next? else {
-        return None;
-    };
-    let fact = Fact::decode(fact).ok()?;
+    let fact = Fact::decode(next?.fact()?).ok()?;
     Some((fact.from_zone().into(), fact.to_zone().into()))
 }
 

@@ -78,7 +78,9 @@ impl Serving {
         let out = &mut out[..self.message_bytes_max];
         let bytes = zone.on_recent(stream, &recent, |host| {
             let is_holding = host.has_sidings() && Sidings { stream, peer }.count(host.rows()) > 0;
-            let receiver = Receiver::of(host.layout, &self.link).filter(|_| !is_holding)?;
+            let receiver = Receiver::of(host.layout, &self.link).filter(|_| !is_holding);
+            // A fact that expires on its way to a device must be reported, which blocks.
+            let receiver = receiver.filter(|it| it.kind != PeerKind::Device)?;
             self.server
                 .poll(host, (stream, &receiver), self.link.now_ms(), out)
         })??;

@@ -112,6 +112,7 @@ impl Trouble {
             Cause::NotTaken(_) | Cause::LinkDownWhileHeld => Some(AlertCode::FlowHeld),
             _ if self.at == here => None,
             Cause::LinkDown => Some(AlertCode::Unreachable),
+            Cause::Expired => Some(AlertCode::Expired),
             Cause::Lost | Cause::Quarantined(_) if self.peer == here => None,
             Cause::Lost | Cause::LostWhileHeld => Some(AlertCode::Gap),
             _ if self.facts == 0 => None,

@@ -117,6 +117,11 @@ impl Zone {
             }
         }
 
+        for [stream, from, to] in self.expired_flows() {
+            let expired = Trouble::here(layout, (&stream, &from, &to), "", Cause::Expired);
+            troubles.push((expired, None));
+        }
+
         let (mut before, mut budget, mut backlog) = (std::mem::take(tallies), READ_BYTES_MAX, 0);
         for (_, log) in layout.logs() {
             let (Some(peer), head) = (&log.peer, log.view().head().offset) else {

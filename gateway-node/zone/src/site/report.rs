@@ -98,6 +98,8 @@ pub(super) enum Cause {
     Lost,
     /// There is a gap in this very flow's siding.
     LostWhileHeld,
+    /// Some were past their `valid_for_ms` when a consumer or a device came to them.
+    Expired,
 }
 
 /// Why a zone's routes turn a flow away.

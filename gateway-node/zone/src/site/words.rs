@@ -15,6 +15,7 @@ impl Trouble {
         };
         match (self.cause, self.facts) {
             (Cause::Lost | Cause::LostWhileHeld, _) => format!("{facts} may be missing: {self}"),
+            (Cause::Expired, _) => format!("{facts} were not delivered: {self}"),
             (Cause::NotTaken(_), 0) => format!("{facts} are held in {at:?}: {self}"),
             (_, 0) => format!("{facts} cannot get through: {self}"),
             (_, count) => format!("{facts} are held in {at:?}, {count} so far: {self}"),
@@ -96,6 +97,9 @@ impl fmt::Display for Trouble {
             Cause::Unasked { .. } => self.misrouted(Misroute::NotCarried, [peer, at], None),
             Cause::LostWhileHeld => format!(
                 "some were discarded or lost while they were held in {at:?}; {see}, and acknowledge the gap there"
+            ),
+            Cause::Expired => format!(
+                "some expired while they waited; `bsfg unanswered` marks them at their origin; {see}, and acknowledge it there"
             ),
             Cause::LinkDown | Cause::LinkDownWhileHeld => format!(
                 "the link between {at:?} and {peer:?} is down; check that {peer:?} is running, and {see}"

@@ -29,7 +29,7 @@ pub struct Args {
 enum Action {
     /// Issue credentials to an application; it may do only what is granted here
     Add {
-        /// What `appended_by` will record
+        /// Its facts will have `client:NAME` in `appended_by`
         name: String,
         /// Where to write the credentials: the only copy of the client's key
         #[arg(long, value_name = "FILE")]
@@ -51,21 +51,24 @@ struct Rights {
     /// It may append facts and put objects
     #[arg(long)]
     append: bool,
-    /// It may fetch and confirm facts, and get objects
+    /// It may read the inbox under consumers of its own, and get the files that those facts list
     #[arg(long)]
     consume: bool,
     /// It may see status and lineage in every stream, and make repairs
     #[arg(long)]
     operate: bool,
-    /// It may append and consume only in this stream; repeatable
+    /// It may append and consume only in this stream; repeatable [default: all but audit]
     #[arg(long, requires = "by_stream")]
     stream: Vec<String>,
     /// It may append only to this zone; repeatable
     #[arg(long, value_name = "ZONE", requires = "append")]
     to: Vec<String>,
-    /// It may consume only under this name; repeatable
+    /// It may consume only under this name, whoever made it; repeatable
     #[arg(long, value_name = "NAME", requires = "consume")]
     consumer: Vec<String>,
+    /// It may also read what this zone sends to PEER; repeatable
+    #[arg(long, value_name = "PEER", requires = "consume")]
+    outbox: Vec<String>,
 }
 
 pub async fn run(args: Args, context: &Context) -> Result<ExitCode> {
@@ -127,7 +130,11 @@ impl Rights {
             client["append"] = limits([("streams", &self.stream), ("to", &self.to)]);
         }
         if self.consume {
-            client["consume"] = limits([("streams", &self.stream), ("consumers", &self.consumer)]);
+            client["consume"] = limits([
+                ("streams", &self.stream),
+                ("consumers", &self.consumer),
+                ("outboxes", &self.outbox),
+            ]);
         }
         if self.operate {
             client["operate"] = value(true);
@@ -135,7 +142,7 @@ impl Rights {
     }
 }
 
-fn limits(lists: [(&str, &Vec<String>); 2]) -> Item {
+fn limits<const N: usize>(lists: [(&str, &Vec<String>); N]) -> Item {
     let given = lists.into_iter().filter(|(_, names)| !names.is_empty());
     value(
         given
@@ -161,25 +168,27 @@ async fn remove(dir: &Path, name: &str) -> Result<()> {
 }
 
 fn list(config: &Config) -> Result<()> {
-    let names = |allowed: &Allowed, kind| match allowed.0.as_deref() {
-        None => format!("any {kind}"),
+    let names = |allowed: &Allowed, kind, unnamed: &str| match allowed.0.as_deref() {
+        None => unnamed.into(),
         Some([]) => format!("no {kind}"),
         Some(names) => names.join(", "),
     };
+    let streams = |allowed| names(allowed, "stream", "any stream but audit");
     let rows = config.clients.iter().map(|client| {
         let append = (client.append.as_ref()).map(|right| {
             format!(
                 "{} to {}",
-                names(&right.streams, "stream"),
-                names(&right.to, "zone")
+                streams(&right.streams),
+                names(&right.to, "zone", "any zone")
             )
         });
         let consume = (client.consume.as_ref()).map(|right| {
-            format!(
-                "{} as {}",
-                names(&right.streams, "stream"),
-                names(&right.consumers, "consumer")
-            )
+            let consumers = names(&right.consumers, "consumer", "its own consumers");
+            let outboxes = match &right.outboxes[..] {
+                [] => String::new(),
+                peers => format!(", and the outboxes to {}", peers.join(", ")),
+            };
+            format!("{} as {consumers}{outboxes}", streams(&right.streams))
         });
         let operate = client.operate.then(|| "yes".to_owned());
         [Some(client.name.clone()), append, consume, operate]

@@ -3,10 +3,11 @@
 use std::process::ExitCode;
 
 use bsfg_base::text::printable;
+use bsfg_client::Notice;
 use bsfg_proto::ConfirmReceiptRequest;
 use clap::builder::NonEmptyStringValueParser;
 
-use super::pages::Log;
+use super::select::Log;
 use crate::context::Context;
 
 #[derive(clap::Args)]
@@ -31,6 +32,7 @@ pub async fn run(args: Args, context: &Context) -> anyhow::Result<ExitCode> {
         consumer_name: args.consumer.clone(),
         offset: args.offset,
         position: args.position.unwrap_or_default(),
+        holder: 0,
     };
     let response = context
         .connect()
@@ -38,6 +40,12 @@ pub async fn run(args: Args, context: &Context) -> anyhow::Result<ExitCode> {
         .boundary()
         .confirm_receipt(request)
         .await?;
+    if response.view().added {
+        eprintln!(
+            "{}",
+            printable(&Notice::Added(args.consumer.clone()).to_string())
+        );
+    }
     eprintln!(
         "{} has confirmed up to offset {}",
         printable(&args.consumer),

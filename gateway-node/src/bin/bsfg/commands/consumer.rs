@@ -1,14 +1,17 @@
 //! `bsfg consumer`: the named cursors on a log.
 
 use std::process::ExitCode;
+use std::time::Duration;
 
 use bsfg_base::text::printable;
+use bsfg_client::Notice;
 use bsfg_proto::status::Status;
 use bsfg_proto::{
-    AddConsumerRequest, ConsumerName, RemoveConsumerRequest, RewindConsumerRequest, StatusRequest,
+    AddConsumerRequest, ConsumerName, ConsumerSettings, RemoveConsumerRequest,
+    RewindConsumerRequest, StatusRequest,
 };
 
-use super::pages::Log;
+use super::select::{self, Filter, Log};
 use crate::context::Context;
 use crate::output::table;
 
@@ -19,9 +22,23 @@ pub struct Args {
 }
 
 #[derive(clap::Subcommand)]
+#[expect(clippy::large_enum_variant, reason = "there is only ever one")]
 enum Action {
-    /// Add a consumer at the oldest retained fact, so that nothing leaves before it has read
-    Add(Named),
+    /// Add a consumer, so that nothing leaves before it has read
+    ///
+    /// One that exists keeps its cursor, and takes the filter or --stalled-after if that is given.
+    Add {
+        #[command(flatten)]
+        consumer: Named,
+        /// oldest, now, or a time such as 2026-03-01T06:00Z, or 2h for two hours ago [default: oldest]
+        #[arg(long, value_name = "WHERE", value_parser = start)]
+        start: Option<ConsumerSettings>,
+        /// How long it may leave facts waiting before that is an alert [default: 5min]
+        #[arg(long, value_name = "DURATION", value_parser = select::duration)]
+        stalled_after: Option<Duration>,
+        #[command(flatten)]
+        filter: Filter,
+    },
     /// List the consumers of every log, peers included
     List {
         /// Only this stream's
@@ -37,6 +54,9 @@ enum Action {
         /// The first offset to deliver again [default: the oldest retained]
         #[arg(long, value_name = "OFFSET")]
         to: Option<u64>,
+        /// Deliver again what this zone committed at TIME or later
+        #[arg(long, value_name = "TIME", value_parser = select::time, conflicts_with = "to")]
+        since: Option<u64>,
     },
     /// Remove a consumer, so that it no longer holds facts back
     Remove {
@@ -46,6 +66,16 @@ enum Action {
         #[arg(long)]
         force: bool,
     },
+}
+
+fn start(text: &str) -> Result<ConsumerSettings, String> {
+    let mut settings = ConsumerSettings::default();
+    match &*text.to_lowercase() {
+        "oldest" => {}
+        "now" => settings.start_now = true,
+        _ => settings.start_unix_ms = Some(select::time(text)?),
+    }
+    Ok(settings)
 }
 
 #[derive(clap::Args)]
@@ -76,21 +106,57 @@ impl Named {
 }
 
 pub async fn run(args: Args, context: &Context) -> anyhow::Result<ExitCode> {
-    let operator = context.connect().await?.operator();
+    let client = context.connect().await?;
+    let operator = client.operator();
     match args.action {
-        Action::Add(consumer) => {
-            let added = operator
-                .add_consumer(AddConsumerRequest {
-                    consumer: consumer.to_proto().into(),
-                })
-                .await?;
-            consumer.show_cursor(added.view().cursor);
+        Action::Add {
+            consumer,
+            start,
+            stalled_after,
+            filter,
+        } => {
+            let has_start = start.is_some();
+            let settings = ConsumerSettings {
+                filter: filter.into_proto().into(),
+                stalled_after_seconds: stalled_after
+                    .map(|it| it.as_secs().try_into().unwrap_or(u32::MAX)),
+                ..start.unwrap_or_default()
+            };
+            if settings != ConsumerSettings::default() {
+                client.require("a consumer's settings").await?;
+            }
+            let filter = settings.filter.as_option().map(ToString::to_string);
+            let request = AddConsumerRequest {
+                consumer: consumer.to_proto().into(),
+                settings: settings.into(),
+            };
+            let added = operator.add_consumer(request).await?.into_owned();
+            let say = |text: String| eprintln!("{}", printable(&text));
+            if added.added {
+                say(Notice::Added(consumer.name.clone()).to_string());
+            } else if has_start {
+                say(format!(
+                    "note: {:?} exists, so --start does nothing; see `bsfg consumer rewind`",
+                    consumer.name
+                ));
+            }
+            if let Some(filter) = filter {
+                say(format!("its filter is now {filter}"));
+            }
+            consumer.show_cursor(added.cursor);
         }
-        Action::Rewind { consumer, to } => {
-            let cursor = to.unwrap_or(0).saturating_sub(1);
+        Action::Rewind {
+            consumer,
+            to,
+            since,
+        } => {
+            if since.is_some() {
+                client.require("--since").await?;
+            }
             let request = RewindConsumerRequest {
                 consumer: consumer.to_proto().into(),
-                cursor,
+                cursor: to.unwrap_or(0).saturating_sub(1),
+                since_unix_ms: since,
             };
             consumer.show_cursor(operator.rewind_consumer(request).await?.view().cursor);
         }
@@ -128,11 +194,24 @@ pub async fn run(args: Args, context: &Context) -> anyhow::Result<ExitCode> {
                             .map_or("inbox".into(), |peer| format!("outbox to {peer}")),
                         consumer.cursor.to_string(),
                         consumer.unconfirmed.to_string(),
+                        if consumer.leased { "yes" } else { "" }.into(),
+                        consumer.owner.clone().unwrap_or_default(),
+                        consumer.filter.clone().unwrap_or_default(),
                     ]
                 })
             });
             table(
-                ["CONSUMER", "KIND", "STREAM", "LOG", "CURSOR", "UNCONFIRMED"],
+                [
+                    "CONSUMER",
+                    "KIND",
+                    "STREAM",
+                    "LOG",
+                    "CURSOR",
+                    "UNCONFIRMED",
+                    "LEASED",
+                    "CLIENT",
+                    "FILTER",
+                ],
                 rows,
             )?;
         }

@@ -21,10 +21,12 @@ mod peer;
 mod quarantine;
 mod restore;
 mod run;
+mod select;
 mod site;
 mod status;
 mod tail;
 mod trace;
+mod unanswered;
 mod verify;
 
 use std::process::ExitCode;
@@ -67,6 +69,8 @@ enum Command {
     Status(status::Args),
     /// Show what led to a fact and what followed from it
     Trace(trace::Args),
+    /// List what this zone has sent and no outcome has come back for
+    Unanswered(unanswered::Args),
     /// Serve a read-only web page about the zone, on loopback
     Console(console::Args),
     /// Put, get or list the files that travel with facts
@@ -110,6 +114,7 @@ impl Cli {
             Command::Tail(args) => tail::run(args, context).await,
             Command::Status(args) => status::run(args, context).await,
             Command::Trace(args) => trace::run(args, context).await,
+            Command::Unanswered(args) => unanswered::run(args, context).await,
             Command::Console(args) => console::run(args, context).await,
             Command::Object(args) => object::run(args, context).await,
             Command::Mqtt(args) => mqtt::run(args, context).await,

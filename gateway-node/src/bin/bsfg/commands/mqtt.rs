@@ -2,7 +2,7 @@
 
 use std::process::ExitCode;
 
-use bsfg_connectors::mqtt::{Gateway, inbound, outbound};
+use bsfg_connectors::mqtt::{inbound, outbound};
 use tokio::signal::unix::{SignalKind, signal};
 
 use crate::context::Context;
@@ -22,10 +22,10 @@ enum Direction {
 }
 
 pub async fn run(args: Args, context: &Context) -> anyhow::Result<ExitCode> {
-    let gateway = Gateway::new(&context.dir, &context.remote());
+    let gateway = context.gateway();
     let adapter = async {
         match args.direction {
-            Direction::In(options) => inbound::run(options, gateway).await,
+            Direction::In(options) => inbound::run(options, gateway, &context.dir).await,
             Direction::Out(options) => outbound::run(options, gateway).await,
         }
     };

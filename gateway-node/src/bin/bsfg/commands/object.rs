@@ -1,26 +1,24 @@
 //! `bsfg object`, and the uploads of `bsfg append --attach`.
 
-use std::fs::{self, File, Permissions};
-use std::io::{self, Read, Write};
+use std::fs::{self, Permissions};
+use std::io::{self, Write};
 use std::os::unix::fs::PermissionsExt;
 use std::path::{Path, PathBuf};
 use std::process::ExitCode;
-use std::thread;
+use std::time::Duration;
 
 use anyhow::{Context as _, Result, ensure};
+use bsfg_base::os::files::sync_name;
 use bsfg_base::text::{printable, printable_json};
-use bsfg_client::Client;
+use bsfg_client::{Client, Error, Gateway};
 use bsfg_core::fact::{ARTIFACTS_MAX, Digest};
 use bsfg_proto::{
-    CHUNK_BYTES, GetObjectRequest, ListObjectsRequest, ObjectInfo, PutObjectRequest,
-    PutObjectResponse,
+    GetObjectRequest, ListObjectsRequest, ObjectInfo, PutObjectRequest, PutObjectResponse,
 };
 use bytesize::ByteSize;
-use futures::future::{self, Either};
-use futures::{StreamExt, stream};
 use serde_json::json;
-use sha2::{Digest as _, Sha256};
-use tokio::sync::mpsc;
+use tokio::fs::File;
+use tokio::io::{AsyncRead, AsyncWrite};
 use tokio::task::block_in_place;
 
 use crate::context::Context;
@@ -75,7 +73,8 @@ struct Name {
 }
 
 pub async fn run(args: Args, context: &Context) -> Result<ExitCode> {
-    let client = context.connect().await?;
+    let gateway = context.gateway().patience(Duration::ZERO);
+    let client = gateway.connect().await?;
     match args.command {
         Command::Put { file, name } => {
             let PutObjectResponse {
@@ -83,7 +82,9 @@ pub async fn run(args: Args, context: &Context) -> Result<ExitCode> {
                 key,
                 digest,
                 size,
-            } = put(&client, &file, name).await?;
+            } = put(client, &file, name)
+                .await
+                .map_err(|error| unput(error, &file))?;
             print_json(&json!({ "bucket": bucket, "key": key, "digest": digest, "size": size }))?;
         }
         Command::Get { digest, name, out } => {
@@ -93,7 +94,7 @@ pub async fn run(args: Args, context: &Context) -> Result<ExitCode> {
                 key: name.key.unwrap_or_default(),
                 offset: 0,
             };
-            get(&client, request, &out).await?;
+            get(&gateway, request, &out).await?;
         }
         Command::List { bucket, json } => list(&client, bucket.unwrap_or_default(), json).await?,
     }
@@ -105,87 +106,67 @@ fn print_json(value: &serde_json::Value) -> io::Result<()> {
 }
 
 /// Puts files under no name, since tomorrow's `report.pdf` is not today's.
-pub async fn attach(client: &Client, files: &[PathBuf]) -> Result<Vec<Digest>> {
+pub async fn attach(gateway: &Gateway, files: &[PathBuf]) -> Result<Vec<Digest>> {
     ensure!(
         files.len() <= ARTIFACTS_MAX,
         "a fact lists at most {ARTIFACTS_MAX} artifacts"
     );
     let mut digests = Vec::new();
     for file in files {
-        digests.push(put(client, file, Name::default()).await?.digest.parse()?);
+        let put = |client| put(client, file, Name::default());
+        // What a pipe has given cannot be read again.
+        let stored = match file.is_file() {
+            true => gateway.call(put).await,
+            false => put(gateway.connect().await?).await,
+        };
+        let stored = stored.map_err(|error| unput(error, file))?;
+        digests.push(stored.digest.parse()?);
     }
     Ok(digests)
 }
 
-async fn put(client: &Client, path: &Path, name: Name) -> Result<PutObjectResponse> {
-    let unreadable = || format!("cannot read {}", path.display());
-    let (input, size) = open(path).with_context(unreadable)?;
+async fn put(client: Client, path: &Path, name: Name) -> Result<PutObjectResponse, Error> {
+    let (input, size) = open(path).await?;
     let progress =
         byte_progress(size).with_message(printable(&path.to_string_lossy()).into_owned());
-    let (sender, mut chunks) = mpsc::channel(4);
-    let input = progress.wrap_read(input);
-    thread::spawn(move || read_chunks(input, &sender));
-
     let header = PutObjectRequest {
         bucket: name.bucket.unwrap_or_default(),
         key: name.key.unwrap_or_default(),
         size,
         ..Default::default()
     };
-    let chunks = stream::poll_fn(move |context| chunks.poll_recv(context));
-    let (failure, mut failures) = mpsc::unbounded_channel();
-    let chunks = chunks.then(move |chunk| match chunk {
-        Ok(data) => Either::Left(future::ready(PutObjectRequest {
-            data,
-            ..Default::default()
-        })),
-        // The stream must not end, since that would pass for the end of the file.
-        Err(error) => {
-            let _ = failure.send(error);
-            Either::Right(future::pending())
-        }
-    });
-    let boundary = client.boundary();
-    tokio::select! {
-        response = boundary.put_object(stream::iter([header]).chain(chunks)) => {
-            Ok(response.with_context(|| format!("cannot put {}", path.display()))?.into_owned())
-        }
-        Some(error) = failures.recv() => Err(error).with_context(unreadable),
-    }
+    client.put(header, progress.wrap_async_read(input)).await
+}
+
+fn unput(error: Error, path: &Path) -> anyhow::Error {
+    let verb = if matches!(error, Error::Io(_)) {
+        "read"
+    } else {
+        "put"
+    };
+    anyhow::Error::from(error).context(format!("cannot {verb} {}", path.display()))
 }
 
 /// The input, and its size if it is a file that tells.
-fn open(path: &Path) -> io::Result<(Box<dyn Read + Send>, Option<u64>)> {
+async fn open(path: &Path) -> io::Result<(Box<dyn AsyncRead + Unpin>, Option<u64>)> {
     if path.as_os_str() == "-" {
-        return Ok((Box::new(io::stdin()), None));
+        return Ok((Box::new(tokio::io::stdin()), None));
     }
-    let file = File::open(path)?;
-    let metadata = file.metadata()?;
+    let file = File::open(path).await?;
+    let metadata = file.metadata().await?;
     let size = Some(metadata.len()).filter(|size| metadata.is_file() && *size > 0);
     Ok((Box::new(file), size))
 }
 
-fn read_chunks(mut input: impl Read, chunks: &mpsc::Sender<io::Result<Vec<u8>>>) {
-    loop {
-        let mut chunk = Vec::with_capacity(CHUNK_BYTES);
-        let read = (&mut input)
-            .take(CHUNK_BYTES as u64)
-            .read_to_end(&mut chunk);
-        if matches!(read, Ok(0)) || chunks.blocking_send(read.map(|_| chunk)).is_err() {
-            return;
-        }
-    }
-}
-
 /// A file appears whole and durable, or not at all. A pipe or a device is written as it comes.
-async fn get(client: &Client, request: GetObjectRequest, out: &Path) -> Result<()> {
+async fn get(gateway: &Gateway, request: GetObjectRequest, out: &Path) -> Result<()> {
     let unwritable = || format!("cannot write {}", out.display());
     if out.as_os_str() == "-" {
-        return download(client, request, &mut io::stdout()).await;
+        return download(gateway, request, tokio::io::stdout()).await;
     }
     if fs::metadata(out).is_ok_and(|metadata| !metadata.is_file()) {
-        let mut device = File::create(out).with_context(unwritable)?;
-        return download(client, request, &mut device).await;
+        let device = File::create(out).await.with_context(unwritable)?;
+        return download(gateway, request, device).await;
     }
     // A link is written through, and a file that is replaced stays as private as it was.
     let out = fs::canonicalize(out).or_else(|_| std::path::absolute(out))?;
@@ -196,33 +177,30 @@ async fn get(client: &Client, request: GetObjectRequest, out: &Path) -> Result<(
         .prefix(".bsfg-")
         .permissions(mode)
         .tempfile_in(folder);
-    let mut partial = partial.with_context(unwritable)?;
-    download(client, request, &mut partial).await?;
+    let partial = partial.with_context(unwritable)?;
+    download(gateway, request, File::from(partial.as_file().try_clone()?)).await?;
     let keep = || {
         partial.as_file().sync_all()?;
         partial.persist(&out)?;
-        File::open(folder)?.sync_all()
+        sync_name(&out)
     };
     block_in_place(keep).with_context(unwritable)
 }
 
-async fn download(client: &Client, request: GetObjectRequest, out: &mut impl Write) -> Result<()> {
-    let mut expected = request.digest.clone();
-    let mut responses = client.boundary().get_object(request).await?;
-    let (mut hasher, mut progress) = (Sha256::new(), None);
-    while let Some(response) = responses.message().await? {
-        let response = response.view();
-        if expected.is_empty() {
-            expected = response.digest.into();
-        }
-        let progress = progress.get_or_insert_with(|| byte_progress(Some(response.size)));
-        hasher.update(response.data);
-        block_in_place(|| out.write_all(response.data))?;
-        progress.inc(response.data.len() as u64);
+async fn download(
+    gateway: &Gateway,
+    request: GetObjectRequest,
+    out: impl AsyncWrite + Unpin,
+) -> Result<()> {
+    let bar = byte_progress(Some(0));
+    let progress = |bytes, size| {
+        bar.set_length(size);
+        bar.set_position(bytes);
+    };
+    match gateway.download(request, out, progress).await {
+        Err(Error::Io(error)) => Err(error.into()),
+        outcome => Ok(outcome?),
     }
-    let digest = Digest(hasher.finalize().into()).to_string();
-    ensure!(digest == expected, "what came does not match {expected}");
-    Ok(out.flush()?)
 }
 
 async fn list(client: &Client, bucket: String, json: bool) -> Result<()> {

@@ -236,7 +236,7 @@ fn or_dash(text: Option<String>) -> String {
 }
 
 /// In its two largest units.
-fn duration(seconds: f64) -> String {
+pub fn duration(seconds: f64) -> String {
     match seconds as u64 {
         seconds @ ..60 => format!("{seconds}s"),
         seconds @ ..3600 => format!("{}m {}s", seconds / 60, seconds % 60),

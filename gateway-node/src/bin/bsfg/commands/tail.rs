@@ -2,9 +2,10 @@
 
 use std::process::ExitCode;
 
-use bsfg_proto::PAGE_FACTS_MAX;
+use bsfg_proto::{FetchFactsRequest, PAGE_FACTS_MAX};
 
-use super::pages::{self, Log, Reading, Until};
+use super::pages::{self, Output, Reading, Until};
+use super::select::{self, Filter, Log};
 use crate::context::Context;
 
 #[derive(clap::Args)]
@@ -12,19 +13,28 @@ pub struct Args {
     /// The first offset to print [default: the oldest retained]
     #[arg(long, value_name = "OFFSET")]
     from: Option<u64>,
+    /// Start at what this zone committed at TIME, such as 2026-03-01T06:00Z, or 2h for two hours ago
+    #[arg(long, value_name = "TIME", value_parser = select::time, conflicts_with = "from")]
+    since: Option<u64>,
     /// Wait for new facts at the end
     #[arg(long, short)]
     follow: bool,
     #[command(flatten)]
     log: Log,
+    #[command(flatten)]
+    filter: Filter,
 }
 
 pub async fn run(args: Args, context: &Context) -> anyhow::Result<ExitCode> {
     let reading = Reading {
         log: args.log,
-        consumer: String::new(),
-        after: args.from.map(|from| from.saturating_sub(1)),
-        page_facts: PAGE_FACTS_MAX,
+        request: FetchFactsRequest {
+            after: args.from.map(|from| from.saturating_sub(1)),
+            since_unix_ms: args.since,
+            filter: args.filter.into_proto().into(),
+            limit: PAGE_FACTS_MAX,
+            ..Default::default()
+        },
         until: if args.follow {
             Until::Interrupted
         } else {
@@ -32,6 +42,6 @@ pub async fn run(args: Args, context: &Context) -> anyhow::Result<ExitCode> {
         },
         confirm: false,
     };
-    pages::print(&context.connect().await?, reading).await?;
+    pages::deliver(context, reading, Output::stdout()?).await?;
     Ok(ExitCode::SUCCESS)
 }

@@ -1,40 +1,37 @@
 //! `bsfg append`: one thread reads the input while the batches before are being stored.
 
+mod additions;
 mod input;
 mod queue;
 mod repeats;
 mod report;
+mod send;
 
 use std::path::PathBuf;
-use std::pin::pin;
 use std::process::ExitCode;
 use std::thread;
 use std::time::Duration;
 
-use anyhow::{Context as _, Result};
-use bsfg_base::Code;
+use anyhow::{Result, ensure};
 use bsfg_base::names::DEFAULT_STREAM;
-
-use bsfg_proto::Refusal;
-use futures::{FutureExt, StreamExt, stream};
-
 use tokio::task::block_in_place;
-use tokio::time::timeout;
 
+use self::additions::Additions;
 use self::queue::{Producer, Queue};
 use self::report::Report;
+use super::{object, select};
 use crate::context::Context;
 
 /// One is being synced, one checked, and one is on its way.
 const LOCAL_IN_FLIGHT: usize = 3;
-/// After so long without a line, the refusals that were being counted are shown.
-const LULL: Duration = Duration::from_secs(2);
+/// How long a gateway that has gone away is waited for, without `--wait`.
+const RESTART_TIME_MAX: Duration = Duration::from_mins(5);
 
 #[derive(clap::Args)]
 #[command(after_help = "A fact line:\n  \
     {\"message_id\":\"B1042-step-3\",\"to_zone\":\"Enterprise\",\"subject\":\"batch:PlantA/B1042\",\
     \"predicate\":\"step_completed\",\"object\":{\"result\":\"ok\"}}\n\n\
-    A bad line is reported and costs no other. Running the same input again is safe.")]
+    A bad line is reported and costs no other. A full or failed log stops the input there. Running the same input again is safe.")]
 pub struct Args {
     /// Where facts without a `to_zone` go; repeat it to send a copy to each zone
     #[arg(long, value_name = "ZONE")]
@@ -44,6 +41,12 @@ pub struct Args {
     /// Upload a file, and list it in every fact's `artifacts`; repeatable
     #[arg(long, value_name = "FILE", conflicts_with = "dry_run")]
     attach: Vec<PathBuf>,
+    /// Let no consumer or device have a fact that is older than this, such as 5min
+    #[arg(long, value_name = "DURATION", value_parser = validity)]
+    valid_for: Option<u64>,
+    /// Wait for room in a full log, and for a gateway that is away, however long it takes
+    #[arg(long)]
+    wait: bool,
     /// Print each fact's result as a JSON line
     #[arg(long)]
     json: bool,
@@ -54,20 +57,35 @@ pub struct Args {
     input: input::Options,
 }
 
+fn validity(text: &str) -> Result<u64, String> {
+    let ms = u64::try_from(select::duration(text)?.as_millis()).unwrap_or(u64::MAX);
+    Some(ms)
+        .filter(|&ms| ms > 0)
+        .ok_or("it must be more than 0".into())
+}
+
 pub async fn run(args: Args, context: &Context) -> Result<ExitCode> {
     let prints = args.json || args.dry_run;
     let (input, progress) = args.input.check(prints)?;
+    let mut additions = Additions::new(args.to, args.valid_for, progress.clone());
     let mut report = Report::new(args.json, input.names(), progress);
     if args.dry_run {
-        let mut sink = report::DryRun::new(&mut report, &args.to);
+        let mut sink = report::DryRun::new(&mut report, additions);
         let outcome = block_in_place(|| input.read(&mut sink));
         return report.finish(outcome, true);
     }
 
-    let client = context.connect().await?;
+    let mut gateway = context
+        .gateway()
+        .stream(&args.stream)
+        .on_notice(report.observer());
+    if !args.wait {
+        gateway = gateway.stop_at_refusals().patience(RESTART_TIME_MAX);
+        gateway.connect().await?;
+    }
+    additions.attach(object::attach(&gateway, &args.attach).await?, &args.attach);
     let queue = Queue::new();
-    let attached = super::object::attach(&client, &args.attach).await?;
-    let mut producer = Producer::new(&queue, args.to, attached);
+    let mut producer = Producer::new(&queue, additions);
     let reader = thread::spawn(move || input.read(&mut producer));
     // A remote client's commands share one allowance of memory, and its link may be slow.
     let in_flight = if context.remote.is_empty() {
@@ -76,49 +94,14 @@ pub async fn run(args: Args, context: &Context) -> Result<ExitCode> {
         1
     };
     let outcome = async {
-        let (batches, mut last) = (
-            stream::unfold((), async |()| Some((queue.take().await?, ()))),
-            0,
+        send::all((&gateway, &args.stream), &queue, in_flight, &mut report).await?;
+        reader.join().expect("the reader does not panic")?;
+        ensure!(
+            args.attach.is_empty() || !report.is_blank(),
+            "nothing was sent: a file travels only with a fact, and the input has none"
         );
-        let calls = batches.map(|(mut batch, entries)| {
-            if in_flight > 1 {
-                batch.follow(&mut last);
-            }
-            client
-                .append(&args.stream, batch)
-                .map(|results| (results, entries))
-        });
-        let mut replies = pin!(calls.buffered(in_flight));
-        loop {
-            let Ok(reply) = timeout(LULL, replies.next()).await else {
-                report.show_repeats();
-                continue;
-            };
-            let Some((results, entries)) = reply else {
-                break;
-            };
-            let results = results.with_context(|| {
-                let place = report.place(entries.first());
-                format!("stopped at {place} (running the whole input again is safe)")
-            })?;
-            block_in_place(|| report.batch(&entries, results))?;
-        }
-        reader.join().expect("the reader does not panic")
+        Ok(())
     };
     let outcome = outcome.await;
     report.finish(outcome, false)
-}
-
-/// The zones that a fact goes to: its own, or else each `--to`.
-fn destinations<'a>(own: Option<&'a str>, to: &'a [String]) -> impl Iterator<Item = &'a str> {
-    let own = own.filter(|zone| !zone.is_empty());
-    let defaults = if own.is_some() { &[] } else { to };
-    own.into_iter().chain(defaults.iter().map(String::as_str))
-}
-
-fn no_destination() -> Refusal {
-    Refusal::new(
-        Code::InvalidFact,
-        "to_zone: is missing; add it to the fact, or give --to",
-    )
 }

@@ -8,13 +8,13 @@ use std::sync::Arc;
 
 use bsfg_client::Batch;
 use bsfg_connectors::formats::Sink;
-use bsfg_core::fact::{Digest, Draft};
+use bsfg_core::fact::Draft;
 use bsfg_proto::Refusal;
 use parking_lot::{Condvar, Mutex};
 use tokio::sync::Notify;
 
+use super::additions::Additions;
 use super::input::FileSink;
-use super::{destinations, no_destination};
 
 /// Bounds what refused lines take up, since they add nothing to the batch.
 const ENTRIES_MAX: usize = 5_000;
@@ -45,10 +45,6 @@ pub struct Origin<'a> {
 }
 
 impl Entries {
-    pub fn first(&self) -> Origin<'_> {
-        self.iter().next().expect("a batch has an entry").0
-    }
-
     pub fn iter(&self) -> impl Iterator<Item = (Origin<'_>, Option<&Refusal>)> {
         self.entries.iter().map(|entry| {
             let origin = Origin {
@@ -137,17 +133,15 @@ impl Queue {
 /// The reading thread's end of the queue.
 pub struct Producer {
     queue: Arc<Queue>,
-    to: Vec<String>,
-    attached: Vec<Digest>,
+    additions: Additions,
     file: usize,
 }
 
 impl Producer {
-    pub fn new(queue: &Arc<Queue>, to: Vec<String>, attached: Vec<Digest>) -> Self {
+    pub fn new(queue: &Arc<Queue>, additions: Additions) -> Self {
         Self {
             queue: queue.clone(),
-            to,
-            attached,
+            additions,
             file: 0,
         }
     }
@@ -161,28 +155,17 @@ impl FileSink for Producer {
 
 impl Sink for Producer {
     fn fact(&mut self, line: u64, draft: Draft<'_>) -> anyhow::Result<()> {
-        let mut artifacts = draft.artifacts.to_vec();
-        artifacts.extend(
-            self.attached
-                .iter()
-                .filter(|digest| !draft.artifacts.contains(digest)),
-        );
-        let origin = |to_zone| Origin {
+        let origin = Origin {
             file: self.file,
             line,
             message_id: draft.message_id,
-            to_zone,
+            to_zone: "",
         };
-        let mut zones = destinations(draft.to_zone, &self.to).peekable();
-        if zones.peek().is_none() {
-            self.queue.push(origin(""), Err(no_destination()));
-        }
-        for zone in zones {
-            let mut draft = draft;
-            draft.to_zone = Some(zone);
-            draft.artifacts = &artifacts;
-            self.queue.push(origin(zone), Ok(&draft));
-        }
+        let sent = self.additions.apply(line, draft, |draft| {
+            let to_zone = draft.to_zone.unwrap_or_default();
+            self.queue.push(Origin { to_zone, ..origin }, Ok(draft));
+        });
+        sent.unwrap_or_else(|refusal| self.queue.push(origin, Err(refusal)));
         Ok(())
     }
 

@@ -52,8 +52,7 @@ impl Repeats {
             return Some(message());
         };
         (kind.last_line, kind.more) = (line, kind.more + 1);
-        // A full or failed log says the same of every line, and no line is at fault.
-        if kind.more < NAMED_MAX && !refusal.is_temporary() {
+        if kind.more < NAMED_MAX {
             kind.named.push((line, message()));
         }
         None

@@ -5,7 +5,7 @@ use std::process::ExitCode;
 
 use anyhow::Result;
 use bsfg_base::text::{printable, printable_json};
-use bsfg_client::Appended;
+use bsfg_client::{Appended, Error, Notice};
 use bsfg_connectors::formats::Sink;
 use bsfg_core::fact::{Draft, line};
 use bsfg_proto::Refusal;
@@ -13,10 +13,10 @@ use bsfg_proto::facts::Encoder;
 use indicatif::ProgressBar;
 use serde::Serialize;
 
+use super::additions::Additions;
 use super::input::FileSink;
 use super::queue::{Entries, Origin};
 use super::repeats::Repeats;
-use super::{destinations, no_destination};
 
 pub struct Report {
     json: bool,
@@ -60,17 +60,50 @@ impl Report {
         }
     }
 
-    /// `results` has one item for each entry that reached the batch.
+    pub fn observer(&self) -> impl Fn(Notice) + use<> {
+        let progress = self.progress.clone();
+        move |notice| progress.suspend(|| eprintln!("{}", printable(&notice.to_string())))
+    }
+
+    pub fn is_blank(&self) -> bool {
+        self.appended + self.duplicates + self.refused == 0
+    }
+
+    /// `results` has one item for each entry that reached the batch, which is absent if it is not
+    /// stored. The first such is where the input stops for this `error`, and its place is returned.
     pub fn batch(
         &mut self,
         entries: &Entries,
-        results: Vec<Result<Appended, Refusal>>,
-    ) -> Result<()> {
-        let (mut results, mut out) = (results.iter(), String::new());
+        results: &[Option<Result<Appended, Refusal>>],
+        error: Option<&Error>,
+    ) -> Result<Option<String>> {
+        let (mut results, mut out, mut stop) = (results.iter(), String::new(), None);
+        let stopper = error.and_then(|error| match error {
+            Error::Refused { code, message } => Some(Refusal {
+                code: code.clone(),
+                message: message.clone(),
+            }),
+            _ => None,
+        });
         for (origin, refusal) in entries.iter() {
             self.turn_to(origin.file);
-            let result =
-                refusal.map_or_else(|| results.next().expect("a result for each").as_ref(), Err);
+            let sent = || {
+                results
+                    .next()
+                    .expect("a result for each")
+                    .as_ref()
+                    .map(Result::as_ref)
+            };
+            let Some(result) = refusal.map_or_else(sent, |refusal| Some(Err(refusal))) else {
+                if stop.is_none() {
+                    stop = Some(self.place(origin));
+                    if let Some(refusal) = &stopper {
+                        self.refused += 1;
+                        self.write_line(&mut out, origin, "refused", Err(refusal))?;
+                    }
+                }
+                continue;
+            };
             let status = match result {
                 Ok(Appended {
                     duplicate: false, ..
@@ -89,17 +122,29 @@ impl Report {
                     "refused"
                 }
             };
-            if self.json {
-                let file = self.names.get(origin.file).map(String::as_str);
-                out += &serde_json::to_string(&ResultLine::new(file, origin, status, result))?;
-                out.push('\n');
-            }
+            self.write_line(&mut out, origin, status, result)?;
         }
         self.show_due_repeats();
-        Ok(io::stdout().write_all(printable_json(&out).as_bytes())?)
+        io::stdout().write_all(printable_json(&out).as_bytes())?;
+        Ok(stop)
     }
 
-    pub fn place(&self, origin: Origin<'_>) -> String {
+    fn write_line(
+        &self,
+        out: &mut String,
+        origin: Origin<'_>,
+        status: &'static str,
+        result: Result<&Appended, &Refusal>,
+    ) -> Result<()> {
+        if self.json {
+            let file = self.names.get(origin.file).map(String::as_str);
+            *out += &serde_json::to_string(&ResultLine::new(file, origin, status, result))?;
+            out.push('\n');
+        }
+        Ok(())
+    }
+
+    fn place(&self, origin: Origin<'_>) -> String {
         match self.names.get(origin.file) {
             Some(name) => format!("line {} of {name}", origin.line),
             None => format!("line {}", origin.line),
@@ -187,15 +232,15 @@ impl<'a> ResultLine<'a> {
 /// Prints facts as lines that `bsfg append` reads, in place of sending them.
 pub struct DryRun<'a> {
     report: &'a mut Report,
-    to: &'a [String],
+    additions: Additions,
     encoder: Encoder,
 }
 
 impl<'a> DryRun<'a> {
-    pub fn new(report: &'a mut Report, to: &'a [String]) -> Self {
+    pub fn new(report: &'a mut Report, additions: Additions) -> Self {
         Self {
             report,
-            to,
+            additions,
             encoder: Encoder::default(),
         }
     }
@@ -211,22 +256,23 @@ impl Sink for DryRun<'_> {
     fn fact(&mut self, number: u64, draft: Draft<'_>) -> Result<()> {
         /// Stands in for the zone's name, which only the gateway knows, and is then left out.
         const HERE: &str = "\0";
-        let mut zones = destinations(draft.to_zone, self.to).peekable();
-        if zones.peek().is_none() {
-            return self.refuse(number, no_destination());
+        let mut copies = Vec::new();
+        let applied = self.additions.apply(number, draft, |draft| {
+            let fact = self
+                .encoder
+                .encode(&line::Defaults::new(HERE).apply(*draft));
+            copies.push(
+                fact.map(|fact| format!("{fact:?}").replacen(r#","from_zone":"\u0000""#, "", 1)),
+            );
+        });
+        if let Err(refusal) = applied {
+            return self.refuse(number, refusal);
         }
-        for zone in zones {
-            let mut draft = line::Defaults::new(HERE).apply(draft);
-            draft.to_zone = Some(zone);
-            let fact = match self.encoder.encode(&draft) {
-                Ok(fact) => fact,
+        for copy in copies {
+            let text = match copy {
+                Ok(text) => text,
                 Err(error) => return self.refuse(number, error.into()),
             };
-            let mut text = String::new();
-            line::write(&mut text, &fact, None, None)?;
-            if fact.from_zone() == HERE {
-                text = text.replacen(r#","from_zone":"\u0000""#, "", 1);
-            }
             writeln!(io::stdout(), "{}", printable_json(&text))?;
             self.report.appended += 1;
             self.report.repeats.accept();

@@ -1,0 +1,26 @@
+//! This zone's applications as readers: their pages, their cursors and their leases.
+
+mod cursors;
+mod fetch;
+mod leases;
+
+use bsfg_core::route::LogName;
+
+pub use self::cursors::{Added, Reader, Wanted};
+pub use self::fetch::{Fetch, Origin, Page, StoredFact};
+pub(crate) use self::leases::Leases;
+pub use self::leases::Session;
+
+/// A log, as a request names it.
+#[derive(Clone, Debug, PartialEq, Eq, Hash)]
+pub struct LogRef {
+    pub stream: String,
+    /// The peer whose outbox is meant; `None` for the inbox.
+    pub outbox: Option<String>,
+}
+
+impl LogRef {
+    pub fn name(&self) -> LogName<'_> {
+        self.outbox.as_deref().into()
+    }
+}
