@@ -133,7 +133,7 @@ impl Http {
 pub struct Gateway {
     /// If set, single appends and fetches go this way.
     http1: Option<Connections>,
-    boundary: BoundaryServiceClient<Transport>,
+    pub boundary: BoundaryServiceClient<Transport>,
     client: Client,
     process: Process,
     pub zone: Zone,
@@ -200,7 +200,7 @@ impl Gateway {
     }
 
     pub async fn send(&self, batch: Batch) -> Result<()> {
-        for result in self.client.append("operational", batch).await? {
+        for result in self.client.append("operational", &batch, None).await? {
             match result {
                 Ok(appended) => ensure!(!appended.duplicate, "taken for a duplicate"),
                 Err(refusal) => bail!("refused: {}", refusal.message),

@@ -4,6 +4,7 @@
 
 mod facts;
 mod process;
+mod python;
 mod readings;
 mod zone;
 
@@ -16,6 +17,7 @@ use std::{env, thread};
 
 pub use facts::{fact, facts, ids, lines, list, numbered, text};
 pub use process::{Outcome, Process, Signal, run};
+pub use python::Python;
 pub use readings::readings_file;
 pub use zone::{Zone, link, link_via, three_zones};
 

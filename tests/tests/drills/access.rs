@@ -38,7 +38,7 @@ impl Gateway {
         out
     }
 
-    fn command(&self, credentials: &str, args: &[&str]) -> Command {
+    pub fn command(&self, credentials: &str, args: &[&str]) -> Command {
         let mut command = bsfg();
         command
             .args([
@@ -127,7 +127,10 @@ impl Rpc {
     fn right(&self) -> &'static str {
         match (&*self.service, &*self.method) {
             ("BoundaryService", "AppendFact" | "AppendFacts" | "PutObject") => "--append",
-            ("BoundaryService", "FetchFacts" | "ConfirmReceipt" | "GetObject") => "--consume",
+            (
+                "BoundaryService",
+                "FetchFacts" | "ConfirmReceipt" | "LeaseConsumer" | "GetObject",
+            ) => "--consume",
             ("BoundaryService", _) => panic!("decide which right {self:?} takes"),
             _ => "--operate",
         }
@@ -141,7 +144,7 @@ impl Rpc {
         let request = match &*self.method {
             "AppendFact" => fact,
             "AppendFacts" => json!({"facts": [fact]}),
-            "FetchFacts" => json!({"consumerName": "mes"}),
+            "FetchFacts" | "LeaseConsumer" => json!({"consumerName": "mes", "holder": 7}),
             "ConfirmReceipt" => json!({"consumerName": "mes", "offset": 0}),
             "PutObject" | "GetObject" => json!({"bucket": "b", "key": "k"}),
             _ => json!({}),
@@ -154,7 +157,7 @@ impl Rpc {
 fn every_call_is_refused_without_its_right_and_not_with_it() {
     let gateway = Gateway::new();
     let rights = ["--append", "--consume", "--operate"];
-    let all = Rpc::all();
+    let (all, operator) = (Rpc::all(), gateway.issue("operator", &["--operate"]));
     for right in rights {
         let others: Vec<_> = rights.into_iter().filter(|other| *other != right).collect();
         let without = gateway.issue(&format!("all but {right}"), &others);
@@ -162,7 +165,12 @@ fn every_call_is_refused_without_its_right_and_not_with_it() {
         let calls: Vec<_> = all.iter().filter(|rpc| rpc.right() == right).collect();
         assert!(calls.len() >= 3, "{calls:?}");
         for rpc in calls {
-            let refused = gateway.curl(&["--cert", &without], rpc).success().stdout;
+            let without = if rpc.method == "GetObject" {
+                &operator
+            } else {
+                &without
+            };
+            let refused = gateway.curl(&["--cert", without], rpc).success().stdout;
             assert!(refused.contains("forbidden"), "{rpc:?}: {refused}");
             let allowed = gateway
                 .curl(&["--cert", &with, "--http1.1"], rpc)
@@ -200,7 +208,7 @@ fn caller_without_credentials_or_with_unknown_ones_gets_no_answer() {
 fn only_an_operator_adds_a_consumer_that_can_hold_an_outbox_back() {
     let gateway = Gateway::new();
     gateway.zone.append(facts("m", 1..=3, "IDMZ"));
-    let mes = gateway.issue("mes", &["--consume"]);
+    let mes = gateway.issue("mes", &["--consume", "--outbox=IDMZ"]);
     let fetch = ["fetch", "--consumer=mes", "--outbox=IDMZ", "--confirm"];
     gateway
         .run(&mes, &fetch, "")
@@ -237,7 +245,9 @@ fn remote_command_line_appends_and_consumes_under_its_own_name() {
     let fetched = gateway.run(&mes, &fetch, "").success().json_lines();
     assert_eq!(ids(&fetched), numbered("m", 1..=3));
     assert!(
-        fetched.iter().all(|fact| fact["appended_by"] == name),
+        fetched
+            .iter()
+            .all(|fact| fact["appended_by"] == format!("client:{name}")),
         "{fetched:?}"
     );
 

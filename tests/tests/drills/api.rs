@@ -69,7 +69,7 @@ fn append_fetch_and_confirm_work_in_json() {
     let receipt = json!({"consumer_name": "c", "position": page["position"]});
     assert_eq!(
         call(&zone, "ConfirmReceipt", &receipt),
-        json!({"cursor": "1"})
+        json!({"cursor": "1", "added": true})
     );
     let page = call(
         &zone,
@@ -207,14 +207,13 @@ fn batch_of(id: &str) -> Batch {
 async fn numbered_batches_are_stored_in_order_however_they_arrive() {
     let zone = running();
     let client = connect_local(&zone.dir).await.unwrap();
-    let mut last = 0;
-    let batches = numbered("m", 1..=20).into_iter().map(|id| {
-        let mut batch = batch_of(&id);
-        batch.follow(&mut last);
-        batch
-    });
-    let last_first = batches.collect::<Vec<_>>().into_iter().rev();
-    let calls = last_first.map(|batch| client.append("operational", batch));
+    let batches: Vec<_> = numbered("m", 1..=20)
+        .iter()
+        .map(|id| batch_of(id))
+        .collect();
+    let last_first = (1..21u32).zip(&batches).rev();
+    let calls =
+        last_first.map(|(number, batch)| client.append("operational", batch, Some(number.into())));
     tokio::time::timeout(PATIENCE, try_join_all(calls))
         .await
         .unwrap()
@@ -223,8 +222,10 @@ async fn numbered_batches_are_stored_in_order_however_they_arrive() {
 
     let mut again = Batch::default();
     again.push(&Draft::new("m", "s", "p", "1"));
-    again.follow(&mut 0);
-    let refusal = client.append("operational", again).await.unwrap_err();
+    let refusal = client
+        .append("operational", &again, Some(1))
+        .await
+        .unwrap_err();
     assert!(
         refusal.to_string().contains("next batch is number 21"),
         "{refusal}"
@@ -237,7 +238,10 @@ async fn more_connections_than_have_threads_each_append_once_and_in_order() {
     let produce = async |name: String| {
         let (client, mut offsets) = (connect_local(&zone.dir).await.unwrap(), Vec::new());
         for id in numbered(&name, 1..=25) {
-            let results = client.append("operational", batch_of(&id)).await.unwrap();
+            let results = client
+                .append("operational", &batch_of(&id), None)
+                .await
+                .unwrap();
             offsets.push((results[0].as_ref().unwrap().offset, id));
         }
         assert!(offsets.is_sorted());
@@ -261,13 +265,19 @@ async fn leaked_connections_leave_the_logs_their_files() {
     limited.arg("--nofile=160").arg(binary("bsfg"));
     zone.start_with(limited.args(["run", "--dir"]).arg(zone.dir.clone()));
     let client = connect_local(&zone.dir).await.unwrap();
-    client.append("operational", batch_of("m")).await.unwrap();
+    client
+        .append("operational", &batch_of("m"), None)
+        .await
+        .unwrap();
     let leak = |_| UnixStream::connect(zone.dir.join("bsfg.sock")).unwrap();
     let _leaked: Vec<_> = (0..200).map(leak).collect();
     zone.wait_for_log("the socket has too many connections");
     zone.ok(&["status"]);
 
     // The first fact of a stream needs a new file.
-    let results = client.append("documents", batch_of("m")).await.unwrap();
+    let results = client
+        .append("documents", &batch_of("m"), None)
+        .await
+        .unwrap();
     assert_eq!(results[0].as_ref().unwrap().offset, 1);
 }

@@ -288,3 +288,14 @@ fn one_gateway_serves_a_hundred_nodes_at_once() {
             == 100
     });
 }
+
+#[test]
+fn a_device_is_handed_no_expired_command_and_its_gateway_says_so() {
+    let mut zone = Zone::new("PlantA");
+    let node = Node::add(&zone, "filler", &[]);
+    zone.start();
+    let command = |id, age_ms| crate::applications::command(id, "PlantA/filler", age_ms);
+    zone.append(lines([command("late", 120_000), command("in-time", 0)]));
+    assert_eq!(wait_for_commands(&mut node.start(&zone)), ["in-time"]);
+    assert_eq!(zone.alerts(), ["expired"]);
+}

@@ -2,6 +2,7 @@
 
 mod access;
 mod api;
+mod applications;
 mod artifacts;
 mod commands;
 mod csv;

@@ -8,7 +8,7 @@ use bsfg_tests::harness::*;
 use bsfg_zone::config::Config;
 
 /// The code blocks of a page that are marked as `language`.
-fn blocks(page: &str, language: &str) -> Vec<String> {
+pub fn blocks(page: &str, language: &str) -> Vec<String> {
     let text = fs::read_to_string(repository().join(page)).unwrap();
     let fenced = text.split("```").skip(1).step_by(2);
     let blocks: Vec<_> = fenced
@@ -106,7 +106,8 @@ fn the_api_pages_curl_example_works() {
         &blocks("docs/reference/api.md", "sh").concat(),
     );
     assert!(
-        printed.starts_with(r#"{"offset":"1"}{"facts":"#) && printed.ends_with(r#"{"cursor":"1"}"#),
+        printed.starts_with(r#"{"offset":"1"}{"facts":"#)
+            && printed.ends_with(r#"{"cursor":"1","added":true}"#),
         "{printed}"
     );
 }

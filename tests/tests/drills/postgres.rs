@@ -18,7 +18,7 @@ fn zone_at(url: &str) -> Zone {
     Zone::init("Enterprise", None, &["--postgres", url])
 }
 
-fn is_active(zone: &Zone) -> bool {
+pub fn is_active(zone: &Zone) -> bool {
     zone.run(&["status"]).code == Some(0)
 }
 

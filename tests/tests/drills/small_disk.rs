@@ -9,6 +9,7 @@ use serde_json::{Value, json};
 
 const DISK_MIB: u64 = 40;
 const FACT_BYTES: u64 = 200_000;
+const BATCH_FACTS: u64 = 10;
 const DOCUMENT_BYTES: u64 = 3 << 20;
 
 /// With one of these a zone takes nothing more from its producer, or from the zone before it.
@@ -92,15 +93,17 @@ impl Site {
         (self.accepted - self.consumed) * self.load.bytes_each()
     }
 
-    /// Offers the next fact, and says whether it was taken. It goes alone, since `append` may send
-    /// a later line of its input after one that was refused.
+    /// Offers the next facts, and says whether all were taken. Those that were not are offered again.
     fn produce(&mut self) -> bool {
         let (source, first) = (&self.zones[0], self.accepted + 1);
         let outcome = match self.load {
             Load::Facts => {
-                let mut fact = fact(&format!("f-{first}"), "Enterprise");
-                fact["object"] = json!(content(first, FACT_BYTES));
-                source.try_append(lines([fact]), &[])
+                let batch = (first..first + BATCH_FACTS).map(|number| {
+                    let mut fact = fact(&format!("f-{number}"), "Enterprise");
+                    fact["object"] = json!(content(number, FACT_BYTES));
+                    fact
+                });
+                source.try_append(lines(batch), &[])
             }
             Load::Documents => {
                 let file = source.scratch("document");

@@ -8,6 +8,7 @@ mod idle;
 mod million;
 mod postgres;
 mod satellite;
+mod search;
 mod single;
 mod ten_million;
 mod visible;
@@ -32,6 +33,8 @@ pub enum Group {
     File,
     /// Appends, memory, restart and `bsfg trace` at 10M facts
     TenMillion,
+    /// Filters, `tail --since` and `unanswered`, at 1M and 10M facts
+    Search,
     /// A zone with 100 peers and no facts to move
     Idle,
     /// A relay for 100 plants, 10 of them dead
@@ -53,6 +56,7 @@ impl Group {
             Self::Visible => visible::run(bench).await,
             Self::File => file::run(bench).await,
             Self::TenMillion => ten_million::run(bench).await,
+            Self::Search => search::run(bench).await,
             Self::Idle => idle::run(bench).await,
             Self::Hub => hub::run(bench).await,
             Self::Satellite => satellite::run(bench).await,

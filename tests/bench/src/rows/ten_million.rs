@@ -131,7 +131,7 @@ async fn append_chapter(gateway: &Gateway, chapter: u64) -> Result<Tally> {
 }
 
 /// The seconds until the gateway rests, which is when the index that trails the log has caught up.
-async fn background_time(bench: &Bench, gateway: &Gateway) -> Result<f64> {
+pub async fn background_time(bench: &Bench, gateway: &Gateway) -> Result<f64> {
     const LOOK: Duration = Duration::from_secs(2);
     let busy = || {
         anyhow::Ok(

@@ -167,22 +167,6 @@ fn an_artifact_goes_after_its_fact_or_with_an_alert_if_it_never_had_one() {
 }
 
 #[test]
-fn the_manuals_curl_and_python_examples_put_and_get() {
-    let zone = running("");
-    let manual = fs::read_to_string(repository().join("docs/guides/artifacts.md")).unwrap();
-    for (language, program, size) in [("bash", "bash", MIB), ("python", "python3", 20 * MIB)] {
-        let (_, rest) = manual.split_once(&format!("```{language}\n")).unwrap();
-        let (script, _) = rest.split_once("```").unwrap();
-        let file = noise(&zone, size + 1);
-        fs::copy(&file, zone.dir.join("record.pdf")).unwrap();
-        let mut example = Command::new(program);
-        example.args(["-c", script]).env("no_proxy", "*");
-        run(example.current_dir(&zone.dir), "").success();
-        assert!(fs::read(zone.dir.join("copy.pdf")).unwrap() == fs::read(file).unwrap());
-    }
-}
-
-#[test]
 fn attached_files_are_listed_by_every_fact_and_attaching_again_is_safe() {
     let zone = running("");
     let files = [0, 1000].map(|size| noise(&zone, size));

@@ -78,10 +78,12 @@ async fn batch_of_very_many_empty_facts_is_refused_before_it_is_decoded() {
         credentials: Some(credentials.into()),
     };
     let client = connect(&gateway.zone.dir, &remote).await.unwrap();
-    let (mut fact, mut batch) = (Batch::default(), Batch::default());
-    fact.push(&Draft::new("", "", "", ""));
-    (0..1_000_000).for_each(|_| batch.extend(&fact));
-    let refusal = client.append("operational", batch).await.unwrap_err();
+    let mut batch = Batch::default();
+    (0..1_000_000).for_each(|_| batch.push(&Draft::new("", "", "", "")));
+    let refusal = client
+        .append("operational", &batch, None)
+        .await
+        .unwrap_err();
     assert!(refusal.to_string().contains("too_large"), "{refusal}");
     assert_small(&mut gateway.zone);
 }

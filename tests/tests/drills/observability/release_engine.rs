@@ -1,54 +1,56 @@
 //! The example release engine decides each batch once, wherever it is killed.
 
-use std::io::{self, Read};
-use std::net::Shutdown;
-use std::os::unix::net::{UnixListener, UnixStream};
 use std::process::Command;
-use std::thread;
 
-use bsfg_tests::harness::{PATIENCE, Process, Zone, lines, link, repository, run, wait_for};
+use bsfg_tests::harness::{Python, Zone, lines, link, repository, run};
 use serde_json::json;
 
 use super::{each, step, trace, with};
 
-/// A fetch, two appends and a confirmation.
-const CALLS: usize = 4;
+/// Taking the lease, a fetch, two appends and a confirmation.
+const CALLS: usize = 5;
 
-fn engine(socket: &str) -> Command {
-    let mut command = Command::new("python3");
-    command
-        .arg(repository().join("examples/release-engine/release_engine.py"))
-        .args([socket, "--drain"]);
-    command
+/// Runs a script, and kills it at a call: before the gateway has heard of it, or once it is carried
+/// out but not yet answered.
+const KILLER: &str = "
+import os, runpy, sys
+from bsfg._connection import Connection
+left, is_carried_out, call = int(sys.argv.pop(1)), sys.argv.pop(1) == 'true', Connection.call
+def counted(*args):
+    global left
+    left -= 1
+    reply = call(*args) if left >= 0 or is_carried_out else None
+    return reply if left >= 0 else os.kill(os.getpid(), 9)
+Connection.call = counted
+sys.argv.pop(0)
+runpy.run_path(sys.argv[0], run_name='__main__')
+";
+
+fn engine<'a>(python: &'a mut Command, zone: &Zone) -> &'a mut Command {
+    python.arg(repository().join("examples/release-engine/release_engine.py"));
+    python.arg(&zone.dir).arg("--drain")
 }
 
-/// Runs the engine, which connects for each call, and kills it at call `last`: before the gateway
-/// has heard of it, or once it is carried out but not yet answered.
-fn kill_at(zone: &Zone, last: usize, is_carried_out: bool) {
-    let socket = zone.scratch(&format!("{last}-{is_carried_out}.sock"));
-    let listener = UnixListener::bind(&socket).unwrap();
-    listener.set_nonblocking(true).unwrap();
-    let mut process = Some(Process::spawn(&mut engine(&socket)));
-    for call in 0..=last {
-        let (client, _) = wait_for("the engine's call", || listener.accept().ok());
-        if call == last && !is_carried_out {
-            drop(process.take());
-            return;
-        }
-        let gateway = UnixStream::connect(zone.dir.join("bsfg.sock")).unwrap();
-        gateway.set_read_timeout(Some(PATIENCE)).unwrap();
-        thread::scope(|scope| {
-            scope.spawn(|| io::copy(&mut &client, &mut &gateway));
-            let mut reply = Vec::new();
-            let read = (&gateway).read_to_end(&mut reply);
-            if call == last {
-                drop(process.take());
-            }
-            let _ = io::copy(&mut &reply[..], &mut &client);
-            let _ = client.shutdown(Shutdown::Both);
-            read.unwrap();
-        });
+#[test]
+fn no_number_can_stop_the_engine() {
+    let (python, zone) = (Python::install(), super::started("Lab"));
+    let numbers = [
+        "1e9999999999999999999",
+        "1e-9999999999999999999",
+        &"9".repeat(9000),
+        "9.9e1",
+    ];
+    for (id, number) in numbers.iter().enumerate() {
+        zone.append(format!(
+            r#"{{"message_id":"{id}","to_zone":"Lab","subject":"b","predicate":"batch_tested","object":{{"sterile":true,"assay_percent":{number}}}}}"#
+        ));
     }
+    run(engine(&mut python.command(), &zone), "").success();
+    let decisions = json!(zone.tail(&["--predicate", "accepted_by", "--predicate", "rejected_by"]));
+    assert_eq!(
+        each(&decisions, "predicate"),
+        ["rejected_by", "rejected_by", "rejected_by", "accepted_by"]
+    );
 }
 
 #[test]
@@ -57,7 +59,7 @@ fn each_batch_is_decided_once_wherever_the_engine_is_killed() {
     link(&plant, &enterprise);
     enterprise.start();
     plant.start();
-    let mut expected = Vec::new();
+    let (python, mut expected) = (Python::install(), Vec::new());
     for (call, is_carried_out) in (0..CALLS).flat_map(|call| [(call, false), (call, true)]) {
         for (assay, outcome) in [(99.1, "accepted_by"), (105.01, "rejected_by")] {
             let id = format!("B{}", expected.len());
@@ -66,12 +68,10 @@ fn each_batch_is_decided_once_wherever_the_engine_is_killed() {
             expected.push(json!([id, outcome]));
         }
         enterprise.wait_for_facts(expected.len());
-        kill_at(&enterprise, call, is_carried_out);
-        run(
-            &mut engine(enterprise.dir.join("bsfg.sock").to_str().unwrap()),
-            "",
-        )
-        .success();
+        let mut killed = python.script(KILLER);
+        killed.args([call.to_string(), is_carried_out.to_string()]);
+        assert_eq!(run(engine(&mut killed, &enterprise), "").code, None);
+        run(engine(&mut python.command(), &enterprise), "").success();
         assert_eq!(
             enterprise.tail(&["--outbox", "PlantA"]).len(),
             expected.len()

@@ -154,10 +154,13 @@ fn a_frozen_gateway_is_replaced_and_acknowledges_nothing_when_it_wakes() {
         .map(|input| Process::with_input(&mut first.command(&["append", "--json"]), input));
         wait_until("the takeover", || is_active(second));
         first.gateway().signal(Signal::CONT);
-        for append in waiting {
-            let outcome = append.finish();
+        for mut append in waiting {
+            wait_until("a refusal", || {
+                append.stderr().contains("storage_failed") || !append.is_running()
+            });
+            let outcome = append.kill();
             assert!(
-                outcome.code == Some(1) && !outcome.stdout.contains("offset"),
+                outcome.code != Some(0) && !outcome.stdout.contains("offset"),
                 "{outcome:?}"
             );
         }

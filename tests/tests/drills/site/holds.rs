@@ -104,12 +104,20 @@ fn a_dead_plants_hold_passes_back_to_the_origin_which_refuses_that_plant_alone()
         // Three times what an outbox holds, each batch with a refusal in it.
         for first in (1..=150).step_by(10) {
             let orders = (first..first + 10).map(|number| padded(number, "order", "PlantA"));
-            let batch = [padded(taken + 1, "c", "PlantC")].into_iter().chain(orders);
-            let results = enterprise.try_append(lines(batch), &[]).json_lines();
-            assert_eq!(
-                results.iter().filter(|it| it["offset"].is_u64()).count(),
-                10
-            );
+            let mut batch = bsfg_client::Batch::default();
+            for fact in [padded(taken + 1, "c", "PlantC")].into_iter().chain(orders) {
+                let line = fact.to_string();
+                batch.push(
+                    &bsfg_core::fact::line::parse_draft(line.as_bytes(), &mut [])
+                        .unwrap()
+                        .draft(),
+                );
+            }
+            let results = tokio::runtime::Runtime::new().unwrap().block_on(async {
+                let client = bsfg_client::connect_local(&enterprise.dir).await.unwrap();
+                client.append("operational", &batch, None).await.unwrap()
+            });
+            assert_eq!(results.iter().flatten().count(), 10);
             assert_arrives(&site.plants[0], "order", first + 9);
         }
         site.plants[2].start();
