@@ -10,11 +10,13 @@ use bytes::Bytes;
 use connectrpc::{ConnectError, ConnectRpcBody, ConnectRpcService};
 use futures::StreamExt;
 use http::header::CONTENT_TYPE;
-use http_body_util::{BodyStream, StreamBody};
+use http_body_util::StreamBody;
 use hyper::body::{Frame, Incoming};
 use parking_lot::Mutex;
 use tokio::sync::{OwnedSemaphorePermit, Semaphore};
 use tower::Service;
+
+use super::rest::Rest;
 
 const UNANSWERED_BYTES_MAX: usize = 64 << 20;
 
@@ -92,9 +94,11 @@ pub async fn call_metered(
         grown.map_err(|why| io::Error::other(refusal.get_or_init(|| why).to_string()))?;
         io::Result::Ok(frame)
     };
-    let request = request.map(|body| StreamBody::new(BodyStream::new(body).map(meter)));
+    let rest = Rest::default();
+    let request = request.map(|body| StreamBody::new(rest.frames(body).map(meter)));
     let response = service.call(request).await?;
     drop(permit);
+    rest.discard().await;
     Ok(refused.get().map_or(response, |refusal| {
         let headers = content_type.map(|it| (CONTENT_TYPE, it));
         ConnectError::from(refusal.clone()).into_http_response(&headers.into_iter().collect())

@@ -11,7 +11,8 @@ mod objects;
 mod operator;
 mod order;
 mod page;
-pub mod rights;
+pub mod rest;
+mod rights;
 mod server;
 
 pub mod weight;
