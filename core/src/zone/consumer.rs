@@ -57,6 +57,8 @@ pub struct Settings<'a> {
     pub owner: &'a str,
     /// How long it may leave facts waiting before that is an alert.
     pub stalled_after_s: Option<u32>,
+    /// Facts through this offset had been dealt with when it was added or rewound.
+    pub history_through: Offset,
 }
 
 impl<'a> Settings<'a> {
@@ -70,7 +72,7 @@ impl<'a> Settings<'a> {
     }
 }
 
-/// Holds any settings: a filter, a client's name, and their lengths.
+/// Holds any settings: a filter, a client's name, their lengths, and two numbers.
 pub type SettingsBuffer = [u8; FILTER_BYTES_MAX + 160];
 
 #[derive(Clone, Copy, Debug)]
@@ -107,6 +109,22 @@ impl<'a> Consumer<'a> {
         self.key()
             .get(rows)
             .map(|cursor: Cursor| cursor.position.offset)
+    }
+
+    /// Whether nothing has been confirmed since an operator moved the cursor back.
+    pub fn is_rewound(&self, rows: &dyn Rows) -> bool {
+        (self.key().get(rows)).is_some_and(|cursor: Cursor| cursor.is_rewound)
+    }
+
+    /// The furthest that any application has confirmed in its log.
+    pub fn furthest(&self, rows: &dyn Rows) -> Offset {
+        let mut furthest = Offset::default();
+        Cursor::each(rows, self.stream, self.log, |name, cursor| {
+            if !name.is_empty() {
+                furthest = furthest.max(cursor.position.offset);
+            }
+        });
+        furthest
     }
 
     fn settings_key(&self) -> Key {

@@ -68,6 +68,21 @@ impl Gateway {
         self.append_all([fact]).await?.remove(0)
     }
 
+    /// Appends [`Fact::answer`]. `false` means that `by` has already said something else of this
+    /// fact, as it may have before a crash, and that the earlier answer stands.
+    pub async fn answer(
+        &self,
+        fact: &Fact,
+        by: &str,
+        predicate: &str,
+        object: impl serde::Serialize,
+    ) -> Result<bool, Error> {
+        match self.append(&fact.answer(by, predicate, object)?).await {
+            Err(error) if error.is(Code::ConflictingDuplicate) => Ok(false),
+            appended => appended.map(|_| true),
+        }
+    }
+
     /// Stores facts in order, and gives a result for each. One that is refused for good costs no
     /// other. After an outer error some may be stored, and all are safe to send again.
     pub async fn append_all<'a>(

@@ -49,6 +49,15 @@ impl Page {
         self.view.reborrow()
     }
 
+    /// Whether this fact should be fetched again before it is acted on, so that the gateway can judge
+    /// its age anew. The first has just been judged.
+    pub fn expires_within(&self, index: usize, time: Duration) -> bool {
+        let envelope = &self.view().facts[index].envelope;
+        let end = envelope.produced_at_unix_ms.zip(envelope.valid_for_ms);
+        let then = bsfg_base::unix_ms() + time.as_millis() as u64;
+        index > 0 && end.is_some_and(|(start, span)| start.saturating_add(span) <= then)
+    }
+
     pub fn is_empty(&self) -> bool {
         self.view().facts.is_empty() && self.view().gaps.is_empty()
     }
@@ -169,12 +178,12 @@ impl Consumer {
                 return Ok(());
             }
             let (mut unhandled, mut outcome) = (None, Ok(()));
-            for stored in &page.view().facts {
-                let is_held = self.holds(&page);
-                if is_held {
+            for (index, stored) in page.view().facts.iter().enumerate() {
+                let is_due = self.holds(&page) && !page.expires_within(index, Duration::ZERO);
+                if is_due {
                     outcome = handler(Fact::of_stored(stored)?).await;
                 }
-                if !is_held || outcome.is_err() {
+                if !is_due || outcome.is_err() {
                     unhandled = Some(stored.offset);
                     break;
                 }

@@ -71,7 +71,7 @@ impl Fact {
 
     /// What the application `by` says of this fetched fact, addressed to its origin.
     ///
-    /// Its id follows from the fact, so a second answer after a crash is a duplicate. `accepted_by`
+    /// Its id follows from the fact, so the same answer after a crash is a duplicate. `accepted_by`
     /// and `rejected_by` get the same id, so that the first decision stands.
     pub fn answer(&self, by: &str, predicate: &str, object: impl Serialize) -> Result<Self, Error> {
         let step = if predicate == "rejected_by" {

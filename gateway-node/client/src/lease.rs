@@ -4,6 +4,7 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use bsfg_proto::{ConsumerSettings, LeaseConsumerRequest};
+use buffa::MessageView;
 use parking_lot::Mutex;
 use tokio::time::{Instant, sleep};
 use tokio_util::task::AbortOnDropHandle;
@@ -108,6 +109,7 @@ impl Claimant {
         {
             let state = self.state.lock();
             request.standing_by = state.is_standing_by;
+            request.only_if_new = state.settled_on.is_some();
             if state.settled_on == Some(client.id) {
                 request.settings.take();
             }
@@ -144,6 +146,8 @@ impl Claimant {
             state.settled_on = is_granted.then_some(client.id).or(state.settled_on);
         }
         notices.extend(reply.filter(|it| it.added).map(|_| Notice::Added(name())));
+        let earlier = reply.and_then(|it| it.earlier_filter.as_option()?.to_owned_message().ok());
+        notices.extend(earlier.map(|filter| Notice::FilterReplaced(filter.to_string())));
         notices.extend(
             reply
                 .and_then(|it| it.gap.as_option())

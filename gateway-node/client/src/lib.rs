@@ -16,7 +16,7 @@
 //! let orders = gateway.consumer("mes").predicate("order_released");
 //! orders
 //!     .run(async |order| {
-//!         gateway.append(&order.answer("mes", "accepted_by", json!({}))?).await?;
+//!         gateway.answer(&order, "mes", "accepted_by", json!({})).await?;
 //!         Ok::<_, Error>(())
 //!     })
 //!     .await

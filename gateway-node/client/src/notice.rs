@@ -38,6 +38,8 @@ pub enum Notice {
     TookOver(String),
     /// This name was new, and is a consumer from now on.
     Added(String),
+    /// The consumer had this other filter, and has passed what that did not match.
+    FilterReplaced(String),
     Gap(Gap),
     /// The log was restored or replaced, so reading starts over.
     Rewound,
@@ -57,6 +59,10 @@ impl fmt::Display for Notice {
             Self::Added(name) => write!(
                 f,
                 "added the consumer {name:?}; the log keeps facts for it until `bsfg consumer remove`"
+            ),
+            Self::FilterReplaced(filter) => write!(
+                f,
+                "replaced the consumer's filter, {filter}; `bsfg consumer rewind` brings back what that has passed"
             ),
             Self::Gap(Gap {
                 first_offset,

@@ -31,6 +31,10 @@ impl Filter {
         {
             return Err(invalid("no fact has an empty subject or predicate".into()));
         }
+        if let Some(predicate) = self.predicate.iter().find(|it| it.contains('*')) {
+            let why = "a predicate is no pattern; name each one";
+            return Err(invalid(format!("{predicate:?}: {why}")));
+        }
         terms.extend(self.from_zone.iter().map(|zone| Term::FromZone(zone)));
         terms.extend(self.to_zone.iter().map(|zone| Term::ToZone(zone)));
         terms.extend(self.subject.iter().map(|pattern| Term::Subject(pattern)));

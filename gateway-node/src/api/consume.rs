@@ -6,6 +6,7 @@ use bsfg_base::{Code, Refusal};
 use bsfg_core::Offset;
 use bsfg_core::position::{Gap, GapReason, Position};
 use bsfg_core::zone::consumer::{Receipt, Start};
+use bsfg_core::zone::filter::Filter;
 use bsfg_core::zone::lease::{Claim, LEASE_MS};
 use bsfg_proto::{
     ConfirmReceiptRequest, ConfirmReceiptResponse, ConsumerSettings, FetchFactsRequest,
@@ -133,7 +134,12 @@ pub async fn lease(
         lease_ms: LEASE_MS as u32,
         ..Default::default()
     };
-    if let Some((start, wanted)) = settings.filter(|_| response.granted) {
+    let is_kept = request.only_if_new && zone.owner_of(&reader.log, name).is_some();
+    if let Some((start, wanted)) = settings.filter(|_| response.granted && !is_kept) {
+        let earlier = zone.filter_of(&zone.consumer(&reader.log, name)?);
+        let differs = (wanted.filter.as_ref()).is_some_and(|(terms, _)| *terms != earlier);
+        let earlier = bsfg_proto::Filter::from(Filter(&earlier));
+        response.earlier_filter = (differs && !earlier.is_empty()).then_some(earlier).into();
         let added = zone
             .blocking(move |zone| zone.add_consumer(&reader, start, &wanted))
             .await?;

@@ -6,6 +6,7 @@ use bsfg_core::log::stored_fact;
 use bsfg_core::position::Gap;
 use bsfg_core::route::LogName;
 use bsfg_core::storage::StorageError;
+use bsfg_core::zone::consumer::Consumer;
 use bsfg_core::zone::{Finding, Host};
 
 use crate::StreamHost;
@@ -17,8 +18,19 @@ impl StreamHost<'_> {
         &mut self,
         log: LogName<'_>,
         reader: &str,
-        gap: Gap,
+        mut gap: Gap,
     ) -> Result<(), StorageError> {
+        // Whoever reads old commands again was not meant to act on them.
+        if let Ok(consumer) = Consumer::new(&self.stream.name, log, reader) {
+            let history = match consumer.cursor(self.rows()) {
+                Some(_) => consumer.settings(self.rows(), &mut [0; _]).history_through,
+                None => consumer.furthest(self.rows()),
+            };
+            gap.first = gap.first.max(history.next());
+        }
+        if gap.first > gap.last {
+            return Ok(());
+        }
         let routes = self.routes();
         let origins = self.read(log, |facts| {
             let mut origins = BTreeMap::<String, Extras>::new();

@@ -22,6 +22,13 @@ def log_gap(gap: Gap) -> None:
     )
 
 
+def _has_expired(item: Fact | Gap) -> bool:
+    """By this machine's clock. Such a fact is fetched again, for the gateway to judge."""
+    if isinstance(item, Gap) or not {"valid_for_ms", "produced_at_unix_ms"} <= item.keys():
+        return False
+    return item["produced_at_unix_ms"] + item["valid_for_ms"] <= time.time() * 1000
+
+
 class Lease:
     """A thread renews it over a connection of its own, and it ends when that is closed."""
 
@@ -59,7 +66,7 @@ class Lease:
             request, name = dict(self.names), self.names["consumerName"]
             request["standingBy"], asked_at = self._is_standing_by, time.monotonic()
             if self._settled_on != self._connection.count:
-                request["settings"] = self._settings
+                request["settings"], request["onlyIfNew"] = self._settings, self._settled_on > 0
             reply = self._connection.call("LeaseConsumer", request)
             is_granted: bool = reply.get("granted", False)
             if is_granted == self._is_standing_by:
@@ -67,6 +74,9 @@ class Lease:
                 log.warning(news, name)
             if reply.get("added"):
                 log.warning("added the consumer %r; the log keeps facts for it from now on", name)
+            if earlier := reply.get("earlierFilter"):
+                remedy = "`bsfg consumer rewind` brings back what that has passed"
+                log.warning("replaced the filter of %r, %s; %s", name, earlier, remedy)
             if "gap" in reply:
                 self.gaps.append(decode_gap(reply["gap"]))
             self._is_standing_by = not is_granted
@@ -110,7 +120,7 @@ class Worker:
                 try:
                     for offset, item in sorted(items, key=lambda item: item[0]):
                         # A worker that was frozen has a page that another has dealt with since.
-                        if lease.term() != term:
+                        if lease.term() != term or (done and _has_expired(item)):
                             break
                         on_gap(item) if isinstance(item, Gap) else handler(item)
                         done = offset

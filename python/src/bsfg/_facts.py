@@ -77,7 +77,7 @@ _FIELDS = {*Fact.__annotations__, "object_json"}
 def answer(fact: Fact, by: str, predicate: str, object: Any) -> Fact:
     """What the application `by` says of a fetched fact, addressed to its origin.
 
-    Its id follows from the fact, so a second answer after a crash is a duplicate. `accepted_by`
+    Its id follows from the fact, so the same answer after a crash is a duplicate. `accepted_by`
     and `rejected_by` get the same id, so that the first decision stands.
     """
     step = "accepted_by" if predicate == "rejected_by" else predicate

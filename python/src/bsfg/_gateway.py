@@ -13,7 +13,7 @@ from . import _artifacts
 from ._connection import Connection, Place
 from ._consumer import Lease, Worker, log_gap
 from ._errors import RefusedError
-from ._facts import Appended, Fact, Gap, Message, encode, with_file
+from ._facts import Appended, Fact, Gap, Message, answer, encode, with_file
 from ._json import dumps
 from ._retry import Retry
 
@@ -79,14 +79,34 @@ class Gateway:
         batch: list[tuple[object, bytes]] = []
         size = 0
         for fact in facts:
-            batch.append((fact.get("message_id"), encode(fact)))
-            size += len(batch[-1][1])
-            if len(batch[-1][1]) > _FACT_BYTES_MAX:
-                raise RefusedError("too_large", f"{batch[-1][0]!r} exceeds the limit of a fact")
+            try:
+                encoded = encode(fact)
+                if len(encoded) > _FACT_BYTES_MAX:
+                    raise RefusedError("too_large", "it exceeds the limit of a fact")
+            except RefusedError as refusal:
+                self._store(batch)
+                why = f"{fact.get('message_id')!r}: {refusal.message}"
+                raise RefusedError(refusal.code, why) from None
+            batch.append((fact.get("message_id"), encoded))
+            size += len(encoded)
             if len(batch) == _BATCH_FACTS or size >= _BATCH_BYTES:
                 results += self._store(batch)
                 batch, size = [], 0
         return results + self._store(batch)
+
+    def answer(self, fact: Fact, by: str, predicate: str, object: Any) -> bool:
+        """Appends `bsfg.answer(...)`.
+
+        False means that `by` has already said something else of this fact, as it may have before a
+        crash, and that the earlier answer stands.
+        """
+        try:
+            self.append(answer(fact, by, predicate, object))
+        except RefusedError as refusal:
+            if refusal.code != "conflicting_duplicate":
+                raise
+            return False
+        return True
 
     def put(self, file: File | BinaryIO) -> str:
         """Stores a file, and gives the digest for a fact's `artifacts`."""

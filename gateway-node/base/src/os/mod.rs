@@ -1,5 +1,6 @@
 //! Files, sockets and users, as the operating system has them.
 
+pub mod child;
 pub mod descriptors;
 pub mod files;
 pub mod pipe;

@@ -1,8 +1,9 @@
 //! Giving bytes to another program, and knowing that it has taken them.
 
+use std::ffi::OsString;
 use std::io::{self, Write};
 use std::os::fd::AsFd;
-use std::process::{Command, Stdio};
+use std::process::Stdio;
 use std::time::Duration;
 
 use anyhow::{Context, Result, ensure};
@@ -35,9 +36,9 @@ pub fn hand_over(pipe: &mut (impl Write + AsFd), bytes: &[u8]) -> io::Result<()>
 }
 
 /// Runs a command, which must read all of `input` and exit with 0.
-pub fn run(command: &mut Command, input: &[u8]) -> Result<()> {
-    let program = command.get_program().display().to_string();
-    let child = command.stdin(Stdio::piped()).spawn();
+pub fn run(words: &[OsString], input: &[u8]) -> Result<()> {
+    let program = words[0].display();
+    let child = super::child::tied(words).stdin(Stdio::piped()).spawn();
     let mut child = child.with_context(|| format!("cannot run {program}"))?;
     let taken = hand_over(&mut child.stdin.take().expect("it is piped"), input);
     let status = child.wait()?;

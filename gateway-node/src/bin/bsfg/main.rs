@@ -16,6 +16,7 @@ use clap::Parser;
 use self::commands::Cli;
 
 fn main() -> ExitCode {
+    bsfg_base::os::child::become_tied_program();
     let cli = Cli::parse();
     let outcome = tokio::runtime::Runtime::new()
         .map_err(Into::into)

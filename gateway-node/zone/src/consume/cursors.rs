@@ -12,7 +12,7 @@ use bsfg_core::zone::{Host, Role};
 use bsfg_store::SharedLog;
 use serde_json::{Value, json};
 
-use super::LogRef;
+use super::{Fetch, LogRef};
 use crate::{StreamHost, Zone};
 
 /// A consumer, and who is asking in its name.
@@ -54,6 +54,11 @@ impl Zone {
         Ok(Consumer::new(&log.stream, log.name(), name)?)
     }
 
+    pub fn filter_of(&self, consumer: &Consumer<'_>) -> Vec<u8> {
+        let buffer = &mut [0; _];
+        consumer.settings(self.rows(), buffer).filter().0.into()
+    }
+
     /// The client that made a consumer, which is empty for a local user. `None` for a new name.
     pub fn owner_of(&self, log: &LogRef, name: &str) -> Option<String> {
         let consumer = self.consumer(log, name).ok()?;
@@ -91,9 +96,10 @@ impl Zone {
 
     /// Moves a cursor that is still at `from` past facts that its filter does not match. If that
     /// fails, they are only read again.
-    pub(super) fn pass(&self, log: &LogRef, name: &str, from: Offset, to: Position) {
+    pub(super) fn pass(&self, fetch: &Fetch, from: Offset, to: Position) {
+        let (log, name) = (&fetch.log, fetch.consumer.as_deref().unwrap_or_default());
         let _ = self.on_cursors(log, |host, shared| match existing(host, shared, name)? {
-            (consumer, cursor) if cursor == from => {
+            (consumer, cursor) if cursor == from && self.filter_of(&consumer) == fetch.filter => {
                 Ok(consumer.confirm(host, Receipt::Position(to))?)
             }
             (_, cursor) => Ok(cursor),
@@ -133,6 +139,7 @@ impl Zone {
             Some(_) => "consumer_changed",
             None => {
                 old.owner = &reader.owner;
+                old.history_through = consumer.furthest(self.rows());
                 "consumer_added"
             }
         };
@@ -170,7 +177,11 @@ impl Zone {
                 self.links.interrupt(&log.stream, name, Role::Source);
                 cursor
             } else {
-                let cursor = existing(host, shared, name)?.0.rewind(host, to)?;
+                let ((consumer, before), buffer) = (existing(host, shared, name)?, &mut [0; _]);
+                let mut settings = consumer.settings(self.rows(), buffer);
+                settings.history_through = settings.history_through.max(before);
+                consumer.add(host, Receipt::Offset(Offset(0)), &settings)?;
+                let cursor = consumer.rewind(host, to)?;
                 self.on_lease(log, name, Lease::interrupt);
                 cursor
             };

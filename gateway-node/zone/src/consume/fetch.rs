@@ -131,7 +131,21 @@ impl Page {
 impl Zone {
     /// Reads a page, which is empty only at the end of the log. It moves a cursor only past facts
     /// that the consumer's filter does not match.
-    pub async fn fetch(&self, mut fetch: Fetch) -> Result<Page, Refusal> {
+    pub async fn fetch(&self, fetch: Fetch) -> Result<Page, Refusal> {
+        let deadline = Instant::now() + fetch.wait;
+        loop {
+            if let Some(page) = self.fetch_until(fetch.clone(), deadline).await? {
+                return Ok(page);
+            }
+        }
+    }
+
+    /// Gives nothing if the consumer's filter is changed meanwhile.
+    async fn fetch_until(
+        &self,
+        mut fetch: Fetch,
+        mut deadline: Instant,
+    ) -> Result<Option<Page>, Refusal> {
         let log = (self.layout().log(&fetch.log.stream, fetch.log.name())?).clone();
         let (mut cursor, mut changes) = (None, self.leases.changes.subscribe());
         if let Some(name) = &fetch.consumer {
@@ -144,13 +158,9 @@ impl Zone {
                 )?;
             }
             cursor = consumer.cursor(self.rows());
-            fetch.filter = consumer
-                .settings(self.rows(), &mut [0; _])
-                .filter()
-                .0
-                .into();
+            fetch.filter = self.filter_of(&consumer);
         }
-        let (mut deadline, fetch) = (Instant::now() + fetch.wait, Arc::new(fetch));
+        let fetch = Arc::new(fetch);
         let start = self.start_of(&fetch).await?;
         let (mut after, mut views) = (start, log.watch());
         let first_head = log.view().head().offset;
@@ -164,6 +174,11 @@ impl Zone {
                 }
             }
             let page = self.read_page(&log, &fetch, after).await?;
+            if let Some(name) = &fetch.consumer
+                && self.filter_of(&self.consumer(&fetch.log, name)?) != fetch.filter
+            {
+                return Ok(None);
+            }
             let end = page.position.offset;
             let is_due = end >= first_head && Instant::now() >= deadline;
             if !page.is_empty() || end <= seen || is_due {
@@ -177,12 +192,10 @@ impl Zone {
             let has_passed = |&from: &Offset| start == cursor && from < page.position.offset;
             if let Some(from) = cursor.filter(|from| page.is_empty() && has_passed(from)) {
                 let (fetch, to) = (fetch.clone(), page.position);
-                let name = name.clone();
-                self.blocking(move |zone| zone.pass(&fetch.log, &name, from, to))
-                    .await;
+                self.blocking(move |zone| zone.pass(&fetch, from, to)).await;
             }
         }
-        Ok(page)
+        Ok(Some(page))
     }
 
     async fn start_of(&self, fetch: &Arc<Fetch>) -> Result<Option<Offset>, Refusal> {

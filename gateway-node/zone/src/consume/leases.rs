@@ -51,7 +51,7 @@ impl Zone {
         claim: Claim,
         session: &Session,
     ) -> Result<bool, Refusal> {
-        self.consumer(log, name)?;
+        let is_rewound = self.consumer(log, name)?.is_rewound(self.rows());
         let (leases, now_ms) = (&mut *self.leases.held.lock(), self.uptime_ms());
         let key = (log.clone(), name.to_owned());
         if leases.len() >= LEASES_MAX && !leases.contains_key(&key) {
@@ -61,7 +61,14 @@ impl Zone {
                 return Err(Refusal::new(Code::TooLarge, why));
             }
         }
-        let held = leases.entry(key).or_default();
+        let held = leases.entry(key).or_insert_with(|| {
+            let mut held = Held::default();
+            // The worker may have a page from before both the rewind and our restart.
+            if is_rewound {
+                held.lease.interrupt();
+            }
+            held
+        });
         let is_granted = held.lease().take(claim, now_ms);
         if is_granted {
             held.renewed_by = Some((claim.holder, Arc::downgrade(&session.0)));

@@ -86,7 +86,7 @@ fn a_reader_starts_and_rewinds_by_commit_time() {
         numbered("late", 1..=2)
     );
     assert_eq!(zone.ok(&["tail", "--since", "1h"]).json_lines().len(), 52);
-    assert_eq!(zone.ok(&["tail", "--since", "2999-01-01"]).stdout, "");
+    assert_eq!(zone.ok(&["tail", "--since", "0s"]).stdout, "");
     assert_eq!(zone.run(&["tail", "--since", "01/02/2026"]).code, Some(2));
     zone.ok(&["consumer", "add", "timed", "--start", &time]);
     assert_eq!(fetched("timed"), numbered("late", 1..=2));

@@ -250,3 +250,77 @@ fn a_stock_grpc_client_gets_whole_pages_our_codes_and_health() {
         .arg(zone.dir.join("bsfg.sock"));
     run(&mut script, "").success();
 }
+
+#[test]
+fn a_command_that_expires_behind_a_slow_one_reaches_no_handler() {
+    let (zone, python) = (running(), Python::install());
+    zone.ok(&["consumer", "add", "shell"]);
+    // The test's commands last a minute, so the second has six seconds left.
+    let commands = [("slow", 0), ("late", 54_000), ("next", 0)];
+    zone.append(lines(
+        commands.map(|(id, age)| command(id, &zone.name, age)),
+    ));
+    let fetch = ["fetch", "--consumer", "shell", "--exec", "--", "sh", "-c"];
+    let shell = Process::spawn(
+        zone.command(&fetch)
+            .arg("if tee /dev/stderr | grep -q slow; then sleep 7; fi"),
+    );
+    let program = "import bsfg, sys, time
+gateway = bsfg.Gateway(sys.argv[1], stream='operational')
+def handle(fact):
+    print(fact['message_id'])
+    if fact['message_id'] == 'slow':
+        time.sleep(7)
+        answers = [gateway.answer(fact, 'mes', 'accepted_by', at) for at in (1, 1, 2)]
+        assert answers == [True, True, False]
+gateway.consume('python', handle, predicate=sys.argv[2], drain=True)";
+    let predicate = command("", "", 0)["predicate"].clone();
+    let mut script = python.script(program);
+    let by_python = Process::spawn(script.arg(&zone.dir).arg(text(&predicate)));
+    let mut by_rust = Vec::new();
+    let rust = Gateway::local(&zone.dir).consumer("rust");
+    let handler = rust.predicate(text(&predicate)).drain(async |fact| {
+        if fact.message_id == "slow" {
+            tokio::time::sleep(std::time::Duration::from_secs(7)).await;
+        }
+        by_rust.push(fact.message_id);
+        Ok::<_, Error>(())
+    });
+    let runtime = tokio::runtime::Runtime::new().unwrap();
+    runtime.block_on(handler).unwrap();
+    assert_eq!(by_rust, ["slow", "next"]);
+    assert_eq!(by_python.finish().success().stdout, "slow\nnext\n");
+    let by_shell = shell.finish().success().stderr;
+    assert!(
+        by_shell.contains("\"next\"") && !by_shell.contains("\"late\""),
+        "{by_shell}"
+    );
+
+    zone.ok(&["alert", "ack", "expired"]);
+    zone.ok(&["fetch", "--consumer", "newcomer", "--confirm"]);
+    zone.ok(&["consumer", "rewind", "rust"]);
+    let again = zone.ok(&["fetch", "--consumer", "rust", "--confirm"]);
+    assert!(again.stderr.contains("expired"));
+    assert_eq!(zone.alerts(), [""; 0]);
+}
+
+#[test]
+fn a_filter_that_an_operator_has_changed_applies_at_once_and_outlasts_a_restart() {
+    let (mut zone, python) = (running(), Python::install());
+    zone.ok(&["consumer", "add", "w", "--predicate", "typo"]);
+    let program = "import bsfg, sys
+show = lambda fact: print(fact['message_id'], file=sys.stderr, flush=True)
+bsfg.Gateway(sys.argv[1]).consume('w', show, predicate='one')";
+    let worker = Process::spawn(python.script(program).arg(&zone.dir));
+    worker.wait_for_stderr("replaced the filter");
+    zone.ok(&["consumer", "add", "w", "--predicate", "two"]);
+    for id in ["before", "after"] {
+        zone.append(lines([changed(
+            id,
+            &zone.name,
+            json!({"predicate": "two"}),
+        )]));
+        worker.wait_for_stderr(id);
+        zone.kill_and_restart();
+    }
+}

@@ -126,3 +126,39 @@ fn a_follower_that_does_not_confirm_leaves_that_to_others() {
     assert!(consumer(&zone, "w").is_null());
     zone.ok(&["confirm", "--consumer", "w", "2"]);
 }
+
+#[test]
+fn a_rewind_outlasts_a_restart_during_the_page_that_it_undoes() {
+    let mut zone = running();
+    zone.append(facts("m", 1..=2, &zone.name));
+    zone.ok(&["fetch", "--consumer", "c", "--confirm"]);
+    zone.append(facts("m", 3..=3, &zone.name));
+    let go = zone.scratch("go");
+    let script = format!("cat >&2; for i in $(seq 1200); do [ -e {go} ] && break; sleep .1; done");
+    let fetch = ["fetch", "--consumer", "c", "--exec", "--", "sh", "-c"];
+    let worker = Process::spawn(zone.command(&fetch).arg(script));
+    worker.wait_for_stderr("m-3");
+    zone.ok(&["consumer", "rewind", "c"]);
+    zone.kill_and_restart();
+    std::fs::write(go, "").unwrap();
+    worker.finish().refused("not confirmed");
+    assert_eq!(consumer(&zone, "c")["cursor"], 0);
+}
+
+#[test]
+fn a_command_ends_with_the_fetch_that_runs_it() {
+    let zone = running();
+    zone.append(facts("m", 1..=1, &zone.name));
+    let fetch = ["fetch", "--consumer", "c", "--exec", "--", "sh", "-c"];
+    let worker = Process::spawn(
+        zone.command(&fetch)
+            .arg("echo $$ started >&2; exec sleep 200"),
+    );
+    worker.wait_for_stderr("started");
+    let said = worker.kill().stderr;
+    let id = said.lines().find_map(|line| line.strip_suffix(" started"));
+    let command = format!("/proc/{}/cmdline", id.unwrap());
+    wait_until("its end", || {
+        std::fs::read(&command).unwrap_or_default().is_empty()
+    });
+}

@@ -158,7 +158,11 @@ pub async fn run(args: Args, context: &Context) -> anyhow::Result<ExitCode> {
                 cursor: to.unwrap_or(0).saturating_sub(1),
                 since_unix_ms: since,
             };
-            consumer.show_cursor(operator.rewind_consumer(request).await?.view().cursor);
+            let cursor = operator.rewind_consumer(request).await?.view().cursor;
+            if to > Some(cursor + 1) {
+                eprintln!("note: it has not got that far; `bsfg confirm` moves a cursor forward");
+            }
+            consumer.show_cursor(cursor);
         }
         Action::Remove { consumer, force } => {
             let request = RemoveConsumerRequest {

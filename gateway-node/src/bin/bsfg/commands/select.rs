@@ -7,6 +7,9 @@ use jiff::Timestamp;
 use jiff::civil::DateTime;
 use jiff::tz::TimeZone;
 
+/// How far a gateway's clock may be ahead of this machine's.
+const CLOCK_SKEW_MAX: Duration = Duration::from_mins(10);
+
 /// Which of the zone's logs a command is about.
 #[derive(clap::Args)]
 pub struct Log {
@@ -67,5 +70,9 @@ pub fn time(text: &str) -> Result<u64, String> {
         Err(_) => (text.parse::<Timestamp>()).or_else(|_| text.parse().and_then(local)),
     };
     let advice = "write a time like 2026-03-01T06:00:00Z, '2026-03-01 06:00' in this machine's zone, or 2h for two hours ago";
-    Ok(time.map_err(|_| advice)?.as_millisecond().max(0) as u64)
+    let time = time.map_err(|_| advice)?;
+    if time > Timestamp::now() + CLOCK_SKEW_MAX {
+        return Err(format!("{time} has not come yet"));
+    }
+    Ok(time.as_millisecond().max(0) as u64)
 }

@@ -19,6 +19,9 @@ const STANDBY_MAX: Duration = Duration::from_secs(12);
 /// One that confirms also waits for a gateway that has gone away, so that its work is not repeated.
 const RESTART_TIME_MAX: Duration = Duration::from_secs(60);
 
+/// A fact that would expire while a command takes this long over its page begins a page of its own.
+const RUN_TIME: Duration = Duration::from_hours(1);
+
 #[derive(Clone, Copy, PartialEq)]
 pub enum Until {
     /// This many facts, or the end if that comes first.
@@ -71,12 +74,15 @@ pub async fn deliver(context: &Context, reading: Reading, mut out: Output) -> Re
         let page = reader.next_page(follows).await?;
         let view = page.view();
         text.clear();
-        for fact in &view.facts {
+        let is_urgent = |&index: &usize| out.is_command() && page.expires_within(index, RUN_TIME);
+        let cut = (0..view.facts.len()).find(is_urgent);
+        let through = cut.map(|index| view.facts[index].offset - 1);
+        for fact in &view.facts[..cut.unwrap_or(view.facts.len())] {
             lines.write(&mut text, fact)?;
             text.push('\n');
         }
         block_in_place(|| out.deliver(&text, confirm))?;
-        if confirm && !reader.confirm(&page, None).await? {
+        if confirm && !reader.confirm(&page, through).await? {
             let why = "the last page was not confirmed, since the consumer was taken over or its cursor went back";
             ensure!(follows, why);
             eprintln!("{why}");
@@ -88,7 +94,7 @@ pub async fn deliver(context: &Context, reading: Reading, mut out: Output) -> Re
         if let Until::Count(count) = &mut until {
             *count = count.saturating_sub(view.facts.len() as u32);
         }
-        let at_end = page.is_empty() || view.end_offset >= end;
+        let at_end = page.is_empty() || through.unwrap_or(view.end_offset) >= end;
         if until == Until::Count(0) || (at_end && !follows) {
             return Ok(view.head_offset - view.end_offset);
         }

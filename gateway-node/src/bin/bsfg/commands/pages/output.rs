@@ -44,10 +44,7 @@ impl Output {
         const UNCONFIRMED: &str = "the page is not confirmed";
         match self {
             _ if text.is_empty() => {}
-            Self::Command(words) => {
-                let mut command = std::process::Command::new(&words[0]);
-                pipe::run(command.args(&words[1..]), text.as_bytes()).context(UNCONFIRMED)?;
-            }
+            Self::Command(words) => pipe::run(words, text.as_bytes()).context(UNCONFIRMED)?,
             Self::Stdout(file) if file.is_terminal() => {
                 file.write_all(printable_json(text).as_bytes())?
             }
