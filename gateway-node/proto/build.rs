@@ -9,6 +9,7 @@ use connectrpc_build::{CodeGenConfig, Config};
 fn main() -> Result<(), Box<dyn Error>> {
     let files = [
         "bsfg/v1/boundary.proto",
+        "bsfg/v1/connector.proto",
         "bsfg/v1/operator.proto",
         "grpc/health/v1/health.proto",
     ];

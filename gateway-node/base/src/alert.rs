@@ -61,6 +61,8 @@ pub enum AlertCode {
     ArtifactsWaiting,
     ClonedZone,
     ConfigDiffers,
+    ConnectorSilent,
+    ConnectorStopped,
     ConsumerStalled,
     DiskLow,
     Expired,
@@ -69,6 +71,7 @@ pub enum AlertCode {
     Healing,
     HistoryMismatch,
     ListenFailed,
+    LostAtEdge,
     NearlyFull,
     NoProgress,
     NoRoute,
@@ -83,6 +86,7 @@ pub enum AlertCode {
     StreamFull,
     TornTail,
     Unreachable,
+    UnreadFile,
     /// One that only a newer gateway knows.
     Unknown,
 }
@@ -100,6 +104,7 @@ impl AlertCode {
                 | NoProgress
                 | ArtifactsWaiting
                 | FlowHeld
+                | ConnectorStopped
         )
     }
 }

@@ -4,6 +4,7 @@
 mod alert;
 pub mod backoff;
 pub mod close;
+pub mod connector;
 pub mod names;
 pub mod os;
 mod refusal;

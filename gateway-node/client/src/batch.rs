@@ -44,6 +44,11 @@ impl Batch {
         self.ends.len()
     }
 
+    /// As an `AppendFactsRequest`.
+    pub fn encoded(&self) -> &[u8] {
+        &self.request
+    }
+
     pub fn is_empty(&self) -> bool {
         self.ends.is_empty()
     }

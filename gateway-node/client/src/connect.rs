@@ -11,7 +11,8 @@ use bsfg_base::names::{CONFIG_FILE, SOCKET_FILE};
 use bsfg_base::os::socket;
 use bsfg_proto::health::{HealthCheckRequest, HealthClient};
 use bsfg_proto::{
-    BoundaryServiceClient, MESSAGE_BYTES_MAX, OperatorServiceClient, TraceRequest, WINDOW_BYTES,
+    BoundaryServiceClient, ConnectorServiceClient, MESSAGE_BYTES_MAX, OperatorServiceClient,
+    TraceRequest, WINDOW_BYTES,
 };
 use connectrpc::client::{BoxFuture, CallOptions, ClientBody, ClientConfig, ClientTransport};
 use connectrpc::{ConnectError, ErrorCode};
@@ -41,6 +42,10 @@ pub struct Client {
 impl Client {
     pub fn boundary(&self) -> BoundaryServiceClient<Transport> {
         BoundaryServiceClient::new(self.transport.clone(), self.config.clone())
+    }
+
+    pub fn connectors(&self) -> ConnectorServiceClient<Transport> {
+        ConnectorServiceClient::new(self.transport.clone(), self.config.clone())
     }
 
     pub fn operator(&self) -> OperatorServiceClient<Transport> {

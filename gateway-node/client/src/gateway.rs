@@ -96,7 +96,9 @@ impl Gateway {
     }
 
     /// The same gateway, over a connection of its own.
-    pub(crate) fn apart(&self) -> Self {
+    #[doc(hidden)]
+    #[must_use]
+    pub fn apart(&self) -> Self {
         Self {
             connection: Arc::default(),
             ..self.clone()

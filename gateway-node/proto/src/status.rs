@@ -1,5 +1,6 @@
 //! The state of a zone at one moment, as `bsfg status --json` shows it.
 
+pub use bsfg_base::connector::ConnectorStatus;
 use bsfg_base::{Alert, AlertCode};
 use serde::{Deserialize, Serialize};
 
@@ -19,6 +20,8 @@ pub struct Status {
     pub zones: Vec<ZoneStatus>,
     #[serde(default)]
     pub holds: Vec<HoldStatus>,
+    #[serde(default)]
+    pub connectors: Vec<ConnectorStatus>,
 }
 
 /// A siding in which facts wait, because the next zone could not take their flow.

@@ -3,7 +3,10 @@
 use std::sync::Arc;
 
 use bsfg_proto::health::HEALTH_SERVICE_NAME;
-use bsfg_proto::{BATCH_HEADER, BOUNDARY_SERVICE_SERVICE_NAME, MESSAGE_BYTES_MAX, Refusal};
+use bsfg_proto::{
+    BATCH_HEADER, BOUNDARY_SERVICE_SERVICE_NAME, CONNECTOR_SERVICE_SERVICE_NAME, MESSAGE_BYTES_MAX,
+    Refusal,
+};
 use bsfg_zone::Zone;
 use connectrpc::interceptor::{Next, UnaryRequest, UnaryResponse};
 use connectrpc::{CodecFormat, ConnectError, Interceptor, RequestHead, StreamType, async_trait};
@@ -30,6 +33,7 @@ impl Interceptor for Guard {
                 rights::any_append
             }
             Some((BOUNDARY_SERVICE_SERVICE_NAME, "GetObject")) => rights::any_get,
+            Some((CONNECTOR_SERVICE_SERVICE_NAME, _)) => rights::any_connector,
             Some((HEALTH_SERVICE_NAME, _)) => |_: &_, _: &_| Ok(()),
             Some((BOUNDARY_SERVICE_SERVICE_NAME, _)) => rights::any_consume,
             _ => rights::operate,

@@ -3,6 +3,7 @@
 mod append;
 mod boundary;
 mod budget;
+mod connectors;
 mod consume;
 mod guard;
 pub mod health;
@@ -11,7 +12,8 @@ mod objects;
 mod operator;
 mod order;
 mod page;
-pub mod rest;
+mod quarantine;
+mod rest;
 mod rights;
 mod server;
 

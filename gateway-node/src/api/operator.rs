@@ -4,15 +4,14 @@ use std::sync::Arc;
 
 use bsfg_base::{Code, Refusal};
 use bsfg_core::Offset;
-use bsfg_core::fact::{Fact, line};
 use bsfg_core::storage::StorageError;
 use bsfg_proto::*;
 use bsfg_zone::config::Difference;
-use bsfg_zone::{Change, Probe, Quarantined, Reader, Zone};
+use bsfg_zone::{Change, Probe, Reader, Zone};
 use connectrpc::{RequestContext, Response, ServiceRequest, ServiceResult};
 use tokio::sync::{mpsc, oneshot};
 
-use super::{caller, consume, names, objects, refused};
+use super::{caller, consume, names, objects, quarantine, refused};
 use crate::link::peers::Connections;
 use crate::link::ping::ping;
 use crate::monitor::status;
@@ -209,21 +208,8 @@ impl OperatorService for Operator {
         request: ServiceRequest<'_, QuarantineRequest>,
     ) -> ServiceResult<QuarantineResponse> {
         let ids = request.to_owned_message().ids;
-        self.operate(context, move |zone, _| {
-            let shown = |fact: &Quarantined| QuarantinedFact {
-                content: if ids.is_empty() {
-                    String::new()
-                } else {
-                    content(fact)
-                },
-                remedy: zone.remedy(fact).unwrap_or_default(),
-                ..describe(fact)
-            };
-            Ok(QuarantineResponse {
-                facts: zone.select_quarantined(&ids)?.iter().map(shown).collect(),
-            })
-        })
-        .await
+        self.operate(context, move |zone, _| quarantine::list(zone, &ids))
+            .await
     }
 
     async fn retry_quarantine(
@@ -232,23 +218,8 @@ impl OperatorService for Operator {
         request: ServiceRequest<'_, QuarantineRequest>,
     ) -> ServiceResult<QuarantineResponse> {
         let ids = request.to_owned_message().ids;
-        self.operate(context, move |zone, by| {
-            let retried = |fact: &Quarantined| {
-                let refusal = zone
-                    .retry_quarantined(fact, by)
-                    .err()
-                    .map(|refusal| format!("{}: {refusal}", refusal.code()));
-                QuarantinedFact {
-                    remedy: (refusal.as_ref().and_then(|_| zone.remedy(fact))).unwrap_or_default(),
-                    refusal: refusal.unwrap_or_default(),
-                    ..describe(fact)
-                }
-            };
-            Ok(QuarantineResponse {
-                facts: zone.select_quarantined(&ids)?.iter().map(retried).collect(),
-            })
-        })
-        .await
+        self.operate(context, move |zone, by| quarantine::retry(zone, &ids, by))
+            .await
     }
 
     async fn drop_quarantine(
@@ -258,22 +229,20 @@ impl OperatorService for Operator {
     ) -> ServiceResult<QuarantineResponse> {
         let QuarantineRequest { ids, force } = request.to_owned_message();
         self.operate(context, move |zone, by| {
-            let facts = zone.select_quarantined(&ids)?;
-            if !force && !facts.is_empty() {
-                return Err(Refusal::new(
-                    Code::NeedsForce,
-                    format!(
-                        "this discards {} undelivered facts for good; use --force",
-                        facts.len()
-                    ),
-                ));
-            }
-            facts
-                .iter()
-                .try_for_each(|fact| zone.drop_quarantined(fact, by))?;
-            Ok(QuarantineResponse {
-                facts: facts.iter().map(describe).collect(),
-            })
+            quarantine::discard(zone, &ids, force, by)
+        })
+        .await
+    }
+
+    async fn forget_connector(
+        &self,
+        context: RequestContext,
+        request: ServiceRequest<'_, ForgetConnectorRequest>,
+    ) -> ServiceResult<ForgetConnectorResponse> {
+        let ForgetConnectorRequest { name, force } = request.to_owned_message();
+        self.operate(context, move |zone, by| {
+            zone.forget_connector(&name, force, by)?;
+            Ok(ForgetConnectorResponse {})
         })
         .await
     }
@@ -318,26 +287,4 @@ impl OperatorService for Operator {
 fn reader(context: &RequestContext, named: &ConsumerName) -> Result<Reader, bsfg_proto::Refusal> {
     let log = names::log(&named.stream, &named.outbox)?;
     Ok(caller(context).reader(log, names::consumer(&named.name)?))
-}
-
-fn describe(fact: &Quarantined) -> QuarantinedFact {
-    QuarantinedFact {
-        id: fact.id.clone(),
-        stream: fact.stream.clone(),
-        peer: fact.peer.clone(),
-        offset: fact.position.offset.0,
-        reason: fact.held.reason.name().into(),
-        message_id: Fact::decode(&fact.bytes)
-            .map_or("", |fact| fact.message_id())
-            .into(),
-        ..QuarantinedFact::default()
-    }
-}
-
-fn content(fact: &Quarantined) -> String {
-    let mut text = String::new();
-    match Fact::decode(&fact.bytes).map(|fact| line::write(&mut text, &fact, None, None)) {
-        Ok(_) => text,
-        Err(_) => hex::encode(&fact.bytes),
-    }
 }

@@ -119,6 +119,11 @@ pub fn any_get(config: &Config, caller: &Caller) -> Result<(), String> {
     require(config, caller, allowed, format_args!("get objects"))
 }
 
+pub fn any_connector(config: &Config, caller: &Caller) -> Result<(), String> {
+    let allowed = |client: &Client| client.append.is_some() || client.consume.is_some();
+    require(config, caller, allowed, format_args!("run a connector"))
+}
+
 pub fn operate(config: &Config, caller: &Caller) -> Result<(), String> {
     require(
         config,

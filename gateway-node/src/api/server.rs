@@ -9,7 +9,9 @@ use bsfg_base::os::socket::{Accepted, Listener};
 use bsfg_base::os::{descriptors, user_name};
 use bsfg_base::threads;
 use bsfg_proto::health::HealthExt;
-use bsfg_proto::{BoundaryServiceExt, MESSAGE_BYTES_MAX, OperatorServiceExt, WINDOW_BYTES};
+use bsfg_proto::{
+    BoundaryServiceExt, ConnectorServiceExt, MESSAGE_BYTES_MAX, OperatorServiceExt, WINDOW_BYTES,
+};
 use bsfg_zone::{Session, Zone};
 use connectrpc::server::serve_connection;
 use connectrpc::{ConnectRpcService, ConnectionConfig, ConnectionInfo, Limits, Router};
@@ -24,6 +26,7 @@ use tower::service_fn;
 
 use super::boundary::Boundary;
 use super::budget::{RequestBudget, call_metered};
+use super::connectors::Connectors;
 use super::guard::Guard;
 use super::health::Readiness;
 use super::operator::{Operator, Reload};
@@ -162,6 +165,7 @@ fn service(zone: &Arc<Zone>, counters: &Arc<Counters>, operator: Operator) -> Co
         counters: counters.clone(),
     };
     let router = Arc::new(operator).register(Arc::new(boundary).register(Router::new()));
+    let router = Arc::new(Connectors(zone.clone())).register(router);
     let router = Arc::new(Readiness(Some(zone.clone()))).register(router);
     let limits = Limits::default()
         .with_max_request_body_size(MESSAGE_BYTES_MAX)

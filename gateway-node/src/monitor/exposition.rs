@@ -5,8 +5,9 @@ use std::sync::Arc;
 use std::sync::atomic::AtomicU64;
 use std::sync::atomic::Ordering::Relaxed;
 
+use bsfg_base::connector::State;
 use bsfg_proto::status::{
-    ArtifactStatus, ConsumerStatus, LinkStatus, LogStatus, Status, ZoneStatus,
+    ArtifactStatus, ConnectorStatus, ConsumerStatus, LinkStatus, LogStatus, Status, ZoneStatus,
 };
 use bsfg_zone::Zone;
 use itertools::Itertools;
@@ -76,6 +77,7 @@ impl Collector for Scrape {
         links(out, &status)?;
         zones(out, &status)?;
         logs(out, &status)?;
+        connectors(out, &status)?;
         consumers(out, &status)
     }
 }
@@ -239,6 +241,37 @@ fn zones(out: &mut Metrics<'_>, status: &Status) -> fmt::Result {
         "bsfg_fleet_alerts",
         "Kinds of alert in that zone. NaN unless this zone is in its alerts_to.",
         |zone| zone.version.as_ref().map(|_| zone.alerts.len() as f64),
+    )
+}
+
+fn connectors(out: &mut Metrics<'_>, status: &Status) -> fmt::Result {
+    let mut family = |name, help, value: fn(&ConnectorStatus) -> f64| {
+        let all = status.connectors.iter();
+        let samples = all.map(|it| ([("connector", &*it.name), ("kind", &*it.kind)], value(it)));
+        out.family(name, help, samples)
+    };
+    family(
+        "bsfg_connector_up",
+        "1 while the connector is running or standing by.",
+        |it| matches!(it.state, State::Running | State::StandingBy).into(),
+    )?;
+    family(
+        "bsfg_connector_facts_total",
+        "Facts that it has carried.",
+        |it| it.facts as f64,
+    )?;
+    family(
+        "bsfg_connector_last_progress_timestamp_seconds",
+        "When it last carried one. NaN if it has not since the gateway started.",
+        |it| {
+            it.last_progress_unix_ms
+                .map_or(f64::NAN, |at| at as f64 / 1000.0)
+        },
+    )?;
+    family(
+        "bsfg_connector_quarantined_facts",
+        "Its messages in quarantine.",
+        |it| it.quarantined as f64,
     )
 }
 

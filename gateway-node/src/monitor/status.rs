@@ -59,6 +59,7 @@ pub fn status(zone: &Zone) -> Status {
         links,
         logs,
         holds,
+        connectors: zone.connectors(),
         artifacts: ArtifactStatus {
             count: usage.count,
             bytes: usage.bytes,

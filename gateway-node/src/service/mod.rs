@@ -2,6 +2,7 @@
 
 pub mod network;
 
+mod connectors;
 mod drift;
 mod ports;
 mod responder;
@@ -22,17 +23,26 @@ use tokio::time::{MissedTickBehavior, interval};
 use tokio_util::sync::CancellationToken;
 use tokio_util::task::AbortOnDropHandle;
 
+pub use self::connectors::CheckConnector;
 use self::drift::Drift;
 use crate::api::{Api, Caller, Reload};
 use crate::monitor::{self, Counters, GatewayState};
 use crate::{device, link, trace};
 
 /// Serves the zone until `stop`. Unless it `was_wiped`, one that has run before must have its data.
-pub async fn run(config: Config, was_wiped: bool, stop: CancellationToken) -> Result<()> {
-    let hangups = signal(SignalKind::hangup())?;
+pub async fn run(
+    config: Config,
+    was_wiped: bool,
+    check: CheckConnector,
+    stop: CancellationToken,
+) -> Result<()> {
+    let reloading = Reloading {
+        hangups: signal(SignalKind::hangup())?,
+        check,
+    };
     match config.postgres {
-        Some(_) => standby::run(config, was_wiped, hangups, stop).await?,
-        None => run_on_files(config, was_wiped, hangups, stop).await?,
+        Some(_) => standby::run(config, was_wiped, reloading, stop).await?,
+        None => run_on_files(config, was_wiped, reloading, stop).await?,
     }
     tracing::info!("stopped");
     Ok(())
@@ -41,7 +51,7 @@ pub async fn run(config: Config, was_wiped: bool, stop: CancellationToken) -> Re
 async fn run_on_files(
     config: Config,
     was_wiped: bool,
-    hangups: Signal,
+    reloading: Reloading,
     stop: CancellationToken,
 ) -> Result<()> {
     let opening = config.clone();
@@ -49,7 +59,7 @@ async fn run_on_files(
         block_in_place(|| wipe::ensure_data(&config))?;
     }
     let backend = spawn_blocking(move || opening.location().open(Access::Write)).await??;
-    let mut gateway = Gateway::start(&config, hangups).await;
+    let mut gateway = Gateway::start(&config, reloading).await;
     let zone = spawn_blocking(move || Zone::open(config, backend)).await??;
     zone.blocking(wipe::note_run).await?;
     gateway.serve(Service::start(zone, stop).await?).await
@@ -57,9 +67,14 @@ async fn run_on_files(
 
 /// What lasts as long as the process, whether or not it is serving the zone.
 struct Gateway {
-    hangups: Signal,
+    reloading: Reloading,
     state: watch::Sender<GatewayState>,
     _metrics: AbortOnDropHandle<()>,
+}
+
+struct Reloading {
+    hangups: Signal,
+    check: CheckConnector,
 }
 
 /// An open zone, with its ports and its tasks.
@@ -102,9 +117,9 @@ impl Service {
             connections,
         ));
         tasks.spawn(device::run(zone.clone()));
-
         tasks.spawn(trace::run_maintenance(zone.clone()));
         let listener = socket::bind(&config.dir).context("cannot open the API's socket")?;
+        tasks.spawn(connectors::run(zone.clone()));
         Ok(Self {
             zone,
             network,
@@ -119,11 +134,11 @@ impl Service {
 }
 
 impl Gateway {
-    async fn start(config: &Config, hangups: Signal) -> Self {
+    async fn start(config: &Config, reloading: Reloading) -> Self {
         let (state, watched) = watch::channel(GatewayState::Waiting);
         let metrics = tokio::spawn(monitor::listen(config, watched).await);
         Self {
-            hangups,
+            reloading,
             state,
             _metrics: AbortOnDropHandle::new(metrics),
         }
@@ -164,6 +179,7 @@ impl Gateway {
         mut reloads: mpsc::Receiver<Reload>,
         tasks: &mut JoinSet<()>,
     ) -> JoinError {
+        let Reloading { hangups, check } = &mut self.reloading;
         let hangup = Change {
             note: "SIGHUP".into(),
             by: "signal".into(),
@@ -175,10 +191,10 @@ impl Gateway {
             tokio::select! {
                 _ = reviews.tick() => drift.review(zone).await,
                 Some((change, reply)) = reloads.recv() => {
-                    let _ = reply.send(reload(zone, network, change, &mut drift).await);
+                    let _ = reply.send(reload(zone, network, change, *check, &mut drift).await);
                 }
-                _ = self.hangups.recv() => {
-                    let _ = reload(zone, network, hangup.clone(), &mut drift).await;
+                _ = hangups.recv() => {
+                    let _ = reload(zone, network, hangup.clone(), *check, &mut drift).await;
                 }
                 Some(Err(error)) = tasks.join_next() => return error,
             }
@@ -191,12 +207,18 @@ async fn reload(
     zone: &Zone,
     network: &Network,
     change: Change,
+    check_connector: CheckConnector,
     drift: &mut Drift,
 ) -> Result<Vec<Difference>> {
     let (before, force) = (zone.layout(), change.force);
     let reloaded = async {
         let check = move |zone: &Zone| zone.check(&Config::load(&zone.layout().config.dir)?, force);
         let config = zone.blocking(check).await?.config.clone();
+        // One that was already wrong at the start has its alert, and must not hold up other changes.
+        let is_new = |new: &(_, _)| before.config.connectors().all(|old| old != *new);
+        for (connector, is_output) in config.connectors().filter(is_new) {
+            check_connector(&connector.to_toml(is_output))?;
+        }
         let differences = before.config.differences(&config);
         network.apply(network::settings(&config).await?).await?;
         let changed = zone

@@ -8,24 +8,23 @@ use bsfg_store::postgres::{Candidate, Database, Elsewhere, is_transient};
 use bsfg_store::{Backend, InUse, warm};
 use bsfg_zone::config::Config;
 use bsfg_zone::{Zone, index_dir};
-use tokio::signal::unix::Signal;
 use tokio::task::{block_in_place, spawn_blocking};
 use tokio::time::sleep;
 use tokio_util::sync::CancellationToken;
 
 use super::responder::StandbyResponder;
-use super::{Gateway, Service};
+use super::{Gateway, Reloading, Service};
 
 const RETRY_DELAY: Duration = Duration::from_millis(200);
 
 pub async fn run(
     mut config: Config,
     was_wiped: bool,
-    hangups: Signal,
+    reloading: Reloading,
     stop: CancellationToken,
 ) -> Result<()> {
     let mut candidate = block_in_place(|| Candidate::for_gateway(&config.location(), was_wiped))?;
-    let mut gateway = Gateway::start(&config, hangups).await;
+    let mut gateway = Gateway::start(&config, reloading).await;
     let mut responder = StandbyResponder::new(&config.dir, gateway.state.clone());
     // What is wrong from the start is the operator's to hear of. Later it is waited out.
     let mut claimed = match stop.run_until_cancelled(candidate.claim()).await {

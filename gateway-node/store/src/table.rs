@@ -144,6 +144,11 @@ impl SharedTable {
         &self.rows
     }
 
+    /// One committed row.
+    pub fn get(&self, key: &[u8]) -> Option<Vec<u8>> {
+        self.rows.0.read().get(key).cloned()
+    }
+
     pub fn shared_rows(&self) -> RowMap {
         self.rows.clone()
     }

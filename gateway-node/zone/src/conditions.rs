@@ -51,6 +51,7 @@ impl Zone {
         route_conditions(&layout, &mut alerts);
         self.quarantine_conditions(&mut alerts);
         self.link_conditions(&layout, &mut alerts);
+        self.connector_conditions(&mut alerts);
         // Several causes may share a code, a stream and a peer, and so one alert.
         alerts.sort_by(|a, b| a.id.cmp(&b.id));
         alerts.chunk_by(|a, b| a.id == b.id).map(merge).collect()

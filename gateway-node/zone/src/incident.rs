@@ -192,7 +192,7 @@ pub(crate) struct Report {
 }
 
 impl Report {
-    fn new(code: AlertCode, stream: &str, peer: Option<&str>, what: String) -> Self {
+    pub fn new(code: AlertCode, stream: &str, peer: Option<&str>, what: String) -> Self {
         Self {
             incident: Incident::new(code, stream, peer, what),
             range: None,

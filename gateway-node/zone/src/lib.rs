@@ -9,6 +9,7 @@ mod audit;
 pub mod backup;
 mod conditions;
 pub mod config;
+pub mod connectors;
 mod consume;
 mod expiry;
 mod host;
@@ -66,6 +67,7 @@ pub struct Zone {
     changing: Mutex<()>,
     appends: append::Queues,
     leases: consume::Leases,
+    connectors: connectors::Connectors,
     links: links::LinkStates,
     artifacts: Arc<store::artifact::Store>,
     /// Locked after the artifacts' catalog, and before their inventory.
@@ -108,6 +110,7 @@ impl Zone {
             backend,
             table,
             leases: consume::Leases::default(),
+            connectors: connectors::Connectors::default(),
             links: links::LinkStates::default(),
             trends: trends::Trends::default(),
             site: site::Site::default(),

@@ -2,7 +2,7 @@
 
 use std::collections::BTreeMap;
 
-use bsfg_base::{Code, Refusal};
+use bsfg_base::Refusal;
 use bsfg_core::fact::Fact;
 use bsfg_core::journal::Item;
 use bsfg_core::position::Position;
@@ -110,19 +110,6 @@ impl Zone {
         let layout = self.layout();
         let routes = layout.routes(layout.stream(stream).ok()?);
         remedy::at_receiver(&routes, &Fact::decode(fact).ok()?, peer)
-    }
-
-    /// The quarantined facts with these ids, or all if there are none.
-    pub fn select_quarantined(&self, ids: &[String]) -> Result<Vec<Quarantined>, Refusal> {
-        let mut all = self.quarantined();
-        if let Some(unknown) = ids.iter().find(|&id| all.iter().all(|fact| fact.id != *id)) {
-            return Err(Refusal::new(
-                Code::NotFound,
-                format!("nothing in quarantine has the id {unknown:?}"),
-            ));
-        }
-        all.retain(|fact| ids.is_empty() || ids.contains(&fact.id));
-        Ok(all)
     }
 
     /// Tries to append a quarantined fact under today's routes. If it cannot be, it stays.

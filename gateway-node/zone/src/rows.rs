@@ -12,6 +12,13 @@ pub enum RowKind {
     Audit,
     /// An alert whose end has yet to be announced.
     OpenAlert,
+    Connector,
+    /// How far a connector has got, under a key of its own.
+    Mark,
+    /// A message that a connector could not carry.
+    Rejected,
+    /// A piece of such a message's content.
+    RejectedPart,
 }
 
 impl From<RowKind> for u8 {

@@ -25,6 +25,7 @@ pub struct Input {
     name: Option<String>,
     /// `None` for a pipe or a terminal.
     size: Option<u64>,
+    limit: Option<u64>,
     position: u64,
     last_bytes: [u8; 2],
     pause_due: Option<Instant>,
@@ -43,6 +44,15 @@ impl Input {
         input.with_context(|| format!("cannot open {}", path.display()))
     }
 
+    /// The first `size` bytes of a file. Unless it `is_finished`, more is expected after them.
+    pub(crate) fn part(file: File, name: String, size: u64, is_finished: bool) -> Result<Self> {
+        Ok(Self {
+            limit: Some(size),
+            is_finished,
+            ..Self::new(file, Some(name))?
+        })
+    }
+
     pub fn stdin() -> Result<Self> {
         Self::new(io::stdin().as_fd().try_clone_to_owned()?.into(), None)
     }
@@ -55,6 +65,7 @@ impl Input {
             file,
             name,
             size: metadata.is_file().then_some(metadata.len()),
+            limit: None,
             last_bytes: [b'\n'; 2],
             pause_due: None,
             is_finished: false,
@@ -100,6 +111,9 @@ impl Input {
     }
 
     fn check_end(&self) -> io::Result<Result<(), Unfinished>> {
+        if self.limit.is_some() && !self.is_finished {
+            return Ok(Err(Unfinished::Growing));
+        }
         // The zero is the second half of a line end in UTF-16.
         let at_line_end = matches!(self.last_bytes, [_, b'\n' | b'\r'] | [b'\n' | b'\r', 0]);
         if at_line_end || self.is_finished || self.size.is_none() {
@@ -117,7 +131,10 @@ impl Read for Input {
         if self.has_paused()? {
             return Err(io::ErrorKind::Interrupted.into());
         }
-        let len = self.file.read(out)?;
+        let room = self
+            .limit
+            .map_or(u64::MAX, |it| it.saturating_sub(self.position));
+        let len = (&self.file).take(room).read(out)?;
         self.last_bytes = match out[..len] {
             [] if out.is_empty() => return Ok(0),
             [] => {

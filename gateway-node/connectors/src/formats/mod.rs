@@ -7,7 +7,7 @@ pub mod table;
 pub mod template;
 #[cfg(test)]
 mod tests;
-mod writers;
+pub(crate) mod writers;
 mod xlsx;
 
 use std::io::Read;
@@ -24,7 +24,7 @@ use self::table::Import;
 use self::writers::Unfinished;
 
 /// The longest line or row: room for the largest fact with every byte escaped.
-const LINE_BYTES_MAX: usize = 8 * FACT_BYTES_MAX;
+pub(crate) const LINE_BYTES_MAX: usize = 8 * FACT_BYTES_MAX;
 
 const NAME_THE_ENCODING: &str = "name the file's encoding, as in --encoding windows-1252";
 

@@ -1,6 +1,6 @@
 //! Whether something is still writing a file, so that half a line is never taken for a whole one.
 
-use std::fs::{self, File, Metadata};
+use std::fs::{self, File};
 use std::os::unix::fs::MetadataExt;
 use std::time::Duration;
 use std::{io, thread};
@@ -9,9 +9,9 @@ use rustix::fs::fstatfs;
 use rustix::process::geteuid;
 
 /// How long a file must rest, for the sake of a writer that closes it between writes.
-const REST: Duration = Duration::from_secs(2);
+pub const REST: Duration = Duration::from_secs(2);
 /// The same where an open file would not be seen. A slow logger takes minutes to fill its buffer.
-const UNSEEN_REST: Duration = Duration::from_secs(3600);
+pub const UNSEEN_REST: Duration = Duration::from_secs(3600);
 
 /// NFS, SMB, CIFS, SMB2, 9P, Ceph, FUSE and VirtualBox's shared folders.
 const SHARED_FILE_SYSTEMS: [u32; 8] = [
@@ -45,7 +45,7 @@ pub fn check(file: &File, size: u64) -> io::Result<Result<(), Unfinished>> {
     if metadata.nlink() == 0 {
         return Ok(Ok(()));
     }
-    if is_open_for_writing(&metadata) {
+    if open_for_writing().any(|open| open == (metadata.dev(), metadata.ino())) {
         return Ok(Err(Unfinished::Growing));
     }
     let age = metadata.modified()?.elapsed().unwrap_or_default();
@@ -53,9 +53,7 @@ pub fn check(file: &File, size: u64) -> io::Result<Result<(), Unfinished>> {
     if file.metadata()?.len() != size {
         return Ok(Err(Unfinished::Growing));
     }
-    let user = geteuid();
-    let is_shared = SHARED_FILE_SYSTEMS.contains(&(fstatfs(file)?.f_type as u32));
-    let would_be_seen = !is_shared && (user.is_root() || user.as_raw() == metadata.uid());
+    let would_be_seen = !is_shared(file)? && sees_processes_of(metadata.uid());
     Ok(if would_be_seen || age >= UNSEEN_REST {
         Ok(())
     } else {
@@ -63,8 +61,17 @@ pub fn check(file: &File, size: u64) -> io::Result<Result<(), Unfinished>> {
     })
 }
 
-/// Looks among the processes that this user may see.
-fn is_open_for_writing(file: &Metadata) -> bool {
+/// Whether another machine may be writing there.
+pub fn is_shared(file: &File) -> io::Result<bool> {
+    Ok(SHARED_FILE_SYSTEMS.contains(&(fstatfs(file)?.f_type as u32)))
+}
+
+pub fn sees_processes_of(uid: u32) -> bool {
+    geteuid().is_root() || geteuid().as_raw() == uid
+}
+
+/// The device and inode of each, among the processes that this user may see.
+pub fn open_for_writing() -> impl Iterator<Item = (u64, u64)> {
     let entries = |path| fs::read_dir(path).into_iter().flatten().flatten();
     let is_process = |entry: &fs::DirEntry| {
         let name = entry.file_name();
@@ -72,9 +79,9 @@ fn is_open_for_writing(file: &Metadata) -> bool {
     };
     entries("/proc".into())
         .filter(is_process)
-        .flat_map(|process| entries(process.path().join("fd")))
+        .flat_map(move |process| entries(process.path().join("fd")))
         // The link's own permissions say how the file was opened.
         .filter(|link| link.metadata().is_ok_and(|link| link.mode() & 0o200 != 0))
         .filter_map(|link| fs::metadata(link.path()).ok())
-        .any(|open| (open.dev(), open.ino()) == (file.dev(), file.ino()))
+        .map(|open| (open.dev(), open.ino()))
 }

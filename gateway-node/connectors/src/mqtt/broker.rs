@@ -1,22 +1,19 @@
-//! Reaching the broker: its address, TLS and password.
+//! Reaching the broker: its address, TLS, the login, and the version of MQTT.
 
-use std::path::{Path, PathBuf};
-use std::sync::Arc;
-use std::time::Duration;
-use std::{env, io};
+use std::path::PathBuf;
 
 use anyhow::{Context, Result, bail, ensure};
-use bsfg_base::{text, tls};
-use rumqttc::{
-    AsyncClient, ConnectReturnCode, ConnectionError, EventLoop, MqttOptions, TlsConfiguration,
-    TlsError, Transport,
-};
+use rumqttc::v5::mqttbytes::v5::{ConnAckProperties, Connect, ConnectProperties, Login, Packet};
 
-/// MQTT's own limit. With a lower one, a large message would break the connection for ever.
-const PACKET_BYTES_MAX: usize = 268_435_455;
+use super::packet::{self, BAD_LOGIN, Incoming, NOT_AUTHORIZED, UNSUPPORTED_VERSION, Version};
+use super::session::{Session, WHO};
+use crate::dial::{self, Address, CONNECT_TIME_MAX, TlsFiles};
+use crate::runtime::{Trouble, within};
+
 const PASSWORD_VARIABLE: &str = "BSFG_MQTT_PASSWORD";
-/// Room to acknowledge every packet id at once, and to subscribe.
-const REQUESTS_MAX: usize = 1 << 16;
+const KEEP_ALIVE_SECONDS: u16 = 60;
+/// So many messages can share a sync.
+pub const UNACKNOWLEDGED_MAX: u16 = 1000;
 
 #[derive(clap::Args)]
 #[command(next_help_heading = "Broker")]
@@ -25,98 +22,155 @@ pub struct Options {
     /// mqtt://HOST[:PORT], or mqtts://HOST[:PORT] for TLS
     #[arg(long, value_name = "URL")]
     broker: String,
+    /// The version of MQTT [default: 5, or 3.1.1 if the broker has no other]
+    #[arg(long, value_name = "VERSION")]
+    protocol: Option<Version>,
     /// The user; the password comes from --password-file or BSFG_MQTT_PASSWORD
     #[arg(long, value_name = "NAME")]
     username: Option<String>,
     /// A file whose first line is the password
     #[arg(long, value_name = "FILE", requires = "username")]
     password_file: Option<PathBuf>,
-    /// The CA that signed the broker's certificate (PEM); needed for mqtts://
-    #[arg(long, value_name = "FILE")]
-    ca_file: Option<PathBuf>,
-    /// A client certificate (PEM)
-    #[arg(long, value_name = "FILE", requires_all = ["key_file", "ca_file"])]
-    cert_file: Option<PathBuf>,
-    /// That certificate's key (PEM)
-    #[arg(long, value_name = "FILE", requires = "cert_file")]
-    key_file: Option<PathBuf>,
+    #[command(flatten)]
+    tls: TlsFiles,
 }
 
-impl Options {
-    pub fn resolve(&self, client_id: &str) -> Result<MqttOptions> {
+pub struct Broker {
+    options: Options,
+    address: Address,
+}
+
+/// A connection that the broker has accepted.
+pub struct Accepted {
+    pub session: Session,
+    pub has_session: bool,
+    pub limits: Option<Box<ConnAckProperties>>,
+}
+
+/// Why it has not.
+enum Failure {
+    TooNew,
+    HungUp(Trouble),
+    Other(Trouble),
+}
+
+impl Broker {
+    pub fn new(options: Options) -> Result<Self> {
+        let url = &options.broker;
         ensure!(
-            !self.broker.contains('@'),
+            !url.contains('@'),
             "keep credentials out of --broker; use --username and --password-file"
         );
-        let (scheme, address) = self
-            .broker
-            .split_once("://")
-            .unwrap_or(("mqtt", &self.broker));
-        let (transport, usual_port) = match (scheme, &self.ca_file) {
-            ("mqtt", None) => (Transport::tcp(), 1883),
-            ("mqtts", Some(ca_file)) => (Transport::tls_with_config(self.tls(ca_file)?), 8883),
-            ("mqtt", Some(_)) => bail!("--ca-file needs a --broker that starts with mqtts://"),
-            ("mqtts", None) => {
+        let (scheme, address) = url.split_once("://").unwrap_or(("mqtt", url));
+        let usual_port = match scheme {
+            "mqtt" if options.tls.are_given() => {
+                bail!("--ca-file needs a --broker that starts with mqtts://")
+            }
+            "mqtts" if options.tls.ca_file.is_none() => {
                 bail!("mqtts:// needs --ca-file; for a public CA, give the system's bundle")
             }
+            "mqtt" => 1883,
+            "mqtts" => 8883,
             _ => bail!("--broker must start with mqtt:// or mqtts://"),
         };
-        let address: http::uri::Authority =
-            address.trim_end_matches('/').parse().context("--broker")?;
-        ensure!(
-            address.port().is_some() || address.host() == address.as_str(),
-            "--broker has an invalid port"
-        );
-        let mut options = MqttOptions::new(
-            client_id,
-            address.host(),
-            address.port_u16().unwrap_or(usual_port),
-        );
-        options
-            .set_transport(transport)
-            .set_keep_alive(Duration::from_secs(30));
-        options.set_max_packet_size(PACKET_BYTES_MAX, PACKET_BYTES_MAX);
-        if let Some(username) = &self.username {
-            options.set_credentials(username, self.password()?);
-        }
-        Ok(options)
+        let address = address.trim_end_matches('/').parse().context("--broker")?;
+        let address = Address::new(&address, usual_port).context("--broker")?;
+        Ok(Self { options, address })
     }
 
-    fn password(&self) -> Result<String> {
-        let Some(path) = &self.password_file else {
-            return Ok(env::var(PASSWORD_VARIABLE).unwrap_or_default());
+    pub fn url(&self) -> &str {
+        &self.options.broker
+    }
+
+    /// The broker keeps the session of a client that `is_lasting` while it is away.
+    pub async fn connect(&self, client_id: &str, is_lasting: bool) -> Result<Accepted, Trouble> {
+        let attempt = |version| self.attempt(version, client_id, is_lasting);
+        let may_fall_back = self.options.protocol.is_none();
+        let outcome = match attempt(self.options.protocol.unwrap_or(Version::Five)).await {
+            Err(Failure::TooNew) if may_fall_back => attempt(Version::Old).await,
+            // Some old brokers just hang up. So does a proxy while its broker starts, so 5 gets a second chance.
+            Err(Failure::HungUp(_)) if may_fall_back => match attempt(Version::Old).await.map(drop)
+            {
+                Ok(()) => match attempt(Version::Five).await {
+                    Err(_) => attempt(Version::Old).await,
+                    accepted => accepted,
+                },
+                Err(failure) => Err(failure),
+            },
+            outcome => outcome,
         };
-        let text = text::read(path)?;
-        Ok(text.lines().next().unwrap_or_default().to_owned())
+        outcome.map_err(|failure| match failure {
+            Failure::TooNew => {
+                Trouble::Fault("the broker does not speak the version in --protocol".into())
+            }
+            Failure::HungUp(trouble) | Failure::Other(trouble) => trouble,
+        })
     }
 
-    fn tls(&self, ca_file: &Path) -> Result<TlsConfiguration> {
-        let login = self.cert_file.as_deref().zip(self.key_file.as_deref());
-        let config = tls::public::client(Some(ca_file), login)?;
-        Ok(TlsConfiguration::Rustls(Arc::new(config)))
-    }
-}
-
-/// A client for one connection. A packet id means nothing on the next, so nothing is carried over.
-pub fn connection(options: &MqttOptions) -> (AsyncClient, EventLoop) {
-    let (client, mut events) = AsyncClient::new(options.clone(), REQUESTS_MAX);
-    events.network_options.set_tcp_nodelay(true);
-    (client, events)
-}
-
-/// What to say before trying again, or an error if only the user can mend it.
-pub fn trouble(error: ConnectionError) -> Result<String> {
-    use ConnectReturnCode::{BadUserNamePassword, NotAuthorized, ServiceUnavailable};
-    match &error {
-        ConnectionError::ConnectionRefused(BadUserNamePassword | NotAuthorized) => {
-            bail!("the broker refused the login; check --username and the password")
-        }
-        ConnectionError::ConnectionRefused(code) if *code != ServiceUnavailable => {
-            bail!("the broker refused the connection: {code:?}")
-        }
-        ConnectionError::Tls(TlsError::Io(cause)) if cause.kind() == io::ErrorKind::InvalidData => {
-            bail!("TLS with the broker failed: {cause}; check --ca-file and the host's name")
-        }
-        _ => Ok(format!("no connection to the broker: {error}")),
+    /// Reads the password and the certificates as they are now.
+    async fn attempt(
+        &self,
+        version: Version,
+        client_id: &str,
+        is_lasting: bool,
+    ) -> Result<Accepted, Failure> {
+        let opened = async {
+            let options = &self.options;
+            let tls = options
+                .tls
+                .are_given()
+                .then(|| options.tls.read())
+                .transpose()?;
+            let password = dial::secret(options.password_file.as_ref(), PASSWORD_VARIABLE)?;
+            let login = (options.username.as_ref())
+                .map(|name| Login::new(name, password.unwrap_or_default()));
+            let connect = Connect {
+                keep_alive: KEEP_ALIVE_SECONDS,
+                client_id: client_id.into(),
+                clean_start: !is_lasting,
+                properties: Some(ConnectProperties {
+                    session_expiry_interval: is_lasting.then_some(u32::MAX),
+                    receive_maximum: Some(UNACKNOWLEDGED_MAX),
+                    ..ConnectProperties::new()
+                }),
+            };
+            let mut session = Session::new(self.address.dial(tls, WHO).await?, version);
+            session.send(Packet::Connect(connect, None, login))?;
+            Ok(session)
+        };
+        let mut session = opened.await.map_err(Failure::Other)?;
+        let refused = |code| {
+            format!(
+                "the broker refused the connection: {}",
+                packet::reason(code)
+            )
+        };
+        Err(Failure::Other(
+            match within(CONNECT_TIME_MAX, WHO, session.receive()).await {
+                Ok(Incoming::Accepted {
+                    has_session,
+                    limits,
+                }) => {
+                    return Ok(Accepted {
+                        session,
+                        has_session,
+                        limits,
+                    });
+                }
+                Ok(Incoming::Refused(UNSUPPORTED_VERSION)) => return Err(Failure::TooNew),
+                Ok(Incoming::Refused(BAD_LOGIN | NOT_AUTHORIZED)) => Trouble::Fault(
+                    "the broker refused the login; check --username and the password".into(),
+                ),
+                Ok(Incoming::Refused(code @ (0x80 | 0x88 | 0x89 | 0x97 | 0x9f))) => {
+                    Trouble::Outage(refused(code))
+                }
+                Ok(Incoming::Refused(code)) => Trouble::Fault(refused(code)),
+                Ok(_) => Trouble::Outage("the broker does not speak MQTT".into()),
+                Err(trouble) if session.hang_up.is_some() && !trouble.is_fault() => {
+                    return Err(Failure::HungUp(trouble));
+                }
+                Err(trouble) => trouble,
+            },
+        ))
     }
 }

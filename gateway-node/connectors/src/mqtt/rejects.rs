@@ -1,17 +1,27 @@
-//! The file that keeps messages which could not become facts.
+//! `--rejects`: a file, in place of the quarantine, for messages that could not become facts.
 
 use std::fs::File;
 use std::io::{self, Write};
 use std::os::unix::fs::{FileExt, OpenOptionsExt};
 use std::path::Path;
 
-use base64::prelude::{BASE64_STANDARD, Engine};
 use bsfg_client::proto::Refusal;
-use rumqttc::Publish;
 use serde_json::json;
 
-/// Adds a line for each message, durably. The file is opened anew each time, so it can be moved away.
-pub fn keep(path: &Path, rejected: &[(&Publish, Refusal)]) -> io::Result<()> {
+use super::message::Message;
+
+/// Their lines, for [`keep`].
+pub fn lines<'a>(rejected: impl Iterator<Item = (&'a Message, &'a Refusal)>) -> String {
+    let line = |(message, refusal): (&Message, &Refusal)| {
+        let mut line = json!(message);
+        line["error"] = refusal.to_string().into();
+        format!("{line}\n")
+    };
+    rejected.map(line).collect()
+}
+
+/// Adds them durably. The file is opened anew each time, so it can be moved away.
+pub fn keep(path: &Path, lines: &str) -> io::Result<()> {
     let mut file = File::options()
         .read(true)
         .append(true)
@@ -26,18 +36,7 @@ pub fn keep(path: &Path, rejected: &[(&Publish, Refusal)]) -> io::Result<()> {
     if last != *b"\n" {
         file.write_all(b"\n")?;
     }
-    for (message, refusal) in rejected {
-        let mut line = json!({
-            "received_at_unix_ms": jiff::Timestamp::now().as_millisecond(),
-            "topic": message.topic,
-            "error": refusal.to_string(),
-        });
-        match str::from_utf8(&message.payload) {
-            Ok(text) => line["payload"] = text.into(),
-            Err(_) => line["payload_base64"] = BASE64_STANDARD.encode(&message.payload).into(),
-        }
-        file.write_all(format!("{line}\n").as_bytes())?;
-    }
+    file.write_all(lines.as_bytes())?;
     file.sync_data()?;
     File::open(std::path::absolute(path)?.with_file_name(""))?.sync_all()
 }

@@ -5,7 +5,7 @@ use std::collections::HashSet;
 use bsfg_base::names::{check_stream_name, check_zone_name};
 use toml_edit::Document;
 
-use super::{Allowed, Config, check_address};
+use super::{Allowed, Config, Connector, check_address};
 
 /// A broken rule, and the path of keys (or list indexes) that leads to it.
 pub(super) struct Fault {
@@ -71,7 +71,8 @@ pub(super) fn check(config: &Config) -> Result<(), Fault> {
     };
     check_peers(config, &mut routed)?;
     check_devices(config, &mut routed)?;
-    check_clients(config)
+    check_clients(config)?;
+    check_connectors(config)
 }
 
 /// The zones given a route so far. A second route to one would be ambiguous.
@@ -166,6 +167,19 @@ fn check_clients(config: &Config) -> Result<(), Fault> {
         if let Some(consume) = &client.consume {
             key("consume", known_streams(config, &consume.streams))?;
             key("consume", zone_names(&consume.outboxes))?;
+        }
+    }
+    Ok(())
+}
+
+fn check_connectors(config: &Config) -> Result<(), Fault> {
+    let mut names = HashSet::new();
+    for (list, connectors) in [("inputs", &config.inputs), ("outputs", &config.outputs)] {
+        for (index, Connector { name, stream, .. }) in connectors.iter().enumerate() {
+            let key = |key, rule| at(&[list, &index.to_string(), key], rule);
+            let twice = format!("there is already a connector {name:?}");
+            key("name", require(names.insert(name), twice))?;
+            key("stream", known_stream(config, stream))?;
         }
     }
     Ok(())

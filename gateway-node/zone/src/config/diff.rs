@@ -4,13 +4,14 @@ use std::collections::{BTreeMap, BTreeSet};
 use std::fmt::{self, Debug};
 use std::path::Path;
 
+use bsfg_base::Alert;
 use bsfg_store::Postgres;
 use itertools::{EitherOrBoth, Itertools};
 
 use super::values::{spell_duration, spell_size};
 use super::{
-    Allowed, Api, AppendRight, Artifacts, Client, Config, ConsumeRight, Device, Peer, Pki,
-    Retention, Stream,
+    Allowed, Api, AppendRight, Artifacts, Client, Config, Connector, ConsumeRight, Device, Peer,
+    Pki, Retention, Stream,
 };
 
 /// One setting that differs.
@@ -102,6 +103,8 @@ impl<'a> Settings<'a> {
                     grace,
                 },
             postgres,
+            inputs,
+            outputs,
         } = config;
         let mut all = Self {
             dir,
@@ -136,7 +139,21 @@ impl<'a> Settings<'a> {
         peers.iter().for_each(|peer| all.peer(peer));
         devices.iter().for_each(|device| all.device(device));
         clients.iter().for_each(|client| all.client(client));
+        inputs.iter().for_each(|it| all.connector("inputs", it));
+        outputs.iter().for_each(|it| all.connector("outputs", it));
         all.values
+    }
+
+    fn connector(&mut self, list: &str, connector: &Connector) {
+        self.enter(list, &connector.name);
+        for (key, value) in connector.keys.iter().filter(|(key, _)| *key != "name") {
+            let mut shown = value.to_string();
+            // These may hold a secret, and changes are audited.
+            if ["url", "broker", "command"].contains(&&**key) {
+                shown = format!("(digest {})", Alert::id_of(shown.as_bytes()));
+            }
+            self.insert(key, Value::One(shown));
+        }
     }
 
     fn stream(&mut self, stream: &Stream) {

@@ -1,6 +1,7 @@
 //! `bsfg.toml`: what it may say, and reading it with each mistake reported by line.
 
 mod check;
+mod connector;
 mod diff;
 pub mod edit;
 
@@ -16,6 +17,7 @@ use std::{fmt, fs, io};
 
 use bsfg_base::names::{CONFIG_FILE, DATA_DIR};
 use bsfg_store::Location;
+pub use connector::Connector;
 pub use diff::Difference;
 pub use schema::*;
 pub use streams::{Retention, Stream, WhenFull};

@@ -10,7 +10,7 @@ use bsfg_store::artifact::inventory::Limits;
 use serde::Deserialize;
 
 use super::streams::{self, Stream};
-use super::values;
+use super::{Connector, values};
 
 #[derive(Clone, Debug, PartialEq, Deserialize)]
 #[serde(deny_unknown_fields)]
@@ -46,6 +46,10 @@ pub struct Config {
     #[serde(default)]
     pub artifacts: Artifacts,
     pub postgres: Option<Postgres>,
+    #[serde(default)]
+    pub inputs: Vec<Connector>,
+    #[serde(default)]
+    pub outputs: Vec<Connector>,
 }
 
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Deserialize)]

@@ -83,6 +83,13 @@ zone = {zone}
 # [api]
 # listen = "0.0.0.0:9444"
 
+# Connectors, which the gateway starts and watches. `bsfg connector check NAME`
+# tries one, and stores nothing.
+# [[outputs]]
+# name = "archive"
+# kind = "folder"
+# path = "archive"
+
 # Keep the zone in PostgreSQL and not in data/.
 {postgres_table}
 {url}

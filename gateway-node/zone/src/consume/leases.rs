@@ -15,7 +15,7 @@ const LEASES_MAX: usize = 10_000;
 
 /// Stands for a connection. The leases that it last renewed end when it is dropped.
 #[derive(Clone, Default)]
-pub struct Session(Arc<()>);
+pub struct Session(pub(crate) Arc<()>);
 
 #[derive(Default)]
 pub(crate) struct Leases {

@@ -30,6 +30,7 @@ pub(super) use self::record::{Record, Type, is_reading};
 use self::roles::{Role, Shape, UNIT_ROWS_MAX};
 use self::rows::Rows;
 use self::time::Clock;
+pub(crate) use self::time::zone as time_zone;
 use super::Sink;
 
 /// How much of the file's start decides its delimiter, header, decimal mark and date order.

@@ -7,6 +7,7 @@ mod change;
 mod client;
 mod completions;
 mod confirm;
+mod connector;
 mod console;
 mod consumer;
 mod demo;
@@ -75,6 +76,8 @@ enum Command {
     Console(console::Args),
     /// Put, get or list the files that travel with facts
     Object(object::Args),
+    /// List, try out or run the inputs and outputs that are in bsfg.toml
+    Connector(connector::Args),
     /// Carry messages from an MQTT broker into the zone, or facts out to one
     Mqtt(mqtt::Args),
     /// Add, list, rewind or remove consumers
@@ -117,6 +120,7 @@ impl Cli {
             Command::Unanswered(args) => unanswered::run(args, context).await,
             Command::Console(args) => console::run(args, context).await,
             Command::Object(args) => object::run(args, context).await,
+            Command::Connector(args) => connector::run(args, context).await,
             Command::Mqtt(args) => mqtt::run(args, context).await,
             Command::Consumer(args) => consumer::run(args, context).await,
             Command::Quarantine(args) => quarantine::run(args, context).await,

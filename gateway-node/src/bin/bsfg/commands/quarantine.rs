@@ -63,7 +63,10 @@ pub async fn run(args: Args, context: &Context) -> anyhow::Result<ExitCode> {
                 [
                     fact.id,
                     fact.stream,
-                    fact.peer,
+                    match &*fact.connector {
+                        "" => fact.peer,
+                        name => format!("connector:{name}"),
+                    },
                     fact.offset.to_string(),
                     fact.reason,
                     fact.message_id,

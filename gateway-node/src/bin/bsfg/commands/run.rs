@@ -54,7 +54,8 @@ pub async fn run(args: Args, context: &Context) -> anyhow::Result<ExitCode> {
             stop.cancel();
         });
     }
-    service::run(config, args.wiped, stop).await?;
+    let check = |table: &str| bsfg_connectors::configured(table, None).map(drop);
+    service::run(config, args.wiped, check, stop).await?;
     Ok(ExitCode::SUCCESS)
 }
 

@@ -96,6 +96,11 @@ fn print(status: &Status) -> io::Result<()> {
         links,
     )?;
 
+    if !status.connectors.is_empty() {
+        writeln!(out)?;
+        super::connector::print(status)?;
+    }
+
     let used = status
         .logs
         .iter()

@@ -36,6 +36,20 @@ function logRows(log) {
   ];
 }
 
+function connectorRow(connector, now) {
+  const tone = { running: "good", standing_by: "good", starting: "warn", waiting: "warn" }[connector.state] ?? "bad";
+  const at = connector.last_progress_unix_ms;
+  const notes = [tone !== "good" && connector.last_error, connector.notice];
+  return html("tr", {},
+    cell(connector.name),
+    cell(`${connector.kind} ${connector.direction}`),
+    cell(pill(tone, connector.state.replace("_", " "))),
+    cell(count(connector.facts)),
+    cell(at === null ? "–" : `${duration((now - at) / 1000)} ago`),
+    cell(count(connector.quarantined)),
+    cell(notes.filter(Boolean).join("; ")));
+}
+
 function factRow(fact) {
   return html("tr", { title: visible(`${fact.from_zone} → ${fact.to_zone}: ${fact.object}`) },
     cell(html("span", { class: "quiet" }, clock(fact.committed_at_unix_ms))),
@@ -63,6 +77,9 @@ function render({ status, history, recent, recent_error: recentError }) {
   show("logs", used.length
     ? table(["Log", "Facts", "Fill", "Full in", "Horizon"], used.map(logRows))
     : quiet("No log has been used yet."));
+  document.getElementById("connectors").parentElement.hidden = !status.connectors.length;
+  show("connectors", table(["Connector", "Kind", "State", "Facts", "Last progress", "In quarantine", ""],
+    status.connectors.map((connector) => connectorRow(connector, status.now_unix_ms))));
   show("recent", recent.length
     ? table(["Stored", "Id", "Subject", "Predicate", "Correlation"], recent.map(factRow))
     : quiet(recentError ?? "No facts yet."));

@@ -1,0 +1,182 @@
+//! The files in a watched folder. It is polled, since a share gives no notifications.
+
+use std::collections::HashMap;
+use std::ffi::{OsStr, OsString};
+use std::fs::{self, File, Metadata};
+use std::io;
+use std::os::unix::fs::{MetadataExt, OpenOptionsExt};
+use std::path::Path;
+use std::time::{Duration, SystemTime};
+
+use rustix::fs::OFlags;
+use serde::{Deserialize, Serialize};
+use wildmatch::WildMatch;
+
+/// What programs call a file until it is whole.
+const UNFINISHED: [&str; 5] = [".tmp", ".part", ".partial", ".filepart", ".crdownload"];
+
+/// It changes when a file does.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Serialize, Deserialize)]
+pub struct Stamp {
+    pub modified: (i64, i64),
+    pub size: u64,
+    /// The inode, and when it was made: a deleted file's number is soon used again.
+    pub identity: (u64, u64),
+}
+
+impl From<&Metadata> for Stamp {
+    fn from(file: &Metadata) -> Self {
+        let made = file
+            .created()
+            .ok()
+            .and_then(|at| at.duration_since(SystemTime::UNIX_EPOCH).ok());
+        Self {
+            modified: (file.mtime(), file.mtime_nsec()),
+            size: file.len(),
+            identity: (file.ino(), made.unwrap_or_default().as_nanos() as u64),
+        }
+    }
+}
+
+#[derive(Clone, Copy)]
+pub struct Listed {
+    pub stamp: Stamp,
+    pub device: u64,
+    pub owner: u32,
+    /// By the clock of whatever holds the folder.
+    changed_unix_s: i64,
+}
+
+impl Listed {
+    pub fn age(&self) -> Duration {
+        let now = bsfg_base::unix_ms() as i64 / 1000;
+        Duration::from_secs(
+            now.saturating_sub(self.changed_unix_s)
+                .try_into()
+                .unwrap_or(0),
+        )
+    }
+}
+
+pub type Listing = HashMap<OsString, Listed>;
+
+#[derive(Clone)]
+pub struct Selection {
+    patterns: Vec<WildMatch>,
+    /// Whether `x.csv.1` is what was `x.csv`.
+    has_rotation: bool,
+}
+
+impl Selection {
+    pub fn new(patterns: &[String], has_rotation: bool) -> Self {
+        let patterns = patterns
+            .iter()
+            .map(|it| WildMatch::new(&it.to_lowercase()))
+            .collect();
+        Self {
+            patterns,
+            has_rotation,
+        }
+    }
+
+    /// A file's name before it was rotated.
+    pub fn base(&self, name: &OsStr) -> String {
+        let name = name.to_string_lossy();
+        let rotated = name
+            .strip_suffix(".old")
+            .unwrap_or(name.trim_end_matches(|c: char| c.is_ascii_digit() || ".-_".contains(c)));
+        let has_extension = rotated
+            .rsplit_once('.')
+            .is_some_and(|(_, it)| it.bytes().all(|byte| byte.is_ascii_alphabetic()));
+        let is_rotated = self.has_rotation
+            && has_extension
+            && name[rotated.len()..].starts_with(['.', '-', '_']);
+        if is_rotated {
+            rotated.into()
+        } else {
+            name.into()
+        }
+    }
+
+    fn has(&self, name: &OsStr) -> bool {
+        let (whole, base) = (
+            name.to_string_lossy().to_lowercase(),
+            self.base(name).to_lowercase(),
+        );
+        let is_meant = !whole.starts_with('.')
+            && !whole.starts_with("~$")
+            && !UNFINISHED.iter().any(|it| whole.ends_with(it));
+        is_meant
+            && self
+                .patterns
+                .iter()
+                .any(|it| it.matches(&whole) || it.matches(&base))
+    }
+
+    /// Links and folders are left out.
+    pub fn list(&self, folder: &Path) -> io::Result<Listing> {
+        let mut all = Listing::new();
+        for entry in fs::read_dir(folder)? {
+            let entry = entry?;
+            let name = entry.file_name();
+            let file = match self.has(&name).then(|| entry.metadata()) {
+                Some(Err(error)) if error.kind() != io::ErrorKind::NotFound => return Err(error),
+                Some(Ok(file)) if file.is_file() => file,
+                _ => continue,
+            };
+            let listed = Listed {
+                stamp: Stamp::from(&file),
+                device: file.dev(),
+                owner: file.uid(),
+                changed_unix_s: file.mtime().max(file.ctime()),
+            };
+            all.insert(name, listed);
+        }
+        Ok(all)
+    }
+}
+
+/// Opens a plain file, and neither follows a link nor waits for a pipe that has taken its place.
+pub fn open(path: &Path) -> io::Result<(File, Stamp)> {
+    let flags = OFlags::NOFOLLOW | OFlags::NONBLOCK;
+    let file = File::options()
+        .read(true)
+        .custom_flags(flags.bits() as i32)
+        .open(path)?;
+    match file.metadata()? {
+        found if found.is_file() => Ok((file, Stamp::from(&found))),
+        _ => Err(io::ErrorKind::NotFound.into()),
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_rotated_file_is_known_by_its_first_name() {
+        let selection = Selection::new(&["*.CSV".into()], true);
+        for name in [
+            "log.csv",
+            "log.csv.1",
+            "log.csv-20260301",
+            "log.csv.2026-03-01",
+            "log.csv.old",
+        ] {
+            assert_eq!(selection.base(name.as_ref()), "log.csv");
+            assert!(selection.has(name.as_ref()), "{name}");
+        }
+        for name in [
+            "scan-001",
+            "log.csv.gz",
+            ".log.csv",
+            "~$log.csv",
+            "log.csv.part",
+            "a.mp3",
+            "v1.2",
+        ] {
+            assert_eq!(selection.base(name.as_ref()), name);
+            assert!(!selection.has(name.as_ref()), "{name}");
+        }
+    }
+}

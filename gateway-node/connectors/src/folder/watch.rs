@@ -1,0 +1,429 @@
+//! The `folder` input: when each file is read, and what then becomes of it.
+
+use std::collections::{BTreeMap, HashMap, HashSet};
+use std::convert::Infallible;
+use std::ffi::{OsStr, OsString};
+use std::path::{Path, PathBuf};
+use std::time::Duration;
+use std::{fs, io};
+
+use anyhow::{Context, Result, bail, ensure};
+use bsfg_base::Code;
+use bsfg_base::os::files::{make_folder, sync_name};
+use bsfg_client::Batch;
+use bsfg_client::proto::Refusal;
+use itertools::Itertools;
+use tokio::time::{Instant, sleep};
+
+use super::blocking;
+use super::ledger::{Entry, Ledger, Progress, identify};
+use super::listing::{self, Listed, Listing, Selection, Stamp};
+use super::reading::{Format, Labels, Reading};
+use crate::formats;
+use crate::formats::writers::{self, REST, UNSEEN_REST};
+use crate::keys::{self, Keys};
+use crate::runtime::{Link, OrOutage, Source, Trouble};
+
+const POLL_INTERVAL: Duration = Duration::from_millis(500);
+/// Listing takes one part in so many of the time, while nothing changes and while something does.
+const IDLE_SHARE: u32 = 100;
+const BUSY_SHARE: u32 = 10;
+/// A file that is still being written is read after this long, so that a quick copy is read once.
+const GROWING_DELAY: Duration = Duration::from_secs(3);
+/// How long a workbook or a whole file must rest where its writer would not be seen.
+const UNSEEN_COPY_REST: Duration = Duration::from_mins(1);
+/// How far a share's clock may be behind ours.
+const SKEW_MAX: Duration = Duration::from_hours(24);
+const RETRY_DELAY: Duration = Duration::from_secs(10);
+const NAMED_MAX: usize = 3;
+
+#[derive(clap::Args)]
+struct Options<F: clap::Args> {
+    #[command(flatten)]
+    place: Place,
+    #[command(flatten)]
+    format: F,
+}
+
+#[derive(clap::Args)]
+struct Place {
+    #[arg(long)]
+    path: PathBuf,
+    #[arg(long = "match", default_value = "*")]
+    patterns: Vec<String>,
+    #[arg(long)]
+    to: String,
+    /// How long a file must be unchanged before it counts as finished
+    #[arg(long, value_parser = keys::duration)]
+    settle: Option<Duration>,
+    #[arg(long)]
+    move_to: Option<PathBuf>,
+    #[arg(long, conflicts_with = "move_to")]
+    delete: bool,
+}
+
+pub struct Watch {
+    place: Place,
+    selection: Selection,
+    format: Format,
+    /// A digest of the keys, so that a file in trouble is read again once they change.
+    keys: u32,
+}
+
+impl Watch {
+    pub fn new(keys: &mut Keys) -> Result<Self> {
+        let digest = bsfg_core::checksum::crc32(keys.table.to_string().as_bytes());
+        let name: String = keys
+            .take("format")?
+            .context("it needs `format`: csv, xlsx, jsonl or file")?;
+        ensure!(
+            !keys.table.contains_key("finished"),
+            "a folder's files are finished once they have rested; see `settle`"
+        );
+        if ["csv", "xlsx"].contains(&&*name) {
+            keys.table.insert("csv".into(), true.into());
+        }
+        let mut parse = |make: fn(formats::Options) -> Format| {
+            keys.parse::<Options<formats::Options>>()
+                .map(|it| (it.place, make(it.format)))
+        };
+        let (place, format) = match &*name {
+            "csv" | "jsonl" => parse(Format::Text)?,
+            "xlsx" => parse(Format::Workbook)?,
+            "file" => keys
+                .parse::<Options<Labels>>()
+                .map(|it| (it.place, Format::Whole(it.format)))?,
+            _ => bail!("`format` is csv, xlsx, jsonl or file"),
+        };
+        if let Format::Text(options) | Format::Workbook(options) = &format
+            && let Some(id) = &options.table.id
+        {
+            ensure!(
+                id.fields().any(|name| name != "row"),
+                "--id would give each file the same ids; put {{file}} in it"
+            );
+        }
+        ensure!(
+            !place.patterns.iter().any(|it| it.contains('/')),
+            "--match is for names; folders within are not read"
+        );
+        Ok(Self {
+            selection: Selection::new(&place.patterns, matches!(format, Format::Text(_))),
+            place,
+            format,
+            keys: digest,
+        })
+    }
+}
+
+impl Source for Watch {
+    /// A bad line stays in its file, so nothing goes to quarantine.
+    type Message = ();
+
+    fn push(&self, (): &(), _: &mut Batch) -> Result<(), Refusal> {
+        Err(Refusal::new(Code::InvalidFact, "it is another kind's"))
+    }
+
+    async fn run(&self, link: &Link<'_>) -> Result<Infallible, Trouble> {
+        let mut watcher = Watcher {
+            watch: self,
+            link,
+            ledger: Ledger::load(link).await?,
+            waits: HashMap::new(),
+        };
+        loop {
+            let (began, before) = (Instant::now(), self.folder_stamp().await);
+            link.busy();
+            let (selection, folder) = (self.selection.clone(), self.place.path.clone());
+            let listed = blocking(move || {
+                io::Result::Ok((
+                    selection.list(&folder)?,
+                    writers::is_shared(&fs::File::open(folder)?)?,
+                ))
+            });
+            let (listing, is_shared) = listed
+                .await
+                .or_outage(format!("cannot read {}", self.place.path.display()))?;
+            link.running();
+            let due = watcher.survey(&listing, is_shared).await;
+            let cost = began.elapsed();
+            for (name, is_finished) in due {
+                watcher.visit(&name, is_finished, &listing).await?;
+            }
+            watcher.ledger.save(link).await?;
+            link.set_unread(&watcher.unread(&listing));
+            drop(listing);
+            let ended = Instant::now();
+            sleep(POLL_INTERVAL.max(cost * BUSY_SHARE)).await;
+            while watcher.waits.is_empty()
+                && ended.elapsed() < cost * IDLE_SHARE
+                && self.folder_stamp().await == before
+            {
+                sleep(POLL_INTERVAL).await;
+            }
+        }
+    }
+}
+
+impl Watch {
+    /// It changes when a file comes, goes or is renamed.
+    async fn folder_stamp(&self) -> Option<Stamp> {
+        let folder = self.place.path.clone();
+        blocking(move || folder.metadata().ok().map(|it| Stamp::from(&it))).await
+    }
+
+    fn removes(&self) -> bool {
+        self.place.delete || self.place.move_to.is_some()
+    }
+
+    /// Whether there is nothing more to do for a file as it is now.
+    fn is_done(&self, entry: &Entry, stamp: Stamp) -> bool {
+        (entry.stamp, entry.progress) == (stamp, Progress::Whole)
+            && if entry.trouble().is_some() {
+                entry.keys == self.keys
+            } else {
+                !self.removes()
+            }
+    }
+
+    fn rest(&self, file: &Listed, is_shared: bool) -> Duration {
+        self.place.settle.unwrap_or(match self.format {
+            _ if !is_shared && writers::sees_processes_of(file.owner) => REST,
+            Format::Text(_) => UNSEEN_REST,
+            _ => UNSEEN_COPY_REST,
+        })
+    }
+}
+
+/// A file for which there is something to do.
+struct Wait {
+    stamp: Stamp,
+    unchanged_since: Instant,
+    /// When it may be read though it is unfinished.
+    next_reading: Instant,
+    /// Why it could not be opened or removed, and when.
+    failure: Option<(String, Instant)>,
+}
+
+struct Watcher<'a> {
+    watch: &'a Watch,
+    link: &'a Link<'a>,
+    ledger: Ledger,
+    waits: HashMap<OsString, Wait>,
+}
+
+impl Watcher<'_> {
+    /// The files to visit now, the oldest first, each with whether it is finished.
+    async fn survey(&mut self, listing: &Listing, is_shared: bool) -> Vec<(OsString, bool)> {
+        let (watch, now, mut old) = (self.watch, Instant::now(), std::mem::take(&mut self.waits));
+        self.ledger.review(listing);
+        for (name, &Listed { stamp, .. }) in listing {
+            if !self
+                .ledger
+                .named(name)
+                .is_some_and(|(_, entry)| watch.is_done(entry, stamp))
+            {
+                let mut wait = old.remove(name).unwrap_or(Wait {
+                    stamp,
+                    unchanged_since: now,
+                    next_reading: now + GROWING_DELAY,
+                    failure: None,
+                });
+                if std::mem::replace(&mut wait.stamp, stamp) != stamp {
+                    wait.unchanged_since = now;
+                }
+                self.waits.insert(name.clone(), wait);
+            }
+        }
+        let has_rested = |name: &OsString, wait: &Wait| {
+            let (rest, time) = (
+                watch.rest(&listing[name], is_shared),
+                wait.unchanged_since.elapsed(),
+            );
+            time >= rest || (time >= REST && listing[name].age() >= rest + SKEW_MAX)
+        };
+        let open: HashSet<_> = match self.waits.iter().any(|(name, wait)| has_rested(name, wait)) {
+            true => blocking(|| writers::open_for_writing().collect()).await,
+            false => HashSet::new(),
+        };
+        let (mut possible, mut due_bases) = (Vec::new(), HashSet::new());
+        for (name, wait) in &self.waits {
+            let is_finished = has_rested(name, wait)
+                && !open.contains(&(listing[name].device, wait.stamp.identity.0));
+            let is_read = (self.ledger.named(name))
+                .is_some_and(|(_, it)| it.stamp == wait.stamp && it.progress != Progress::Begun);
+            let has_news =
+                matches!(watch.format, Format::Text(_)) && !is_read && wait.stamp.size > 0;
+            if (is_finished || has_news)
+                && wait
+                    .failure
+                    .as_ref()
+                    .is_none_or(|(_, at)| at.elapsed() >= RETRY_DELAY)
+            {
+                let base = watch.selection.base(name);
+                due_bases.extend((is_finished || now >= wait.next_reading).then(|| base.clone()));
+                possible.push((
+                    wait.stamp.modified,
+                    std::cmp::Reverse(name),
+                    base,
+                    is_finished,
+                ));
+            }
+        }
+        // A rotated file goes with its successor, so that their rows stay in order.
+        let due = possible
+            .into_iter()
+            .filter(|(.., base, _)| due_bases.contains(base))
+            .sorted();
+        due.map(|(_, name, _, is_finished)| (name.0.clone(), is_finished))
+            .collect()
+    }
+
+    async fn visit(
+        &mut self,
+        name: &OsStr,
+        is_finished: bool,
+        listing: &Listing,
+    ) -> Result<(), Trouble> {
+        let began = Instant::now();
+        let outcome = match self.read(name, is_finished, listing).await? {
+            Ok(Some((id, entry))) if self.watch.removes() && !self.link.is_check() => {
+                self.remove(id, entry).await
+            }
+            outcome => outcome.map(drop),
+        };
+        let wait = self.waits.get_mut(name).expect("it was due");
+        // A growing file is read from its start each time, so a long one is read less often.
+        wait.next_reading = Instant::now() + began.elapsed() * BUSY_SHARE;
+        let failure = outcome
+            .err()
+            .filter(|error| error.kind() != io::ErrorKind::NotFound);
+        wait.failure = failure.map(|error| (error.to_string(), Instant::now()));
+        Ok(())
+    }
+
+    /// Gives the file's entry if all of it is durable now.
+    async fn read(
+        &mut self,
+        name: &OsStr,
+        is_finished: bool,
+        listing: &Listing,
+    ) -> Result<io::Result<Option<(u64, Entry)>>, Trouble> {
+        let (watch, listed) = (self.watch, listing[name].stamp);
+        let (path, base) = (watch.place.path.join(name), watch.selection.base(name));
+        let candidates = self.ledger.candidates((name, &base), listed, listing);
+        let has_lines = matches!(watch.format, Format::Text(_));
+        let identified = blocking(move || {
+            let (file, stamp) = listing::open(&path)?;
+            // It has been replaced since it was listed, and the next listing will have both.
+            if stamp.identity != listed.identity || stamp.size < listed.size {
+                return Err(io::ErrorKind::NotFound.into());
+            }
+            identify((&file, stamp.size), has_lines, candidates).map(|found| (found, file, stamp))
+        });
+        let ((found, prefix), file, stamp) = match identified.await {
+            Ok(identified) => identified,
+            Err(error) => return Ok(Err(error)),
+        };
+        let is_finished = is_finished && stamp == listed;
+        if !is_finished && !has_lines {
+            return Ok(Ok(None));
+        }
+        let is_new = found.is_none();
+        let (id, mut entry) = found.unwrap_or_else(|| self.ledger.new_entry(base));
+        let is_unchanged = (entry.prefix, entry.stamp.size, entry.progress)
+            == (prefix, stamp.size, Progress::Whole);
+        if entry.trouble().is_some() && entry.keys != watch.keys {
+            (entry.line, entry.refused) = (0, None);
+        }
+        let is_read = is_unchanged && entry.trouble().is_none() && entry.line > 0;
+        (entry.name, entry.stamp, entry.prefix, entry.keys) =
+            (name.into(), stamp, prefix, watch.keys);
+        if is_new {
+            // Its name and generation go into ids, so they must outlast a crash.
+            self.ledger.put(id, entry.clone());
+            self.ledger.save(self.link).await?;
+        }
+        if !is_read && (stamp.size > 0 || matches!(watch.format, Format::Whole(_))) {
+            let mut reading = Reading {
+                link: self.link,
+                to: &watch.place.to,
+                entry: &mut entry,
+            };
+            reading.read(&watch.format, file, is_finished).await?;
+        }
+        entry.progress = if is_finished {
+            Progress::Whole
+        } else {
+            Progress::Growing
+        };
+        self.ledger.put(id, entry.clone());
+        Ok(Ok(
+            (is_finished && entry.trouble().is_none()).then_some((id, entry))
+        ))
+    }
+
+    async fn remove(&mut self, id: u64, mut entry: Entry) -> io::Result<()> {
+        let (path, stamp) = (self.watch.place.path.join(&entry.name), entry.stamp);
+        let destination = self.watch.place.move_to.clone();
+        let removed = blocking(move || remove(&path, stamp, destination.as_deref())).await;
+        if let Ok(true) = removed {
+            (entry.name, entry.stamp) = Default::default();
+            self.ledger.put(id, entry);
+        }
+        removed.map(drop).map_err(|error| {
+            io::Error::other(format!("it is stored, but cannot be removed: {error}"))
+        })
+    }
+
+    /// For the alert about the files that are in trouble now.
+    fn unread(&self, listing: &Listing) -> String {
+        let trouble = |name: &OsString| {
+            let failure = self
+                .waits
+                .get(name)
+                .and_then(|wait| Some(wait.failure.as_ref()?.0.clone()));
+            failure.or_else(|| self.ledger.named(name)?.1.trouble())
+        };
+        let all: BTreeMap<_, _> = listing
+            .keys()
+            .filter_map(|name| Some((name, trouble(name)?)))
+            .collect();
+        let named = all
+            .iter()
+            .take(NAMED_MAX)
+            .map(|(name, why)| format!("{name:?} ({why})"))
+            .join(", ");
+        match all.len() {
+            0 => String::new(),
+            1..=NAMED_MAX => format!("cannot read all of {named}"),
+            count => format!("cannot read all of {count} files, such as {named}"),
+        }
+    }
+}
+
+/// Deletes or moves a file, and says whether it has: one that has changed is left.
+fn remove(path: &Path, stamp: Stamp, destination: Option<&Path>) -> io::Result<bool> {
+    if Stamp::from(&path.symlink_metadata()?) != stamp {
+        return Ok(false);
+    }
+    match destination {
+        None => fs::remove_file(path)?,
+        Some(folder) => {
+            make_folder(folder)?;
+            if folder.canonicalize()? == path.with_file_name("").canonicalize()? {
+                return Err(io::Error::other("--move-to is the folder that is watched"));
+            }
+            let first = folder.join(path.file_name().unwrap_or_default());
+            let numbered = (2..).map(|number: u64| first.with_added_extension(number.to_string()));
+            let free = [first.clone()]
+                .into_iter()
+                .chain(numbered)
+                .find(|it| it.symlink_metadata().is_err());
+            let free = free.expect("there are enough numbers");
+            fs::rename(path, &free)?;
+            sync_name(&free)?;
+        }
+    }
+    sync_name(path).map(|()| true)
+}

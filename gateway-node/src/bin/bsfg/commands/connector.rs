@@ -1,0 +1,182 @@
+//! `bsfg connector`: the inputs and outputs.
+
+use std::io::{self, BufRead, Read};
+use std::path::{self, PathBuf};
+use std::process::ExitCode;
+use std::time::Duration;
+use std::{env, thread};
+
+use anyhow::{Context as _, Result};
+use bsfg_base::connector::State;
+use bsfg_base::names::CONFIG_FILE;
+use bsfg_base::text::{self, printable};
+use bsfg_client::Gateway;
+use bsfg_connectors::{Connector, OnFault, configured};
+use bsfg_proto::status::Status;
+use bsfg_proto::{ForgetConnectorRequest, StatusRequest};
+use futures::future::try_join_all;
+use rustix::process::{Signal, kill_current_process_group};
+use tokio::io::AsyncWriteExt;
+use tokio::signal::unix::{SignalKind, signal};
+
+use super::status::duration;
+use crate::context::Context;
+use crate::output::table;
+
+#[derive(clap::Args)]
+pub struct Args {
+    #[command(subcommand)]
+    action: Action,
+}
+
+#[derive(clap::Subcommand)]
+enum Action {
+    /// Show how each connector is
+    List,
+    /// Connect, and show the first facts, without storing or delivering any
+    Check {
+        name: String,
+        #[command(flatten)]
+        file: File,
+    },
+    /// Run connectors that the gateway does not, such as on another machine with --remote
+    Run {
+        /// The connector [default: all in the file]
+        name: Option<String>,
+        #[command(flatten)]
+        file: File,
+        /// As the gateway starts it
+        #[arg(long, hide = true)]
+        supervised: bool,
+    },
+    /// End the alerts about a connector that no longer runs, and discard how far it had got
+    Forget {
+        /// As `list` shows it
+        name: String,
+        /// Even if it is in use; an input then reads its source again
+        #[arg(long)]
+        force: bool,
+    },
+}
+
+#[derive(clap::Args)]
+struct File {
+    /// A file with [[inputs]] and [[outputs]] [default: bsfg.toml in --dir]
+    #[arg(long, value_name = "FILE")]
+    config: Option<PathBuf>,
+}
+
+impl File {
+    /// Moves into the file's folder, from which its paths and commands start.
+    fn open(self, name: Option<&str>, context: &Context) -> Result<(Vec<Connector>, Gateway)> {
+        let path = path::absolute(self.config.unwrap_or(context.dir.join(CONFIG_FILE)))?;
+        let connectors = configured(&text::read(&path)?, name);
+        let connectors = connectors.with_context(|| path.display().to_string())?;
+        let mut remote = context.remote();
+        remote.credentials = remote.credentials.map(path::absolute).transpose()?;
+        let gateway = Gateway::at(path::absolute(&context.dir)?, remote);
+        env::set_current_dir(path.with_file_name(""))?;
+        Ok((connectors, gateway))
+    }
+}
+
+pub async fn run(args: Args, context: &Context) -> Result<ExitCode> {
+    match args.action {
+        Action::List => {
+            let status = context
+                .connect()
+                .await?
+                .operator()
+                .status(StatusRequest {})
+                .await?;
+            print(&serde_json::from_str(status.view().status_json)?)?;
+        }
+        Action::Check { name, file } => {
+            let (connectors, gateway) = file.open(Some(&name), context)?;
+            connectors[0].check(gateway).await?;
+        }
+        Action::Run {
+            supervised: true, ..
+        } => run_supervised(context).await?,
+        Action::Run { name, file, .. } => {
+            let (connectors, gateway) = file.open(name.as_deref(), context)?;
+            let runs = connectors
+                .iter()
+                .map(|it| it.run(gateway.clone(), OnFault::TryAgain));
+            until_stopped(try_join_all(runs)).await?;
+        }
+        Action::Forget { name, force } => {
+            let request = ForgetConnectorRequest { name, force };
+            context
+                .connect()
+                .await?
+                .operator()
+                .forget_connector(request.clone())
+                .await?;
+            eprintln!(
+                "forgot {}; an output's consumer stays until `bsfg consumer remove`",
+                printable(&request.name)
+            );
+        }
+    }
+    Ok(ExitCode::SUCCESS)
+}
+
+/// Stopping at any moment is safe: whatever was not acknowledged comes again.
+pub async fn until_stopped<T>(work: impl Future<Output = Result<T>>) -> Result<()> {
+    let mut terminate = signal(SignalKind::terminate())?;
+    tokio::select! {
+        failure = work => drop(failure?),
+        _ = terminate.recv() => {}
+        _ = tokio::signal::ctrl_c() => {}
+    }
+    Ok(())
+}
+
+/// The other half of the service's supervisor.
+async fn run_supervised(context: &Context) -> Result<()> {
+    let mut table = Vec::new();
+    io::stdin().lock().read_until(0, &mut table)?;
+    table.pop();
+    let connectors = configured(str::from_utf8(&table)?, None)?;
+    thread::spawn(|| {
+        _ = io::stdin().read_to_end(&mut Vec::new());
+        kill_current_process_group(Signal::KILL)
+    });
+    let pulse = async {
+        let mut out = tokio::io::stdout();
+        loop {
+            out.write_all(b"\n").await?;
+            tokio::time::sleep(Duration::from_secs(2)).await;
+        }
+    };
+    tokio::select! {
+        failure = pulse => failure,
+        failure = connectors[0].run(context.gateway(), OnFault::TryAgain) => failure.map(drop),
+    }
+}
+
+pub fn print(status: &Status) -> io::Result<()> {
+    let rows = status.connectors.iter().map(|it| {
+        let ago =
+            |at: u64| duration(status.now_unix_ms.saturating_sub(at) as f64 / 1000.0) + " ago";
+        let error = it.last_error.clone().filter(|_| it.state != State::Running);
+        let quarantined = (it.quarantined > 0).then(|| format!("{} in quarantine", it.quarantined));
+        let notes: Vec<_> = [error, quarantined, it.notice.clone()]
+            .into_iter()
+            .flatten()
+            .collect();
+        [
+            it.name.clone(),
+            format!("{} {}", it.kind, it.direction),
+            it.state.to_string(),
+            it.facts.to_string(),
+            it.last_progress_unix_ms.map_or("-".into(), ago),
+            notes.join("; "),
+        ]
+    });
+    table(
+        ["CONNECTOR", "KIND", "STATE", "FACTS", "LAST PROGRESS", ""],
+        rows,
+    )
+}
