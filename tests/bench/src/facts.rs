@@ -43,6 +43,15 @@ impl Facts {
         tally
     }
 
+    /// As [`Self::tally`], for a far end that gets no ids.
+    pub fn object_tally(&self) -> Tally {
+        let mut tally = Tally::default();
+        for fact in self.iter() {
+            tally += Tally::of("", fact.object().as_bytes());
+        }
+        tally
+    }
+
     fn parts(&self, bytes: usize) -> impl Iterator<Item = Bytes> {
         let chunks = self.0.chunks(bytes);
         chunks.map(|chunk| self.0.slice_ref(chunk))

@@ -7,9 +7,10 @@ use std::process::Command;
 use anyhow::{Result, bail, ensure};
 use bsfg_client::{Batch, Client, Transport, connect_local};
 use bsfg_core::fact::Draft;
+use bsfg_proto::status::Status;
 use bsfg_proto::{
     AppendFactRequest, AppendFactResponse, BoundaryServiceClient, ConfirmReceiptRequest, Envelope,
-    Fact as Statement, FetchFactsRequest, FetchFactsResponseView,
+    Fact as Statement, FetchFactsRequest, FetchFactsResponseView, StatusRequest,
 };
 use bsfg_tests::harness::{Process, Signal, free_address};
 use buffa::{Message, MessageView};
@@ -176,7 +177,6 @@ impl Gateway {
         self
     }
 
-    /// What `bsfg status` says of each link.
     /// Does `work` while this gateway gets no time at all, not even for its background work.
     pub async fn frozen_during<T>(&mut self, work: impl Future<Output = T>) -> T {
         self.process.signal(Signal::STOP);
@@ -185,6 +185,17 @@ impl Gateway {
         outcome
     }
 
+    /// The offset through which a consumer has confirmed; 0 if there is no such consumer yet.
+    pub async fn cursor(&self, consumer: &str) -> Result<u64> {
+        let operator = self.client.operator();
+        let reply = operator.status(StatusRequest::default()).await?;
+        let status: Status = serde_json::from_str(reply.view().status_json)?;
+        let mut consumers = status.logs.iter().flat_map(|log| &log.consumers);
+        let found = consumers.find(|it| it.name == consumer);
+        Ok(found.map_or(0, |it| it.cursor))
+    }
+
+    /// What `bsfg status` says of each link.
     pub fn links(&self) -> Result<Vec<serde_json::Value>> {
         let status = output(&mut self.zone.command(&["status", "--json"]))?;
         let mut status: serde_json::Value = serde_json::from_str(&status)?;

@@ -2,7 +2,7 @@
 
 use std::fs;
 use std::path::Path;
-use std::process::{Command, Stdio};
+use std::process::{Command, Output, Stdio};
 use std::time::Instant;
 
 use anyhow::{Context, Result, ensure};
@@ -59,6 +59,30 @@ pub fn memory(pid: u32) -> Result<Memory> {
         anonymous: number(&status, "RssAnon")? / 1024.0,
         total: number(&status, "VmRSS")? / 1024.0,
     })
+}
+
+/// The most resident memory that a running process has had, in MiB.
+pub fn peak_memory(pid: u32) -> Result<f64> {
+    Ok(number(&format!("/proc/{pid}/status"), "VmHWM")? / 1024.0)
+}
+
+/// Runs a program to its end, and gives its peak resident memory in MiB too.
+///
+/// GNU time starts it, since Linux would count this process's memory in the peak of a direct child.
+pub fn run_with_peak(command: &Command) -> Result<(Output, f64)> {
+    let report = tempfile::NamedTempFile::new()?;
+    let variables = command.get_envs();
+    let output = Command::new("/usr/bin/time")
+        .env_clear()
+        .envs(variables.filter_map(|(name, value)| Some((name, value?))))
+        .args(["--quiet", "--format=%M", "--output"])
+        .arg(report.path())
+        .arg(command.get_program())
+        .args(command.get_args())
+        .output()
+        .context("cannot run /usr/bin/time; install the package `time`")?;
+    let kib: f64 = fs::read_to_string(report.path())?.trim().parse()?;
+    Ok((output, kib / 1024.0))
 }
 
 pub fn bytes_written(pid: u32) -> Result<f64> {

@@ -1,10 +1,12 @@
 //! Runs BSFG and NATS JetStream in turn, and prints the table of `docs/internals/performance.md`.
 
+mod connector;
 mod facts;
 mod gateway;
 mod http1;
 mod machine;
 mod modes;
+mod mqtt;
 mod nats;
 mod rows;
 mod server;

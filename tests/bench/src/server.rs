@@ -109,9 +109,14 @@ pub async fn check(bench: &Bench, server: &impl Server, sent: Tally) -> Result<(
 
 /// Waits until `server` holds `count` facts, for as long as more keep coming.
 pub async fn arrival(server: &impl Server, count: u64) -> Result<()> {
+    reach(count, async || server.count().await).await
+}
+
+/// Waits until `counter` gives `count`, for as long as it keeps rising.
+pub async fn reach(count: u64, mut counter: impl AsyncFnMut() -> Result<u64>) -> Result<()> {
     let (mut seen, mut progress) = (0, Instant::now());
     loop {
-        let now = server.count().await?;
+        let now = counter().await?;
         if now >= count {
             return Ok(());
         }

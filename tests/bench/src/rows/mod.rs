@@ -2,6 +2,7 @@
 
 mod artifact;
 mod catch_up;
+mod connectors;
 mod file;
 mod hub;
 mod idle;
@@ -10,6 +11,7 @@ mod postgres;
 mod satellite;
 mod search;
 mod single;
+mod tables;
 mod ten_million;
 mod visible;
 
@@ -45,6 +47,10 @@ pub enum Group {
     Artifact,
     /// Batched appends to a zone in PostgreSQL
     Postgres,
+    /// The PostgreSQL output, and MQTT in, out and from broker to broker
+    Connectors,
+    /// Large CSV files, a folder of small ones, and workbooks past a limit; one round only
+    Tables,
 }
 
 impl Group {
@@ -62,6 +68,8 @@ impl Group {
             Self::Satellite => satellite::run(bench).await,
             Self::Artifact => artifact::run(bench).await,
             Self::Postgres => postgres::run(bench).await,
+            Self::Connectors => connectors::run(bench).await,
+            Self::Tables => tables::run(bench).await,
         }
     }
 }
