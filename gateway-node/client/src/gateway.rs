@@ -1,5 +1,6 @@
 //! A zone's gateway, as a connection that outlasts its restarts.
 
+use std::io::{self, Write};
 use std::path::PathBuf;
 use std::sync::Arc;
 use std::time::Duration;
@@ -54,7 +55,9 @@ impl Gateway {
             stream: DEFAULT_STREAM.into(),
             patience: None,
             waits_out_refusals: true,
-            observer: Arc::new(|notice| eprintln!("{}", printable(&notice.to_string()))),
+            observer: Arc::new(|notice| {
+                _ = writeln!(io::stderr(), "{}", printable(&notice.to_string()))
+            }),
         }
     }
 

@@ -109,7 +109,10 @@ impl Address {
 
 /// A wrong date may be a clock that is yet to be set, or a certificate that is about to be renewed.
 pub fn broken(who: &str, error: &io::Error) -> Trouble {
-    use CertificateError::{Expired, ExpiredContext, NotValidYet, NotValidYetContext};
+    use CertificateError::{
+        BadSignature, Expired, ExpiredContext, NotValidForName, NotValidForNameContext,
+        NotValidYet, NotValidYetContext, UnknownIssuer,
+    };
     use rustls::Error::{AlertReceived, InvalidCertificate};
     match error.get_ref().and_then(|cause| cause.downcast_ref()) {
         None => Trouble::Outage(format!("no connection to {who}: {error}")),
@@ -118,6 +121,14 @@ pub fn broken(who: &str, error: &io::Error) -> Trouble {
         )) => Trouble::Outage(format!(
             "the certificate of {who} has expired or is not valid yet; check it, and this machine's clock"
         )),
+        Some(InvalidCertificate(UnknownIssuer | BadSignature)) => Trouble::Fault(format!(
+            "the certificate of {who} is not signed by a trusted CA; check --ca-file"
+        )),
+        Some(InvalidCertificate(NotValidForName | NotValidForNameContext { .. })) => {
+            Trouble::Fault(format!(
+                "the certificate of {who} is for another name; give the host by a name that it has"
+            ))
+        }
         Some(AlertReceived(
             AlertDescription::CertificateExpired | AlertDescription::BadCertificate,
         )) => Trouble::Outage(format!(

@@ -131,6 +131,7 @@ impl Rpc {
                 "BoundaryService",
                 "FetchFacts" | "ConfirmReceipt" | "LeaseConsumer" | "GetObject",
             ) => "--consume",
+            ("ConnectorService", _) => "--append",
             ("BoundaryService", _) => panic!("decide which right {self:?} takes"),
             _ => "--operate",
         }
@@ -165,7 +166,7 @@ fn every_call_is_refused_without_its_right_and_not_with_it() {
         let calls: Vec<_> = all.iter().filter(|rpc| rpc.right() == right).collect();
         assert!(calls.len() >= 3, "{calls:?}");
         for rpc in calls {
-            let without = if rpc.method == "GetObject" {
+            let without = if rpc.method == "GetObject" || rpc.service == "ConnectorService" {
                 &operator
             } else {
                 &without

@@ -109,6 +109,11 @@ impl Ledger {
         self.by_name.get(name).map(|id| (*id, &self.entries[id]))
     }
 
+    /// Whether the file with this inode has been read before, under any name.
+    pub fn has_read(&self, stamp: Stamp) -> bool {
+        self.by_identity.contains_key(&stamp.identity)
+    }
+
     pub fn put(&mut self, id: u64, entry: Entry) {
         match self.entries.get(&id) {
             Some(old) => {

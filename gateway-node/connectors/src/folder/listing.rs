@@ -4,7 +4,7 @@ use std::collections::HashMap;
 use std::ffi::{OsStr, OsString};
 use std::fs::{self, File, Metadata};
 use std::io;
-use std::os::unix::fs::{MetadataExt, OpenOptionsExt};
+use std::os::unix::fs::{FileExt, MetadataExt, OpenOptionsExt};
 use std::path::Path;
 use std::time::{Duration, SystemTime};
 
@@ -137,16 +137,43 @@ impl Selection {
 }
 
 /// Opens a plain file, and neither follows a link nor waits for a pipe that has taken its place.
-pub fn open(path: &Path) -> io::Result<(File, Stamp)> {
+pub fn open(path: &Path, listed: Stamp) -> io::Result<(File, Stamp)> {
     let flags = OFlags::NOFOLLOW | OFlags::NONBLOCK;
     let file = File::options()
         .read(true)
         .custom_flags(flags.bits() as i32)
         .open(path)?;
-    match file.metadata()? {
-        found if found.is_file() => Ok((file, Stamp::from(&found))),
-        _ => Err(io::ErrorKind::NotFound.into()),
+    let stamp = check(&file, listed)?;
+    Ok((file, stamp))
+}
+
+/// A file that has been replaced or cut since it was listed is not found; the next listing has it.
+fn check(file: &File, listed: Stamp) -> io::Result<Stamp> {
+    let found = file.metadata()?;
+    let stamp = Stamp::from(&found);
+    match found.is_file() && stamp.identity == listed.identity && stamp.size >= listed.size {
+        true => Ok(stamp),
+        false => Err(io::ErrorKind::NotFound.into()),
     }
+}
+
+/// Whether the file at `path` starts with `copy`, to judge by the two ends of that.
+pub fn is_start_of((copy, size): (&File, u64), path: &Path, listed: Stamp) -> io::Result<bool> {
+    const COMPARED_BYTES: u64 = 64 << 10;
+    let original = match open(path, listed) {
+        Ok((file, _)) => file,
+        Err(error) if error.kind() == io::ErrorKind::NotFound => return Err(error),
+        // That file's own visit reports it.
+        Err(_) => return Ok(false),
+    };
+    let length = size.min(COMPARED_BYTES);
+    let piece = |file: &File, at| {
+        let mut bytes = vec![0; length as usize];
+        file.read_exact_at(&mut bytes, at).ok().map(|()| bytes)
+    };
+    let is_equal = |at| piece(copy, at).is_some_and(|it| piece(&original, at) == Some(it));
+    let is_start = is_equal(0) && is_equal(size - length);
+    check(&original, listed).map(|_| is_start)
 }
 
 #[cfg(test)]

@@ -38,6 +38,7 @@ const RETRY_DELAY: Duration = Duration::from_secs(10);
 const NAMED_MAX: usize = 3;
 
 #[derive(clap::Args)]
+#[group(id = "watch")]
 struct Options<F: clap::Args> {
     #[command(flatten)]
     place: Place,
@@ -147,8 +148,14 @@ impl Source for Watch {
             link.running();
             let due = watcher.survey(&listing, is_shared).await;
             let cost = began.elapsed();
+            // Once a rotation has overtaken the listing, newer files wait, so that rows stay in order.
+            let mut rotating = HashSet::new();
             for (name, is_finished) in due {
-                watcher.visit(&name, is_finished, &listing).await?;
+                let base = self.selection.base(&name);
+                if !rotating.contains(&base) && !watcher.visit(&name, is_finished, &listing).await?
+                {
+                    rotating.insert(base);
+                }
             }
             watcher.ledger.save(link).await?;
             link.set_unread(&watcher.unread(&listing));
@@ -279,12 +286,13 @@ impl Watcher<'_> {
             .collect()
     }
 
+    /// Says whether the file was still the one in the listing.
     async fn visit(
         &mut self,
         name: &OsStr,
         is_finished: bool,
         listing: &Listing,
-    ) -> Result<(), Trouble> {
+    ) -> Result<bool, Trouble> {
         let began = Instant::now();
         let outcome = match self.read(name, is_finished, listing).await? {
             Ok(Some((id, entry))) if self.watch.removes() && !self.link.is_check() => {
@@ -295,11 +303,10 @@ impl Watcher<'_> {
         let wait = self.waits.get_mut(name).expect("it was due");
         // A growing file is read from its start each time, so a long one is read less often.
         wait.next_reading = Instant::now() + began.elapsed() * BUSY_SHARE;
-        let failure = outcome
-            .err()
-            .filter(|error| error.kind() != io::ErrorKind::NotFound);
+        let has_gone = matches!(&outcome, Err(error) if error.kind() == io::ErrorKind::NotFound);
+        let failure = outcome.err().filter(|_| !has_gone);
         wait.failure = failure.map(|error| (error.to_string(), Instant::now()));
-        Ok(())
+        Ok(!has_gone)
     }
 
     /// Gives the file's entry if all of it is durable now.
@@ -312,17 +319,24 @@ impl Watcher<'_> {
         let (watch, listed) = (self.watch, listing[name].stamp);
         let (path, base) = (watch.place.path.join(name), watch.selection.base(name));
         let candidates = self.ledger.candidates((name, &base), listed, listing);
+        let original = (listing.get(OsStr::new(&base)))
+            .filter(|_| name != &*base && !self.ledger.has_read(listed))
+            .map(|it| (watch.place.path.join(&base), it.stamp));
         let has_lines = matches!(watch.format, Format::Text(_));
         let identified = blocking(move || {
-            let (file, stamp) = listing::open(&path)?;
-            // It has been replaced since it was listed, and the next listing will have both.
-            if stamp.identity != listed.identity || stamp.size < listed.size {
-                return Err(io::ErrorKind::NotFound.into());
+            let (file, stamp) = listing::open(&path, listed)?;
+            // Until a log is truncated, its copy would look like another file with the same rows.
+            if let Some((path, original)) = original
+                && listing::is_start_of((&file, stamp.size), &path, original)?
+            {
+                return Ok(None);
             }
-            identify((&file, stamp.size), has_lines, candidates).map(|found| (found, file, stamp))
+            let found = identify((&file, stamp.size), has_lines, candidates)?;
+            Ok(Some((found, file, stamp)))
         });
         let ((found, prefix), file, stamp) = match identified.await {
-            Ok(identified) => identified,
+            Ok(Some(identified)) => identified,
+            Ok(None) => return Ok(Ok(None)),
             Err(error) => return Ok(Err(error)),
         };
         let is_finished = is_finished && stamp == listed;

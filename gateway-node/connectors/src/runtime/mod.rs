@@ -9,6 +9,7 @@ mod outlet;
 mod trouble;
 
 use std::convert::Infallible;
+use std::io::{self, Write};
 use std::time::Duration;
 
 use anyhow::{Result, anyhow};
@@ -99,8 +100,9 @@ impl Connector {
     }
 }
 
+/// Nobody may be reading any more.
 pub fn say(text: &str) {
-    eprintln!("{}", printable(text));
+    _ = writeln!(io::stderr(), "{}", printable(text));
 }
 
 /// Runs one session with the far end after another, with pauses that grow.

@@ -146,7 +146,8 @@ async fn run_supervised(context: &Context) -> Result<()> {
     let pulse = async {
         let mut out = tokio::io::stdout();
         loop {
-            out.write_all(b"\n").await?;
+            // If the gateway has gone, the thread above ends everything.
+            _ = out.write_all(b"\n").await;
             tokio::time::sleep(Duration::from_secs(2)).await;
         }
     };
