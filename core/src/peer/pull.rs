@@ -15,7 +15,7 @@ use crate::{
         damage::Replay,
         quarantine::Quarantine,
         siding::peer_of,
-        state::{Key, Kind, Pulled},
+        state::{Key, Kind, Pulled, Rollbacks},
     },
 };
 
@@ -233,6 +233,15 @@ impl Puller {
             && self.healing == Healing::Idle;
         let replay = may_replay.then(|| Replay::next(host.rows(), stream, peer));
         let request = match self.phase {
+            // The new epoch would release facts that were pulled before it, which could then come twice.
+            Phase::Closed
+                if self.told.is_none()
+                    && host.limits().is_gateway
+                    && Rollbacks::is_uncounted(host.rows()) =>
+            {
+                self.close(PullState::Paused(Pause::StorageFailed), now_ms + RETRY_MS);
+                return None;
+            }
             Phase::Closed if self.told.is_none() => {
                 self.pulled = Pulled::of(host.rows(), stream, peer);
                 (self.phase, self.is_catching_up) = (Phase::Opening, true);

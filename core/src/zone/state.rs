@@ -294,9 +294,12 @@ impl Rollbacks {
 
     /// Whether the zone has ever gone back, even if it could not yet store the count.
     pub fn has_any(rows: &dyn Rows) -> bool {
-        Self::of(rows).0 > 0
-            || crate::backup::is_restored(rows)
-            || Damage::of(rows) == Some(Damage::Lossy)
+        Self::of(rows).0 > 0 || Self::is_uncounted(rows)
+    }
+
+    /// Whether it has gone back, and its links are yet to get their new epochs.
+    pub(crate) fn is_uncounted(rows: &dyn Rows) -> bool {
+        crate::backup::is_restored(rows) || Damage::of(rows) == Some(Damage::Lossy)
     }
 }
 
