@@ -1,5 +1,6 @@
 //! What the drills and the benchmark share.
 
 pub mod harness;
+pub mod mosquitto;
 pub mod postgres;
 pub mod proxy;
