@@ -23,6 +23,7 @@ const PAUSE_MAX: Duration = Duration::from_hours(1);
 /// So much of a reply is read, and the start of it is shown if it is a refusal.
 const REPLY_BYTES_MAX: usize = 64 << 10;
 const SHOWN_BYTES_MAX: usize = 200;
+const SECRET_BYTES_MIN: usize = 8;
 
 #[derive(clap::Args)]
 pub struct Options {
@@ -233,8 +234,17 @@ impl Poster<'_> {
             return Ok(());
         }
         let mut reply = String::from_utf8_lossy(reply.trim_ascii()).into_owned();
-        if !secret.is_empty() {
-            reply = reply.replace(&**secret, "(the token)");
+        // A server may echo the request, and a URL's query often has a key.
+        let query = self.endpoint.url.query().unwrap_or_default();
+        let values = query
+            .split(['&', '='])
+            .filter(|it| it.len() >= SECRET_BYTES_MIN);
+        for secret in [secret, query]
+            .into_iter()
+            .chain(values)
+            .filter(|it| !it.is_empty())
+        {
+            reply = reply.replace(secret, "(hidden)");
         }
         reply.truncate(reply.floor_char_boundary(SHOWN_BYTES_MAX));
         Err(failure(head.status, &head.headers, &reply))
@@ -269,8 +279,8 @@ fn failure(status: StatusCode, headers: &HeaderMap, reply: &str) -> Trouble {
         (300..400, _) => Trouble::Fault(format!(
             "{why}; redirects are not followed, so correct --url"
         )),
+        (400 | 422, _) | (413, None) => Trouble::Refused(why),
         (_, Some(time)) => Trouble::Pause(why, time.min(PAUSE_MAX)),
-        (400 | 413 | 422, _) => Trouble::Refused(why),
         // 409 says that a request with the same key is still being worked on.
         (408 | 409 | 425 | 429 | 500.., _) => Trouble::Outage(why),
         _ => Trouble::Fault(why),

@@ -11,9 +11,8 @@ use std::time::Duration;
 
 use anyhow::{Context, Result, anyhow, bail};
 use bsfg_base::backoff::Backoff;
-use bsfg_base::os::child;
+use bsfg_base::os::child::{self, Group};
 use bsfg_zone::Zone;
-use rustix::process::{Pid, Signal, kill_process_group};
 use tokio::io::{AsyncBufReadExt, AsyncRead, AsyncReadExt, AsyncWriteExt, BufReader};
 use tokio::process::Command;
 use tokio::time::{Instant, sleep, timeout};
@@ -65,17 +64,6 @@ async fn keep_running(zone: Arc<Zone>, (name, table): (String, String)) {
     }
 }
 
-/// Ends a process and whatever it has started. A connector may be killed at any moment.
-struct Group(Option<Pid>);
-
-impl Drop for Group {
-    fn drop(&mut self) {
-        _ = self
-            .0
-            .map(|leader| kill_process_group(leader, Signal::KILL));
-    }
-}
-
 async fn run_once(zone: &Zone, name: &str, table: &str) -> Result<std::convert::Infallible> {
     let mut command = Command::from(child::this_program());
     command
@@ -88,7 +76,8 @@ async fn run_once(zone: &Zone, name: &str, table: &str) -> Result<std::convert::
         .stdout(Stdio::piped())
         .stderr(Stdio::piped());
     let mut process = piped.spawn().context("cannot start it")?;
-    let group = Group(process.id().and_then(|id| Pid::from_raw(id as i32)));
+    // A connector may be killed at any moment.
+    let group = Group::led_by(process.id());
     let mut stdin = process.stdin.take().expect("it is piped");
     let (stdout, stderr) = process
         .stdout

@@ -8,7 +8,7 @@ use std::ffi::OsStr;
 use std::os::unix::process::{CommandExt, parent_id};
 use std::process::{self, Command};
 
-use rustix::process::{Signal, set_parent_process_death_signal};
+use rustix::process::{Pid, Signal, kill_process_group, set_parent_process_death_signal};
 
 use crate::text::printable;
 
@@ -47,4 +47,26 @@ pub fn become_tied_program() {
         eprintln!("{}", printable(&why));
     }
     process::exit(CANNOT_RUN);
+}
+
+/// A child that leads a process group, and whatever it has started. They are killed when this is dropped.
+pub struct Group(Option<Pid>);
+
+impl Group {
+    pub fn led_by(id: Option<u32>) -> Self {
+        Self(id.and_then(|id| Pid::from_raw(id.try_into().ok()?)))
+    }
+
+    /// Lets them live on.
+    pub fn release(mut self) {
+        self.0 = None;
+    }
+}
+
+impl Drop for Group {
+    fn drop(&mut self) {
+        _ = self
+            .0
+            .map(|leader| kill_process_group(leader, Signal::KILL));
+    }
 }

@@ -1,5 +1,6 @@
 //! The `exec` input: a program's lines.
 
+use std::cell::Cell;
 use std::convert::Infallible;
 use std::process::Stdio;
 use std::time::Duration;
@@ -13,7 +14,7 @@ use bytes::BytesMut;
 use serde::{Deserialize, Serialize};
 use tokio::io::AsyncReadExt;
 use tokio::process::ChildStdout;
-use tokio::time::{sleep, timeout};
+use tokio::time::{Instant, sleep, timeout};
 
 use super::Program;
 use crate::formats::LINE_BYTES_MAX;
@@ -24,6 +25,7 @@ use crate::runtime::{Link, OrOutage, Source, Trouble};
 const READ_BYTES: usize = 256 << 10;
 /// A program that has lasted so long has started, even if it has said nothing.
 const START_TIME: Duration = Duration::from_secs(1);
+const PROOF_TIME_MAX: Duration = Duration::from_mins(10);
 const LAST_ID: &str = "BSFG_LAST_ID";
 
 #[derive(clap::Args)]
@@ -43,6 +45,8 @@ pub struct Lines {
     to: String,
     /// Without one, each line is a whole fact.
     mapping: Option<Mapping>,
+    /// How long a silent run must last, to show that the last one's trouble is over.
+    proof_time: Cell<Duration>,
 }
 
 #[derive(Serialize, Deserialize)]
@@ -70,6 +74,7 @@ impl Lines {
             command,
             interval,
             to: mapping.to.clone(),
+            proof_time: Cell::default(),
             mapping: is_mapped
                 .then(|| mapping.resolve(Names::Payload))
                 .transpose()?,
@@ -120,7 +125,7 @@ impl Lines {
         mut out: ChildStdout,
         last_id: &mut String,
     ) -> Result<BytesMut, Trouble> {
-        let (mut buffer, mut is_skipping) = (BytesMut::new(), false);
+        let (mut buffer, mut is_skipping, began) = (BytesMut::new(), false, Instant::now());
         loop {
             buffer.reserve(READ_BYTES);
             let (mut searched, mut lines) = (buffer.len(), Vec::new());
@@ -132,7 +137,10 @@ impl Lines {
             {
                 return Ok(if is_skipping { BytesMut::new() } else { buffer });
             }
-            link.running();
+            // One that hangs before each failure has not recovered by hanging again.
+            if buffer.len() > searched || began.elapsed() > self.proof_time.get() {
+                link.running();
+            }
             while let Some(at) = buffer[searched..].iter().position(|&byte| byte == b'\n') {
                 let whole = buffer.split_to(std::mem::take(&mut searched) + at + 1);
                 if !std::mem::take(&mut is_skipping) {
@@ -172,7 +180,7 @@ impl Source for Lines {
     async fn run(&self, link: &Link<'_>) -> Result<Infallible, Trouble> {
         let mut last_id: String = link.marks().await?.remove("last").unwrap_or_default();
         loop {
-            let given = last_id.replace('\0', "");
+            let (given, began) = (last_id.replace('\0', ""), Instant::now());
             let mut program = Program::start(&self.command, |it| {
                 it.stdout(Stdio::piped()).env(LAST_ID, given)
             })?;
@@ -185,7 +193,10 @@ impl Source for Lines {
                 &mut last_id,
             )
             .await?;
+            self.proof_time.take();
             if !status.success() {
+                self.proof_time
+                    .set(PROOF_TIME_MAX.min(2 * began.elapsed() + START_TIME));
                 return Err(Trouble::Outage(program.failure(status)));
             }
             link.running();

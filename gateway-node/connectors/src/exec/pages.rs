@@ -5,6 +5,7 @@ use std::process::Stdio;
 use std::time::Duration;
 
 use anyhow::Context;
+use bsfg_base::os::child::Group;
 use bsfg_base::os::pipe;
 use bsfg_client::LineWriter;
 use tokio::task::spawn_blocking;
@@ -51,7 +52,10 @@ impl Target for (&Pages, LineWriter) {
             line(lines, &mut text, fact)?;
             text.push('\n');
         }
-        let mut program = Program::start(&pages.command, |command| command.stdin(Stdio::piped()))?;
+        let mut program = Program::start(&pages.command, |command| {
+            command.stdin(Stdio::piped()).process_group(0)
+        })?;
+        let group = Group::led_by(program.process.id());
         let stdin = program
             .process
             .stdin
@@ -71,6 +75,7 @@ impl Target for (&Pages, LineWriter) {
             }
         })
         .await?;
+        group.release();
         verdicts.resize(facts.len(), Ok(()));
         Ok(())
     }

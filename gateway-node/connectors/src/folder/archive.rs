@@ -237,13 +237,13 @@ fn append_once(path: &Path, lines: &str) -> io::Result<()> {
         .split_inclusive(|&byte| byte == b'\n')
         .next_back();
     let mut rest = lines.split_inclusive('\n');
-    let is_repeat = rest.any(|line| Some(line.as_bytes()) == last);
-    let new = if is_repeat {
-        rest.map(str::len).sum()
-    } else {
-        lines.len()
-    };
-    file.write_all(&lines.as_bytes()[lines.len() - new..])?;
+    _ = rest.find(|line| Some(line.as_bytes()) == last);
+    let start = &lines.as_bytes()[..lines.len() - rest.map(str::len).sum::<usize>()];
+    let mut found = vec![0; start.len()];
+    let place = (size - (tail.len() - whole) as u64).checked_sub(start.len() as u64);
+    let is_there = start.ends_with(last.unwrap_or(b"\0"))
+        && place.is_some_and(|at| file.read_exact_at(&mut found, at).is_ok() && found == start);
+    file.write_all(&lines.as_bytes()[if is_there { start.len() } else { 0 }..])?;
     file.sync_data()?;
     sync_name(path)
 }
@@ -280,5 +280,8 @@ mod tests {
             append_once(&path, page).unwrap();
             assert_eq!(fs::read_to_string(&path).unwrap(), format!("one\n{page}"));
         }
+        fs::write(&path, "three\n").unwrap();
+        append_once(&path, page).unwrap();
+        assert_eq!(fs::read_to_string(&path).unwrap(), format!("three\n{page}"));
     }
 }

@@ -4,7 +4,7 @@
 //! of that one, and has its name or its inode. So rotation repeats nothing, and an equal header
 //! hides nothing.
 
-use std::collections::{BTreeMap, HashMap, HashSet};
+use std::collections::{BTreeMap, BTreeSet, HashMap, HashSet};
 use std::ffi::{OsStr, OsString};
 use std::fs::File;
 use std::io;
@@ -237,14 +237,14 @@ impl Ledger {
 }
 
 /// Gives the candidate with the longest prefix that the file has, and the file's own prefix: all of
-/// its `size`, or if it `has_lines`, its whole lines. A copy may fill in the rest later.
+/// its `size`, or only its whole lines while it `is_growing`. A copy may fill in the rest later.
 pub fn identify(
     (file, size): (&File, u64),
-    has_lines: bool,
+    is_growing: bool,
     mut candidates: Vec<(u64, Entry)>,
 ) -> io::Result<(Option<(u64, Entry)>, Prefix)> {
     let (mut buffer, mut end) = (vec![0; size.min(256 << 10) as usize], size);
-    while has_lines && end > 0 {
+    while is_growing && end > 0 {
         let start = end.saturating_sub(buffer.len() as u64);
         let piece = &mut buffer[..(end - start) as usize];
         file.read_exact_at(piece, start)?;
@@ -256,8 +256,14 @@ pub fn identify(
     }
     // A file of one unended line would otherwise be the start of every other.
     let end = if end == 0 { size } else { end };
-    let (mut hasher, mut position) = (Sha256::new(), 0);
-    let mut prefix = |bytes: u64| {
+    // A last line that was stored, and has since gone on, is not the line that it was.
+    candidates.retain(|(_, entry)| match entry.prefix.bytes {
+        bytes if bytes < size && entry.line > 0 => is_between_lines(file, bytes),
+        bytes => bytes <= size,
+    });
+    let lengths = candidates.iter().map(|(_, entry)| entry.prefix.bytes);
+    let (mut hasher, mut position, mut prefixes) = (Sha256::new(), 0, HashMap::new());
+    for bytes in BTreeSet::from_iter(lengths.chain([end])) {
         while position < bytes {
             let length = buffer.len().min((bytes - position) as usize);
             file.read_exact_at(&mut buffer[..length], position)?;
@@ -265,15 +271,26 @@ pub fn identify(
             position += length as u64;
         }
         let digest = *hasher.clone().finalize().first_chunk().expect("32 bytes");
-        io::Result::Ok(Prefix { bytes, digest })
-    };
-    candidates.retain(|(_, entry)| entry.prefix.bytes <= end);
-    candidates.sort_by_key(|(id, entry)| (entry.prefix.bytes, *id));
-    let mut found = None;
-    for candidate in candidates {
-        if prefix(candidate.1.prefix.bytes)? == candidate.1.prefix {
-            found = Some(candidate);
-        }
+        prefixes.insert(bytes, Prefix { bytes, digest });
     }
-    Ok((found, prefix(end)?))
+    let found = (candidates.into_iter())
+        .filter(|(_, entry)| prefixes[&entry.prefix.bytes] == entry.prefix)
+        .max_by_key(|(id, entry)| (entry.prefix.bytes, *id));
+    let end = found
+        .as_ref()
+        .map_or(end, |(_, it)| end.max(it.prefix.bytes));
+    Ok((found, prefixes[&end]))
+}
+
+/// Whether a line ends just before this place or starts its end there, also in UTF-16.
+fn is_between_lines(file: &File, at: u64) -> bool {
+    let (mut around, start) = ([0; 4], at.saturating_sub(2));
+    _ = file.read_at(&mut around, start);
+    let (before, after) = around.split_at((at - start) as usize);
+    let is_text = |byte: &&u8| **byte != 0;
+    let neighbours = [before.iter().rfind(is_text), after.iter().find(is_text)];
+    neighbours
+        .into_iter()
+        .flatten()
+        .any(|byte| b"\r\n".contains(byte))
 }

@@ -146,6 +146,9 @@ impl Source for Watch {
                 .await
                 .or_outage(format!("cannot read {}", self.place.path.display()))?;
             link.running();
+            if link.is_check() {
+                link.set_notice(&format!("{} files match", listing.len()));
+            }
             let due = watcher.survey(&listing, is_shared).await;
             let cost = began.elapsed();
             // Once a rotation has overtaken the listing, newer files wait, so that rows stay in order.
@@ -331,7 +334,8 @@ impl Watcher<'_> {
             {
                 return Ok(None);
             }
-            let found = identify((&file, stamp.size), has_lines, candidates)?;
+            let is_growing = has_lines && !(is_finished && stamp == listed);
+            let found = identify((&file, stamp.size), is_growing, candidates)?;
             Ok(Some((found, file, stamp)))
         });
         let ((found, prefix), file, stamp) = match identified.await {

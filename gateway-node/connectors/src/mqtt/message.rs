@@ -24,8 +24,13 @@ pub struct Message {
     pub via: Vec<String>,
     /// 0 at QoS 0. A redelivery has the same.
     pub packet_id: u16,
-    #[serde(skip)]
+    #[serde(skip, default = "is_retried")]
     pub is_redelivery: bool,
+}
+
+/// A message is read back only to be retried.
+fn is_retried() -> bool {
+    true
 }
 
 /// Those that a bridge passes on unchanged.

@@ -56,6 +56,8 @@ pub struct Options {
 pub struct Query {
     /// As an item of FROM, called `bsfg_row`.
     rows: String,
+    /// Of the query and the URL.
+    digest: u32,
     mark: String,
     interval: Duration,
     login: Login,
@@ -76,7 +78,12 @@ impl Query {
             !options.mapping.fresh_id,
             "rows may be read twice, so it needs --id"
         );
+        let words = options
+            .query
+            .split_whitespace()
+            .chain([&*options.login.url]);
         Ok(Self {
+            digest: bsfg_core::checksum::crc32(words.collect::<String>().as_bytes()),
             rows: format!(
                 "(\n{}\n) AS bsfg_row",
                 options.query.trim().trim_end_matches(';')
@@ -100,7 +107,7 @@ impl Source for Query {
 
     async fn run(&self, link: &Link<'_>) -> Result<Infallible, Trouble> {
         let poller = Poller::connect(self, link).await?;
-        let mut saved: Place = link.marks().await?.remove(&self.mark).unwrap_or_default();
+        let mut saved = poller.resume().await?;
         let (mut settled, mut read) = (saved.clone(), saved.clone());
         // A place that is settled once these transactions have ended.
         let mut pending: Option<(Place, HashSet<String>)> = None;
@@ -108,7 +115,6 @@ impl Source for Query {
             link.busy();
             let top = poller.top(&settled).await?;
             let open = poller.outlast_open().await?;
-            link.running();
             let has_ended = |(_, then): &mut (Place, HashSet<String>)| {
                 open.as_ref()
                     .is_none_or(|open| !open.has_prepared && open.now.is_disjoint(then))
@@ -131,6 +137,7 @@ impl Source for Query {
                 Some(_) => {}
             }
             poller.save(&settled, &mut saved).await?;
+            link.running();
             sleep(self.interval).await;
         }
     }
@@ -191,6 +198,22 @@ impl<'a> Poller<'a> {
                 database,
             }),
         }
+    }
+
+    /// The mark outlasts a change to the query, which may only have added a column.
+    async fn resume(&self) -> Result<Place, Trouble> {
+        let (link, Query { mark, digest, .. }) = (self.link, self.query);
+        let (earlier, place): (u32, Place) = link.marks().await?.remove(mark).unwrap_or_default();
+        if let Some(reached) = place.mark.as_ref().filter(|_| earlier != *digest) {
+            let what = format!(
+                "the query or its database has changed, and rows with {mark} below {reached} are not read; \
+                if they are other rows, run `bsfg connector forget {} --force`",
+                link.identity.name
+            );
+            link.report_loss(what).await?;
+            link.set_mark(mark, &(digest, &place)).await?;
+        }
+        Ok(place)
     }
 
     /// The highest mark that can be seen now.
@@ -296,7 +319,9 @@ impl<'a> Poller<'a> {
 
     async fn save(&self, place: &Place, saved: &mut Place) -> Result<(), Trouble> {
         if place != saved {
-            self.link.set_mark(&self.query.mark, place).await?;
+            self.link
+                .set_mark(&self.query.mark, &(self.query.digest, place))
+                .await?;
             saved.clone_from(place);
         }
         Ok(())

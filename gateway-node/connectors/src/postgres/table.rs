@@ -33,6 +33,9 @@ pub struct Options {
     login: LoginOptions,
 }
 
+/// One of our columns that a table has, with its type there, as SQL has it.
+type Found = (&'static Column, String);
+
 pub struct Table {
     login: Login,
     /// Both as SQL has them.
@@ -61,24 +64,21 @@ impl Table {
     }
 
     /// Those of ours that a table has; nothing if there is no such table.
-    async fn columns_of(
-        database: &Database,
-        table: &str,
-    ) -> Result<Option<Vec<&'static Column>>, Trouble> {
-        let sql = "SELECT attname::text FROM pg_attribute \
+    async fn columns_of(database: &Database, table: &str) -> Result<Option<Vec<Found>>, Trouble> {
+        let sql = "SELECT attname::text, format_type(atttypid, atttypmod) FROM pg_attribute \
             WHERE attrelid = to_regclass($1) AND attnum > 0 AND NOT attisdropped AND attgenerated = ''";
         let rows = ask(database.client.query_typed(sql, &[(&table, Type::TEXT)])).await?;
-        let is_there =
-            |column: &&Column| rows.iter().any(|row| row.get::<_, &str>(0) == column.name);
-        Ok((!rows.is_empty()).then(|| columns::ALL.iter().filter(is_there).collect()))
+        let found = |column: &'static Column| {
+            let row = rows
+                .iter()
+                .find(|row| row.get::<_, &str>(0) == column.name)?;
+            Some((column, row.get(1)))
+        };
+        Ok((!rows.is_empty()).then(|| columns::ALL.iter().filter_map(found).collect()))
     }
 
     /// Makes what is absent. A user who may not make tables is then not asked to.
-    async fn prepare(
-        &self,
-        database: &Database,
-        is_check: bool,
-    ) -> Result<Vec<&'static Column>, Trouble> {
+    async fn prepare(&self, database: &Database, is_check: bool) -> Result<Vec<Found>, Trouble> {
         let (Self { name, cursors, .. }, mut sql) = (self, String::new());
         let found = Self::columns_of(database, name).await?;
         if found.is_none() {
@@ -95,6 +95,10 @@ impl Table {
                 "CREATE TABLE {cursors} (zone text, stream text, consumer text, target text, \
                 log_offset bigint NOT NULL, PRIMARY KEY (zone, stream, consumer, target));"
             );
+        } else if found.is_none() && !is_check {
+            // Its rows have gone with it, which then shows as a cursor that has gone back.
+            let forget = format!("DELETE FROM {cursors} WHERE target = $1");
+            ask(database.client.query_typed(&forget, &[(name, Type::TEXT)])).await?;
         }
         if !sql.is_empty() {
             let end = if is_check { "ROLLBACK" } else { "COMMIT" };
@@ -103,10 +107,11 @@ impl Table {
                 .batch_execute(&format!("BEGIN; {sql} {end}")))
             .await?;
         }
-        let columns = found.unwrap_or_else(|| columns::ALL.iter().collect());
+        let made = |it: &'static Column| (it, it.definition.replace(" NOT NULL", ""));
+        let columns = found.unwrap_or_else(|| columns::ALL.iter().map(made).collect());
         match ["message_id", "from_zone", "object"]
             .iter()
-            .find(|&&name| columns.iter().all(|it| it.name != name))
+            .find(|&&name| columns.iter().all(|(it, _)| it.name != name))
         {
             Some(absent) => Err(anyhow!("the table {name} needs a column {absent}").into()),
             None => Ok(columns),
@@ -118,7 +123,7 @@ struct Loader<'a> {
     table: &'a Table,
     link: &'a Link<'a>,
     database: Database,
-    columns: Vec<&'static Column>,
+    columns: Vec<Found>,
 }
 
 impl Sink for Table {
@@ -197,10 +202,12 @@ impl Loader<'_> {
         ask(self.raise_cursor(0)).await
     }
 
+    /// Gives the highest of this log's cursors for the table, since an output may have been renamed.
     async fn raise_cursor(&self, to: u64) -> Result<u64, tokio_postgres::Error> {
         let sql = format!(
-            "INSERT INTO {} AS old VALUES ($1, $2, $3, $4, $5) ON CONFLICT (zone, stream, consumer, target) \
-            DO UPDATE SET log_offset = greatest(old.log_offset, $5) RETURNING log_offset",
+            "INSERT INTO {0} AS old VALUES ($1, $2, $3, $4, $5) ON CONFLICT (zone, stream, consumer, target) \
+            DO UPDATE SET log_offset = greatest(old.log_offset, $5) RETURNING greatest(log_offset, \
+            (SELECT max(log_offset) FROM {0} WHERE (zone, stream, target) = ($1, $2, $4)))",
             self.table.cursors
         );
         let (identity, zone, to) = (self.link.identity, self.link.zone(), to as i64);
@@ -246,24 +253,26 @@ impl Loader<'_> {
         if facts.is_empty() {
             return Ok(HashSet::new());
         }
-        let has = |name: &&str| self.columns.iter().any(|it| it.name == *name);
+        let column = |name| self.columns.iter().find(|(it, _)| it.name == name);
         let times = facts
             .iter()
             .map(|it| it.envelope.produced_at_unix_ms.and_then(columns::instant))
             .collect_vec();
-        let mut conditions =
-            vec!["r.message_id::text = f.id AND r.from_zone::text = f.origin".to_owned()];
-        conditions.extend(has(&"to_zone").then(|| "r.to_zone::text = f.destination".into()));
-        if let Some(time) = ["time", "produced_at"].into_iter().find(has) {
-            conditions.push(format!(
-                "(f.time IS NULL OR r.{time} = f.time::timestamptz)"
-            ));
+        // A column's type may have changed what it was given.
+        let is_uuid = column("message_id").is_some_and(|(_, kind)| kind == "uuid");
+        let id = if is_uuid { "lower(f.id)" } else { "f.id" };
+        let mut conditions = vec![format!(
+            "r.message_id::text = {id} AND r.from_zone::text = f.origin"
+        )];
+        conditions.extend(column("to_zone").map(|_| "r.to_zone::text = f.destination".into()));
+        if let Some((Column { name: time, .. }, kind)) = column("time").or(column("produced_at")) {
+            conditions.push(format!("(f.time IS NULL OR r.{time} = f.time::{kind})"));
             // Bounds let an index, or a hypertable's chunks, narrow the search.
             let known: Option<Vec<_>> = times.iter().copied().collect();
             let span = known.and_then(|all| all.into_iter().minmax().into_option());
-            conditions.extend(
-                span.map(|(first, last)| format!("r.{time} BETWEEN '{first}' AND '{last}'")),
-            );
+            conditions.extend((span.filter(|_| kind.starts_with("timestamp"))).map(
+                |(first, last)| format!("r.{time} BETWEEN '{first}'::{kind} AND '{last}'::{kind}"),
+            ));
         }
         let sql = format!(
             "SELECT f.place FROM unnest($1, $2, $3, $4) WITH ORDINALITY AS f(id, origin, destination, time, place) \
@@ -300,14 +309,18 @@ impl Loader<'_> {
         &self,
         facts: impl Iterator<Item = &'f Stored<'f>>,
     ) -> Result<(), tokio_postgres::Error> {
-        let names = self.columns.iter().map(|it| quoted(it.name)).join(", ");
+        let names = self
+            .columns
+            .iter()
+            .map(|(it, _)| quoted(it.name))
+            .join(", ");
         let sql = format!("COPY {} ({names}) FROM STDIN", self.table.name);
         let (mut sink, mut piece) = (
             pin!(self.database.client.copy_in(&sql).await?),
             String::new(),
         );
         for fact in facts {
-            for column in &self.columns {
+            for (column, _) in &self.columns {
                 (column.write)(fact, &mut piece);
                 piece.push('\t');
             }

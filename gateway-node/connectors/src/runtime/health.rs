@@ -15,6 +15,7 @@ const RELAPSE_TIME: Duration = Duration::from_secs(5);
 #[derive(Default)]
 pub struct Health {
     pub facts: u64,
+    pub quarantined: u64,
     pub notice: String,
     pub unread: String,
     pub is_standing_by: bool,

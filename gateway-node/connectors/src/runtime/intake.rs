@@ -7,7 +7,8 @@ use std::time::Duration;
 use bsfg_base::Code;
 use bsfg_base::text::printable_json;
 use bsfg_client::proto::facts::{Encoder, with_draft};
-use bsfg_client::proto::{AppendFactsRequestView, Refusal, Rejected};
+use bsfg_client::proto::status::Ping;
+use bsfg_client::proto::{AppendFactsRequestView, PingRequest, Refusal, Rejected};
 use bsfg_client::{Appended, Batch};
 use bsfg_core::fact::line;
 use buffa::MessageView;
@@ -21,7 +22,7 @@ use super::{Link, SHOWN_MAX, Trouble, Work, persist, say};
 /// How long a check waits for a message, once it has connected.
 const CHECK_WAIT: Duration = Duration::from_secs(5);
 
-type Results = Vec<Result<Appended, Refusal>>;
+pub type Results = Vec<Result<Appended, Refusal>>;
 
 /// Where an input's messages come from.
 pub trait Source {
@@ -30,6 +31,16 @@ pub trait Source {
 
     /// Adds a message's fact to `batch`.
     fn push(&self, message: &Self::Message, batch: &mut Batch) -> Result<(), Refusal>;
+
+    /// Appends the fact of each, and gives a result for each.
+    async fn append(
+        &self,
+        link: &Link<'_>,
+        messages: &[Self::Message],
+    ) -> Result<Results, Trouble> {
+        link.append_each(messages, |message, batch| self.push(message, batch))
+            .await
+    }
 
     /// Connects, calls [`Link::running`], and stores what comes. It acknowledges a message, or moves
     /// a mark past it, only once [`Link::store`] has returned for it.
@@ -82,19 +93,22 @@ impl<S: Source> Input<S> {
     async fn serve_retries(&self, link: &Link<'_>) -> Infallible {
         loop {
             let kept = link.retries().await;
-            let results = link.append_each(&kept, |kept, batch| {
-                let cut =
-                    |_| Refusal::new(Code::InvalidFact, "it was cut short, or is another kind's");
-                self.0
-                    .push(&serde_json::from_str(&kept.content).map_err(cut)?, batch)
-            });
-            let results = results.await;
-            for (index, Rejected { id, .. }) in kept.into_iter().enumerate() {
+            let (mut ids, mut messages) = (Vec::new(), Vec::new());
+            for Rejected { id, content, .. } in kept {
+                match serde_json::from_str(&content) {
+                    Ok(message) => {
+                        ids.push(id);
+                        messages.push(message);
+                    }
+                    Err(_) => {
+                        link.note_retry(id, Err("it was cut short, or is another kind's".into()))
+                    }
+                }
+            }
+            let results = self.0.append(link, &messages).await;
+            for (index, id) in ids.into_iter().enumerate() {
                 let outcome = match &results {
-                    Ok(results) => results[index]
-                        .as_ref()
-                        .map(drop)
-                        .map_err(Refusal::to_string),
+                    Ok(results) => (results[index].as_ref().map(drop)).map_err(Refusal::to_string),
                     Err(trouble) => Err(trouble.to_string()),
                 };
                 link.note_retry(id, outcome);
@@ -110,9 +124,7 @@ impl Link<'_> {
         source: &S,
         messages: &[S::Message],
     ) -> Result<Results, Trouble> {
-        let results = self
-            .append_each(messages, |message, batch| source.push(message, batch))
-            .await?;
+        let results = source.append(self, messages).await?;
         self.set_aside(messages.iter().zip(&results)).await?;
         Ok(results)
     }
@@ -186,6 +198,30 @@ impl Link<'_> {
         }
     }
 
+    /// Says so if facts would not arrive. It needs a gateway, and the right to operate it.
+    async fn try_route(&self, to_zone: &str) -> Option<()> {
+        let request = PingRequest {
+            to_zone: to_zone.into(),
+            stream: self.identity.stream.clone(),
+        };
+        let reply = self
+            .gateway
+            .connect()
+            .await
+            .ok()?
+            .operator()
+            .ping(request)
+            .await
+            .ok()?;
+        let ping: Ping = serde_json::from_str(reply.view().ping_json).ok()?;
+        let last = ping.hops.last().filter(|_| ping.arrives == Some(false))?;
+        say(&format!(
+            "note: they would not reach {to_zone:?} now: {}",
+            last.message
+        ));
+        Some(())
+    }
+
     /// Ends a check. It never returns, so that its caller acknowledges nothing.
     async fn show(&self, batch: &Batch, mut refusals: Vec<Refusal>) -> Infallible {
         let request = AppendFactsRequestView::decode_view(batch.encoded()).expect("we encoded it");
@@ -205,6 +241,9 @@ impl Link<'_> {
             .iter()
             .take(SHOWN_MAX)
             .for_each(|it| say(&it.to_string()));
+        if let Some(first) = request.facts.first() {
+            self.try_route(first.envelope.to_zone).await;
+        }
         self.shown.send_replace(Some(refusals.len()));
         pending().await
     }

@@ -277,6 +277,7 @@ impl<'a> Link<'a> {
                 bytes = 0;
             }
         }
+        self.health().quarantined += count as u64;
         Ok(())
     }
 

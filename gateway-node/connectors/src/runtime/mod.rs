@@ -19,7 +19,7 @@ use bsfg_client::Gateway;
 use futures::future::LocalBoxFuture;
 use tokio::time::{Instant, sleep, timeout};
 
-pub use self::intake::{Source, input};
+pub use self::intake::{Results, Source, input};
 pub use self::link::Link;
 pub use self::outlet::{Reading, Sink, Stored, Target, Verdicts, line, output};
 pub use self::trouble::{OrOutage, Trouble, within};
@@ -111,13 +111,17 @@ async fn persist(
     mut session: impl AsyncFnMut() -> Result<Infallible, Trouble>,
 ) -> Trouble {
     let (mut outages, mut faults) = (Backoff::new(OUTAGE_PAUSE), Backoff::new(FAULT_PAUSE));
+    let progress = || {
+        let health = link.health();
+        health.facts + health.quarantined
+    };
     loop {
-        let (began, facts) = (Instant::now(), link.health().facts);
+        let (began, before) = (Instant::now(), progress());
         let Err(trouble) = session().await;
         if trouble.is_fault() && link.on_fault == Some(OnFault::End) {
             return trouble;
         }
-        if began.elapsed() > OUTAGE_PAUSE.end || link.health().facts > facts {
+        if began.elapsed() > OUTAGE_PAUSE.end || progress() > before {
             outages.reset();
             faults.reset();
         }

@@ -13,6 +13,7 @@ use bsfg_store::SharedLog;
 use serde_json::{Value, json};
 
 use super::{Fetch, LogRef};
+use crate::config::Connector;
 use crate::{StreamHost, Zone};
 
 /// A consumer, and who is asking in its name.
@@ -192,7 +193,15 @@ impl Zone {
 
     /// Removes a consumer, and returns how many facts it had not confirmed.
     pub fn remove_consumer(&self, reader: &Reader, force: bool) -> Result<u64, Refusal> {
-        let name = &reader.name;
+        let (name, log) = (&reader.name, &reader.log);
+        let is_its_output = |it: &Connector| it.name == *name && it.stream == log.stream;
+        if !force && log.outbox.is_none() && self.layout().config.outputs.iter().any(is_its_output)
+        {
+            let why = format!(
+                "the output {name:?} would add it again, and deliver everything anew; take that out of bsfg.toml first, or use --force"
+            );
+            return Err(Refusal::new(Code::NeedsForce, why));
+        }
         self.change_consumer("consumer_removed", reader, |host, shared, object| {
             let ((consumer, cursor), view) = (existing(host, shared, name)?, shared.view());
             let unconfirmed = view.head().offset.since(cursor.max(view.base().offset));

@@ -134,3 +134,38 @@ fn rows_of_one_time_are_all_read_and_a_mark_that_starts_over_is_an_alert() {
     zone.ok(&["connector", "forget", "clock", "--force"]);
     assert_eq!(zone.wait_for_facts(4502)[4501]["message_id"], "clock-anew");
 }
+
+#[test]
+fn a_renamed_output_repeats_no_row_where_times_are_rounded_and_a_dropped_table_is_a_loss() {
+    let postgres = Postgres::start();
+    postgres.sql("SET ROLE bsfg; CREATE TABLE t (time timestamptz(0), message_id text, from_zone text, object jsonb)");
+    let zone = zone_with(&output(&postgres, "t"));
+    let mut late = fact("a", "PlantA");
+    late["produced_at_unix_ms"] = 1_772_344_800_750_u64.into();
+    zone.append(lines([late]));
+    wait_for_confirmations(&zone);
+    zone.run(&["consumer", "remove", "db"])
+        .refused("would add it again");
+    zone.edit_config(|text| text.replace("'db'", "'renamed'"));
+    zone.ok(&["reload"]);
+    wait_until("the fact", || connector(&zone, "renamed")["facts"] == 1);
+    assert_eq!(postgres.sql("SELECT count(*) FROM t"), "1");
+
+    postgres.sql("DROP TABLE t");
+    zone.append(facts("m", 2..=2, "PlantA"));
+    assert!(alert(&zone, "lost_at_edge").contains("offsets 1 to 1"));
+}
+
+#[test]
+fn a_mark_that_outlasts_its_query_is_an_alert() {
+    let postgres = readings();
+    postgres.sql("INSERT INTO readings (tag) VALUES ('a'), ('b')");
+    let zone = zone_with(&input(&postgres, "serial", "id"));
+    zone.wait_for_facts(2);
+    // Once this is stored, the mark of the poll before it is too.
+    postgres.sql("INSERT INTO readings (tag) VALUES ('c')");
+    zone.wait_for_facts(3);
+    zone.edit_config(|text| text.replace("readings;", "readings WHERE true"));
+    zone.ok(&["reload"]);
+    assert!(alert(&zone, "lost_at_edge").contains("query or its database has changed"));
+}

@@ -216,3 +216,40 @@ fn the_guides_tables_are_valid_and_its_kafka_recipe_confirms_only_what_kafka_has
     });
     assert_eq!(zone.status()["logs"][0]["consumers"][0]["unconfirmed"], 1);
 }
+
+#[test]
+fn a_program_that_hangs_before_each_failure_is_an_alert_and_one_that_is_too_slow_is_ended_whole() {
+    let zone = zone_with(
+        "[[inputs]]\nname = 'plc'\nkind = 'exec'\nto = 'PlantA'\ncommand = ['sh', '-c', 'sleep 7; echo timed out >&2; exit 1']\n\
+        [[outputs]]\nname = 'slow'\nkind = 'exec'\ntimeout = '5s'\n\
+        command = ['sh', '-c', '[ -e slow.pid ] && exec cat; sleep 200 & echo $! > slow.pid; wait']",
+    );
+    zone.append(facts("m", 1..=1, "PlantA"));
+    let read = || {
+        fs::read_to_string(zone.dir.join("slow.pid"))
+            .ok()?
+            .trim()
+            .parse()
+            .ok()
+    };
+    let id = wait_for("its program", read);
+    wait_until("its end", || !is_alive(id));
+    wait_until("the cause", || {
+        alert(&zone, "connector_stopped").contains("timed out")
+    });
+}
+
+#[test]
+fn a_file_of_one_unended_row_is_read_each_time_it_is_rewritten() {
+    let zone = zone_with(
+        "[[inputs]]\nname = 'scale'\nkind = 'folder'\npath = '.'\nmatch = 'latest.csv'\nformat = 'csv'\nto = 'PlantA'\n\
+        id = '{tag}-{kg}'\nsubject = 's'\npredicate = 'p'",
+    );
+    for (count, kg) in [(1, "11"), (2, "77"), (3, "775")] {
+        fs::write(zone.dir.join("latest.csv"), format!("tag;kg\r\nA;{kg}")).unwrap();
+        assert_eq!(
+            zone.wait_for_facts(count)[count - 1]["message_id"],
+            format!("A-{kg}")
+        );
+    }
+}

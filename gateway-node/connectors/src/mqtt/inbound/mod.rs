@@ -24,7 +24,7 @@ use super::packet::{Incoming, TAKEN_OVER, Version};
 use super::rejects;
 use super::session::Session;
 use crate::mapping::{self, fresh_id};
-use crate::runtime::{Link, Source, Trouble, say};
+use crate::runtime::{Link, Results, Source, Trouble, say};
 
 /// Half of what the broker may have out, so that it sends the next while these are stored.
 const BATCH_MESSAGES_MAX: usize = UNACKNOWLEDGED_MAX as usize / 2;
@@ -100,6 +100,10 @@ impl Source for Subscriber {
 
     fn push(&self, message: &Message, batch: &mut Batch) -> Result<(), Refusal> {
         self.facts.push(message, "", batch)
+    }
+
+    async fn append(&self, link: &Link<'_>, messages: &[Message]) -> Result<Results, Trouble> {
+        self.facts.append(link, messages).await
     }
 
     async fn run(&self, link: &Link<'_>) -> Result<Infallible, Trouble> {

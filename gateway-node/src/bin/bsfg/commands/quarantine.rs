@@ -67,7 +67,10 @@ pub async fn run(args: Args, context: &Context) -> anyhow::Result<ExitCode> {
                         "" => fact.peer,
                         name => format!("connector:{name}"),
                     },
-                    fact.offset.to_string(),
+                    match &*fact.connector {
+                        "" => fact.offset.to_string(),
+                        _ => "-".into(),
+                    },
                     fact.reason,
                     fact.message_id,
                 ]
