@@ -52,6 +52,8 @@ pub struct Reader<'a> {
     pub(super) scanner: Scanner<'a>,
     after: Offset,
     place: Option<Bookmark>,
+    /// The place is well before `after`, and only saves the search for a segment.
+    is_far: bool,
 }
 
 impl<'a> Reader<'a> {
@@ -63,6 +65,7 @@ impl<'a> Reader<'a> {
             scanner,
             after: view.base().offset,
             place: None,
+            is_far: false,
         }
     }
 
@@ -89,11 +92,12 @@ impl<'a> Reader<'a> {
     /// Goes on with whatever follows `after`.
     pub fn seek(&mut self, after: Offset) {
         self.after = after;
-        self.place = self.place.filter(|place| place.is_near(after));
+        self.place = self.place.filter(|place| place.after <= after);
+        self.is_far = self.place.is_some_and(|place| !place.is_near(after));
     }
 
     pub fn bookmark(&self) -> Option<Bookmark> {
-        self.place
+        self.place.filter(|_| !self.is_far)
     }
 
     /// As [`seek`](Self::seek), with a bookmark from an earlier view of the same journal.
@@ -103,6 +107,7 @@ impl<'a> Reader<'a> {
             && (self.view.oldest_segment..self.view.segments_end).contains(&hint.segment)
         {
             let place = self.enter(hint.segment, Some(hint))?;
+            self.is_far = false;
             self.place = Some(Bookmark {
                 at: hint.at,
                 after: hint.after,
@@ -243,19 +248,22 @@ impl<'a> Reader<'a> {
     fn locate(&mut self) -> Result<(Bookmark, Position), StorageError> {
         let head = self.view.head;
         let last_of = |place: &Bookmark| place.last.filter(|last| last.offset < head.offset);
-        if let Some(place) = self.place
-            && let last = last_of(&place).unwrap_or(head)
-            && self.after < last.offset
-        {
-            return Ok((place, last));
-        }
-        let (segment, start) = self.find_segment()?;
-        let mut place = self.enter(segment, None)?;
-        if place.last.is_some_and(|last| last.offset <= self.after) {
-            // The next record is in a segment that cannot be read.
-            return Err(StorageError::Failed);
-        }
-        let mut high = if self.after == start {
+        let known = (self.place).filter(|it| self.after < last_of(it).unwrap_or(head).offset);
+        let (mut place, is_near) = match known {
+            Some(place) => (place, !self.is_far),
+            None => {
+                let (segment, start) = self.find_segment()?;
+                // The scanner leaves the place's segment now.
+                self.place = None;
+                let place = self.enter(segment, None)?;
+                if place.last.is_some_and(|last| last.offset <= self.after) {
+                    // The next record is in a segment that cannot be read.
+                    return Err(StorageError::Failed);
+                }
+                (place, self.after == start)
+            }
+        };
+        let mut high = if is_near {
             place.at
         } else {
             self.scanner.limit
@@ -267,6 +275,7 @@ impl<'a> Reader<'a> {
                 _ => high = middle,
             }
         }
+        self.is_far = false;
         Ok((place, last_of(&place).unwrap_or(head)))
     }
 

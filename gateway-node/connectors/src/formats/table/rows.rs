@@ -6,6 +6,7 @@ use std::hash::{DefaultHasher, Hash, Hasher};
 use anyhow::{Context, Result};
 use bsfg_core::fact::Draft;
 use bsfg_core::fact::line::Quoted;
+use itertools::Itertools;
 
 use super::columns::{Columns, Kind};
 use super::time::{self, Clock};
@@ -22,8 +23,11 @@ enum Field<'a> {
 pub struct Rows<'a> {
     import: Import<'a>,
     pub columns: Columns,
-    /// Each column's name, as JSON.
-    keys: Vec<String>,
+    /// Each column's index, and its name as JSON. They are in canonical order, so that the gateway
+    /// need not sort each object.
+    keys: Vec<(usize, String)>,
+    /// Whether each column's cell in this row is a number.
+    are_numbers: Vec<bool>,
     /// Each column's cell in this row, in its one spelling.
     values: Vec<String>,
     /// Whether the user has yet to be told of text among a column's numbers.
@@ -69,7 +73,11 @@ impl<'a> Rows<'a> {
         let last_needed = (0..list.len()).rfind(is_needed).filter(|_| !is_padded);
         Ok(Self {
             import,
-            keys: list.iter().map(|c| Quoted(&c.name).to_string()).collect(),
+            keys: (0..list.len())
+                .sorted_by_cached_key(|&index| list[index].name.encode_utf16().collect_vec())
+                .map(|index| (index, Quoted(&list[index].name).to_string()))
+                .collect(),
+            are_numbers: vec![false; list.len()],
             values: vec![String::new(); list.len()],
             note_due: list.iter().map(|c| c.profile.is_numbers()).collect(),
             cells_min: last_needed.map_or(0, |index| index + 1),
@@ -98,7 +106,8 @@ impl<'a> Rows<'a> {
         };
         let time = clock.map(|clock| clock.read(record, series, &mut self.values));
         let produced_at_unix_ms = time.transpose()?;
-        self.write_object(record)?;
+        self.read_values(record)?;
+        self.write_object(record);
         for (template, text) in &mut self.templates {
             template.render(text, |field, out| {
                 match *field {
@@ -144,13 +153,11 @@ impl<'a> Rows<'a> {
         }
     }
 
-    /// Fills in the object, and the values that the clock has not.
-    fn write_object(&mut self, record: &Record) -> Result<(), Fault> {
-        self.object.clear();
-        self.object.push('{');
+    /// Fills in the values that the clock has not.
+    fn read_values(&mut self, record: &Record) -> Result<(), Fault> {
         for (index, column) in self.columns.list.iter_mut().enumerate() {
             let (mut cell, value) = (record.get(index), &mut self.values[index]);
-            let is_number = match (&mut column.kind, record.type_of(index)) {
+            self.are_numbers[index] = match (&mut column.kind, record.type_of(index)) {
                 (Kind::NumberOrText(_), Type::Number) => true,
                 (Kind::Text | Kind::NumberOrText(_), Type::Date)
                     if !column.profile.has_timed_dates =>
@@ -174,21 +181,29 @@ impl<'a> Rows<'a> {
             if value.is_empty() {
                 value.push_str(cell);
             }
-            if column.is_unnamed && cell.is_empty() {
+        }
+        Ok(())
+    }
+
+    fn write_object(&mut self, record: &Record) {
+        self.object.clear();
+        self.object.push('{');
+        for &(index, ref key) in &self.keys {
+            let (cell, value) = (record.get(index), &self.values[index]);
+            if self.columns.list[index].is_unnamed && cell.is_empty() {
                 continue;
             }
             if self.object.len() > 1 {
                 self.object.push(',');
             }
-            self.object.push_str(&self.keys[index]);
+            self.object.push_str(key);
             self.object.push(':');
-            match (cell.is_empty(), is_number) {
+            match (cell.is_empty(), self.are_numbers[index]) {
                 (true, _) => self.object.push_str("null"),
                 (_, true) => self.object.push_str(value),
-                _ => write!(self.object, "{}", Quoted(&value)).expect("a string has room"),
+                _ => write!(self.object, "{}", Quoted(value)).expect("a string has room"),
             }
         }
         self.object.push('}');
-        Ok(())
     }
 }

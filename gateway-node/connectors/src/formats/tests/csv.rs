@@ -11,7 +11,7 @@ fn a_row_becomes_an_object_with_its_digits_intact() {
     assert_eq!(imported.ids, ["1", "2"]);
     assert_eq!(
         imported.objects[0],
-        r#"{"time":"2024-01-31 14:05:00","tag":"007","value":1.10}"#
+        r#"{"tag":"007","time":"2024-01-31 14:05:00","value":1.10}"#
     );
     assert_eq!(imported.times[0], "2024-01-31 14:05:00");
 }

@@ -53,7 +53,7 @@ fn a_preamble_with_decimal_commas_does_not_hide_the_tabs() {
         assert_eq!(objects.len(), 6);
         assert_eq!(
             objects[0],
-            r#"{"X_Value":null,"Force":0.512345,"Travel":1.212345,"Comment":null}"#
+            r#"{"Comment":null,"Force":0.512345,"Travel":1.212345,"X_Value":null}"#
         );
     }
     import(file.replace("LabVIEW", "Other"), "").stops(0, "--header-line");
@@ -63,7 +63,7 @@ fn a_preamble_with_decimal_commas_does_not_hide_the_tabs() {
 fn a_long_preamble_is_not_taken_for_the_table() {
     let file = "Setting,Value\nRate,10\nGain,2\nRange,5\nFilter,0\nn,a,b\n1,2,3\n";
     import(file, "").stops(0, "line 1 or on line 6");
-    assert_eq!(objects(file, "--id {n}"), [r#"{"n":1,"a":2,"b":3}"#]);
+    assert_eq!(objects(file, "--id {n}"), [r#"{"a":2,"b":3,"n":1}"#]);
 }
 
 #[test]
@@ -161,8 +161,8 @@ fn a_file_without_a_header_takes_its_names_from_a_flag() {
     assert_eq!(
         objects(file, &format!("--columns n,time,temp {UTC}")),
         [
-            r#"{"n":0,"time":"2024-05-01 08:45:00","temp":9.875}"#,
-            r#"{"n":1,"time":"2024-05-01 09:00:00","temp":6.8125}"#
+            r#"{"n":0,"temp":9.875,"time":"2024-05-01 08:45:00"}"#,
+            r#"{"n":1,"temp":6.8125,"time":"2024-05-01 09:00:00"}"#
         ]
     );
     assert_eq!(
@@ -178,11 +178,11 @@ fn columns_of_one_name_are_numbered() {
         .noted("Temp_2");
     assert_eq!(
         imported.objects,
-        [r#"{"time":"2024-05-01 10:00:00","Temp":7.0,"Temp_2":3.1}"#]
+        [r#"{"Temp":7.0,"Temp_2":3.1,"time":"2024-05-01 10:00:00"}"#]
     );
     assert_eq!(
         objects("a,a,a_2\n1,2,3\n", ""),
-        [r#"{"a":1,"a_3":2,"a_2":3}"#]
+        [r#"{"a":1,"a_2":3,"a_3":2}"#]
     );
 }
 

@@ -34,6 +34,6 @@ fn print(work: &str, other: &str, rounds: &[Round]) {
     let [ours, theirs, peak] = medians(rounds);
     Row::new(work, Unit::FactsPerSecond, ours)
         .beside(other, theirs)
-        .print(Target::None);
-    Row::new(format!("{work}, peak memory"), Unit::Mib, peak).print(Target::None);
+        .print(Target::AtLeast(0.5));
+    Row::new(format!("{work}, peak memory"), Unit::Mib, peak).print(Target::AtMost(32.0));
 }

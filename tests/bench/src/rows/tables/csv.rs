@@ -42,7 +42,7 @@ pub async fn run(bench: &Bench) -> Result<()> {
     let (lines_rate, _) = append(bench, &[], &lines, rows).await?;
     Row::new(work(small), Unit::FactsPerSecond, rate)
         .beside("the same facts as JSON Lines", lines_rate)
-        .print(Target::None);
+        .print(Target::AtLeast(0.7));
     print_peak(small, peak);
 
     let rows = write_table(&table, large * MB)?;
