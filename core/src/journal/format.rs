@@ -164,6 +164,10 @@ impl Header {
             salt,
         ))
     }
+
+    pub fn may_begin_with(byte: u8) -> bool {
+        byte == RECORD || byte == SEAL
+    }
 }
 
 /// Covers the address too, so that a stale or misplaced frame is no frame.

@@ -64,6 +64,12 @@ impl<'a> Scanner<'a> {
                 Some((header, salt)) if salt == self.salt => return Ok(Some(header)),
                 _ => at += self.geometry.write_unit,
             }
+            // A look-up lands in the middle of a record, and most bytes there can be no marker.
+            if self.geometry.write_unit == 1 && self.loaded.contains(&at) {
+                let rest = &self.window[(at - self.loaded.start) as usize..self.loaded.len()];
+                let marker = rest.iter().position(|&byte| Header::may_begin_with(byte));
+                at += marker.unwrap_or(rest.len()) as u32;
+            }
         }
         Ok(None)
     }

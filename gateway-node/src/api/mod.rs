@@ -84,12 +84,12 @@ impl Caller {
     }
 }
 
-pub fn caller(context: &RequestContext) -> &Caller {
+fn caller(context: &RequestContext) -> &Caller {
     &ConnectionState::of(context.extensions()).caller
 }
 
 /// The refusal for a check in [`rights`] that failed.
-pub fn forbidden(why: String) -> proto::Refusal {
+fn forbidden(why: String) -> proto::Refusal {
     proto::Refusal::new(Code::Forbidden, why)
 }
 

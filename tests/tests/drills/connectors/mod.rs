@@ -238,6 +238,14 @@ impl Switches {
     }
 }
 
+fn ids_in(text: &str) -> Vec<String> {
+    let facts: Vec<Value> = text
+        .lines()
+        .filter_map(|line| serde_json::from_str(line).ok())
+        .collect();
+    ids(&facts)
+}
+
 /// A folder that can go away, as a share does.
 struct Share(tempfile::TempDir);
 
@@ -250,6 +258,18 @@ impl Share {
 
     fn path(&self) -> std::path::PathBuf {
         self.0.path().join("share")
+    }
+
+    /// Of the facts that an output has written there.
+    fn ids(&self) -> Vec<String> {
+        let mut days: Vec<_> = fs::read_dir(self.path())
+            .unwrap()
+            .map(|it| it.unwrap().path())
+            .collect();
+        days.sort();
+        days.iter()
+            .flat_map(|day| ids_in(&fs::read_to_string(day).unwrap()))
+            .collect()
     }
 
     fn set_up(&self, is_up: bool) {

@@ -100,14 +100,6 @@ fn every_output_loses_and_reorders_nothing_whatever_stops() {
     ]);
 }
 
-fn ids_in(text: &str) -> Vec<String> {
-    let facts: Vec<Value> = text
-        .lines()
-        .filter_map(|line| serde_json::from_str(line).ok())
-        .collect();
-    ids(&facts)
-}
-
 struct Table(Server);
 
 impl FarEnd for Table {
@@ -212,14 +204,7 @@ impl Destination for Archive {
     }
 
     fn received(&self) -> Vec<String> {
-        let mut days: Vec<_> = fs::read_dir(self.0.path())
-            .unwrap()
-            .map(|it| it.unwrap().path())
-            .collect();
-        days.sort();
-        days.iter()
-            .flat_map(|day| ids_in(&fs::read_to_string(day).unwrap()))
-            .collect()
+        self.0.ids()
     }
 }
 

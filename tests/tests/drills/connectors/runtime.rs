@@ -253,3 +253,36 @@ fn a_file_of_one_unended_row_is_read_each_time_it_is_rewritten() {
         );
     }
 }
+
+#[test]
+fn only_the_active_gateway_runs_connectors_and_its_standby_goes_on_from_their_marks() {
+    let (postgres, share) = (bsfg_tests::postgres::Postgres::start(), Share::new());
+    let mut first = Zone::init("PlantA", None, &["--postgres", &postgres.url()]);
+    let mut second = Zone::without_folder("PlantA", None);
+    first.configure(&format!(
+        "[[inputs]]\nname = 'count'\nkind = 'exec'\nto = 'PlantA'\nid = '{{payload}}'\nsubject = 's'\npredicate = 'p'\n\
+        interval = '50ms'\ncommand = ['sh', '-c', 'echo from \"$BSFG_LAST_ID\" >&2; echo $((BSFG_LAST_ID + 1))']\n\
+        [[outputs]]\nname = 'lines'\nkind = 'folder'\npath = {:?}",
+        share.path()
+    ));
+    first.copy_to(&second.dir);
+    first.start();
+    wait_until("the first gateway", || crate::postgres::is_active(&first));
+    second.start();
+    first.wait_for_facts(5);
+    assert!(!second.log().contains("connector="));
+    first.kill();
+    wait_until("the second gateway", || crate::postgres::is_active(&second));
+    let count = second.tail(&[]).len() + 5;
+    let written = wait_for("more lines", || {
+        Some(share.ids()).filter(|ids| ids.len() >= count)
+    });
+    assert!(
+        written
+            .iter()
+            .map(|id| id.parse::<usize>().unwrap())
+            .eq(1..=written.len()),
+        "{written:?}"
+    );
+    assert!(!second.log().contains("sh: from\""), "{}", second.log());
+}

@@ -48,6 +48,9 @@ fn the_page_follows_an_outage_and_traces_a_batch() {
 
     plant.try_append(facts("m", 1..=2000, "PlantA"), &[]);
     page.wait_for_text("#alerts", "stream_full");
+    plant.configure("[[inputs]]\nname = 'scale'\nkind = 'folder'\nformat = 'file'\nto = 'PlantA'\npath = '<b>absent'");
+    plant.ok(&["reload"]);
+    page.wait_for_text("#connectors", "cannot read <b>absent");
     assert_eq!(page.errors(), json!([]));
 
     plant.kill();

@@ -64,6 +64,12 @@ impl Amounts {
             }
             _ => {}
         }
+        if self.is_plain_decimal(cell) {
+            self.profile.is_measured = true;
+            self.profile.is_signed |= cell.starts_with('-');
+            out.push_str(cell);
+            return Ok(true);
+        }
         let cell = &*number::narrow(cell);
         let Some(number) = self.choose(cell)? else {
             return Ok(false);
@@ -90,6 +96,26 @@ impl Amounts {
             number.write(out);
         }
         Ok(is_amount)
+    }
+
+    /// Whether it is spelt as JSON has it, and tells nothing new of the column's decimal mark.
+    fn is_plain_decimal(&self, cell: &str) -> bool {
+        let unsigned = cell.strip_prefix('-').unwrap_or(cell).as_bytes();
+        let digits = unsigned
+            .iter()
+            .take_while(|byte| byte.is_ascii_digit())
+            .count();
+        let ([b'0'] | [b'1'..=b'9', ..], [b'.', fraction @ ..]) = unsigned.split_at(digits) else {
+            return false;
+        };
+        let is_settled = match (self.locale.given, self.relied_on) {
+            (Some(given), _) => given == Mark::Point,
+            _ if self.profile.marks.only() != Some(Mark::Point) => false,
+            // Three digits could be thousands, and reading them as a fraction must be noted.
+            (None, None) => fraction.len() != 3,
+            (None, Some(relied_on)) => relied_on == Mark::Point,
+        };
+        is_settled && !fraction.is_empty() && fraction.iter().all(u8::is_ascii_digit)
     }
 
     fn choose<'a>(&mut self, cell: &'a str) -> Result<Option<Number<'a>>, Fault> {
