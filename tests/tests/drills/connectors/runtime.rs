@@ -176,10 +176,11 @@ fn artifacts_appear_under_safe_names_and_never_over_each_other() {
 #[test]
 fn the_guides_tables_are_valid_and_its_kafka_recipe_confirms_only_what_kafka_has() {
     let tables = crate::manual::blocks("docs/guides/connectors.md", "toml");
-    let zone = zone_with("");
-    // A reload names the first mistake, and this one is last, so that none of them is started.
-    zone.configure(&(tables.concat() + "[[outputs]]\nname = 'last'\nkind = 'none'"));
-    zone.run(&["reload"]).refused("output \"last\"");
+    let zone = Zone::new("PlantA");
+    zone.configure(&tables.concat());
+    zone.ok(&["config", "check"]);
+    zone.configure("[[outputs]]\nname = 'last'\nkind = 'none'");
+    zone.run(&["config", "check"]).refused("output \"last\"");
 
     let mock = "-P -b 127.0.0.1:1 -t facts -X test.mock.num.brokers=1".split(' ');
     let mut kafka = Process::spawn(std::process::Command::new("kcat").args(mock));

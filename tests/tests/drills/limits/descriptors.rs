@@ -85,7 +85,7 @@ async fn applications_that_leak_their_connections_shut_nobody_else_out() {
 }
 
 #[test]
-fn with_no_descriptor_left_an_append_fails_and_does_not_hang() {
+fn with_no_descriptor_left_an_append_says_so_and_does_not_hang() {
     let mut zone = Zone::new("PlantA");
     zone.start();
     let gateway = zone.gateway().id();
@@ -97,11 +97,18 @@ fn with_no_descriptor_left_an_append_fails_and_does_not_hang() {
     let lowest_free = || (0..).find(|n| fs::read_link(format!("/proc/{gateway}/fd/{n}")).is_err());
     let input = facts("a", 1..=1, "PlantA");
     // A descriptor that was in use for a moment may come free, and let the append in.
-    wait_until("the socket to run out", || {
+    let append = wait_for("the socket to run out", || {
         limit(lowest_free().unwrap());
-        let outcome = zone.try_append(&input, &[]);
-        outcome.code == Some(1) && zone.log().contains("cannot accept a connection")
+        let mut append = Process::with_input(&mut zone.command(&["append"]), &input);
+        // One that is cut off only after its handshake takes that for a restart.
+        wait_until("its word", || {
+            !append.is_running() || append.stderr().contains("retrying")
+        });
+        let has_failed =
+            !append.stderr().contains(" appended,") || append.stderr().contains("error:");
+        (has_failed && zone.log().contains("cannot accept a connection")).then_some(append)
     });
     limit(1024);
+    append.finish();
     wait_until("an append", || zone.try_append(&input, &[]).code == Some(0));
 }

@@ -33,6 +33,9 @@ pub async fn run(args: Args, context: &Context) -> Result<ExitCode> {
     if let Some(postgres) = &config.postgres {
         bsfg_store::postgres::check_url(&postgres.url)?;
     }
+    for (connector, is_output) in config.connectors() {
+        bsfg_connectors::configured(&connector.to_toml(is_output), None)?;
+    }
     for warning in warnings(&config)? {
         eprintln!("warning: {}", printable(&warning));
     }
