@@ -10,6 +10,7 @@ mod holds;
 mod network;
 mod power_cuts;
 mod remains;
+mod rollback;
 mod room;
 mod routes;
 mod seeds;

@@ -14,13 +14,6 @@ fn seeds_250_to_499_break_no_rule() {
 }
 
 #[test]
-fn a_restored_zone_pulls_nothing_before_it_has_stored_its_new_epochs() {
-    for seed in [82_047, 101_430, 116_797] {
-        chaos::run(seed);
-    }
-}
-
-#[test]
 fn a_seed_replays_its_run() {
     // A head's tag depends on every fact, and on when each was committed.
     let heads = |seed| {
