@@ -64,6 +64,9 @@ pub struct Query {
     mapping: Mapping,
 }
 
+/// The digest of a query, and the file of its table.
+type Origin = (u32, Option<u32>);
+
 /// How far rows have been read.
 #[derive(Clone, Default, PartialEq, Serialize, Deserialize)]
 struct Place {
@@ -113,6 +116,9 @@ impl Source for Query {
         let mut pending: Option<(Place, HashSet<String>)> = None;
         loop {
             link.busy();
+            if file_of(&poller.database, poller.table.0).await? != poller.table.1 {
+                return Err(Trouble::Outage("the table was emptied or rewritten".into()));
+            }
             let top = poller.top(&settled).await?;
             let open = poller.outlast_open().await?;
             let has_ended = |(_, then): &mut (Place, HashSet<String>)| {
@@ -157,9 +163,23 @@ struct Poller<'a> {
     /// The mark's column and its type, as SQL has them.
     column: String,
     cast: String,
+    /// The table that the mark is from, and its file, which emptying or rewriting it replaces.
+    table: (Option<u32>, Option<u32>),
+}
+
+/// A view and a partitioned table have none.
+async fn file_of(database: &Database, table: Option<u32>) -> Result<Option<u32>, Trouble> {
+    let sql = "SELECT pg_relation_filenode($1)";
+    let rows = ask(database.client.query_typed(sql, &[(&table, Type::OID)])).await?;
+    Ok(rows.first().and_then(|row| row.get(0)))
 }
 
 impl<'a> Poller<'a> {
+    /// What a mark is a place in.
+    fn source(&self) -> Origin {
+        (self.query.digest, self.table.1)
+    }
+
     async fn connect(query: &'a Query, link: &'a Link<'a>) -> Result<Self, Trouble> {
         let (database, rows) = (query.login.connect().await?, &query.rows);
         let client = &database.client;
@@ -179,6 +199,8 @@ impl<'a> Poller<'a> {
             .columns()
             .try_for_each(|name| find(name).map(drop))?;
         let (kind, column) = (find(&query.mark)?.type_(), quoted(&query.mark));
+        let table = find(&query.mark)?.table_oid();
+        let table = (table, file_of(&database, table).await?);
         let doubts = format!(
             "SELECT pg_is_in_recovery(), EXISTS (SELECT FROM {rows} WHERE {column} IS NULL)"
         );
@@ -195,6 +217,7 @@ impl<'a> Poller<'a> {
                 link,
                 cast: format!("{}.{}", quoted(kind.schema()), quoted(kind.name())),
                 column,
+                table,
                 database,
             }),
         }
@@ -202,16 +225,17 @@ impl<'a> Poller<'a> {
 
     /// The mark outlasts a change to the query, which may only have added a column.
     async fn resume(&self) -> Result<Place, Trouble> {
-        let (link, Query { mark, digest, .. }) = (self.link, self.query);
-        let (earlier, place): (u32, Place) = link.marks().await?.remove(mark).unwrap_or_default();
-        if let Some(reached) = place.mark.as_ref().filter(|_| earlier != *digest) {
+        let (link, mark, source) = (self.link, &self.query.mark, self.source());
+        let (earlier, place): (Origin, Place) =
+            link.marks().await?.remove(mark).unwrap_or_default();
+        if let Some(reached) = place.mark.as_ref().filter(|_| earlier != source) {
             let what = format!(
-                "the query or its database has changed, and rows with {mark} below {reached} are not read; \
+                "the query or its database has changed, or its table was emptied or rewritten, and rows with {mark} below {reached} are not read; \
                 if they are other rows, run `bsfg connector forget {} --force`",
                 link.identity.name
             );
             link.report_loss(what).await?;
-            link.set_mark(mark, &(digest, &place)).await?;
+            link.set_mark(mark, &(source, &place)).await?;
         }
         Ok(place)
     }
@@ -320,7 +344,7 @@ impl<'a> Poller<'a> {
     async fn save(&self, place: &Place, saved: &mut Place) -> Result<(), Trouble> {
         if place != saved {
             self.link
-                .set_mark(&self.query.mark, &(self.query.digest, place))
+                .set_mark(&self.query.mark, &(self.source(), place))
                 .await?;
             saved.clone_from(place);
         }

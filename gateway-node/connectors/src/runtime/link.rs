@@ -161,7 +161,10 @@ impl<'a> Link<'a> {
         loop {
             let news = match self.report_once().await {
                 Ok(true) => String::new(),
-                Ok(false) => format!("another process runs {:?}; standing by", self.identity.name),
+                Ok(false) => format!(
+                    "another process runs {:?}, or it was forgotten; standing by",
+                    self.identity.name
+                ),
                 Err(error) if self.on_fault == Some(OnFault::End) => return error.into(),
                 Err(error) => format!("{error}; retrying"),
             };

@@ -120,7 +120,12 @@ impl Zone {
         if self.connectors.live.lock().get(name).is_some_and(is_taken) {
             return Ok(None);
         }
+        let is_forgotten = report.state != State::Starting && self.connector_row(name).is_err();
         self.register(name, &report)?;
+        // Turned away once, it starts its work again, from the marks that there are now.
+        if is_forgotten {
+            return Ok(None);
+        }
         let (retried, own) = (
             std::mem::take(&mut report.retried),
             encode(&(RowKind::Rejected, name)),

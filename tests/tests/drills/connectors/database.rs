@@ -169,3 +169,17 @@ fn a_mark_that_outlasts_its_query_is_an_alert() {
     zone.ok(&["reload"]);
     assert!(alert(&zone, "lost_at_edge").contains("query or its database has changed"));
 }
+
+#[test]
+fn a_table_that_starts_over_and_passes_the_mark_between_two_polls_is_an_alert() {
+    let postgres = readings();
+    let zone = zone_with(&input(&postgres, "serial", "id"));
+    for count in 1..=3 {
+        postgres.sql(&format!("INSERT INTO readings (tag) VALUES ('old{count}')"));
+        zone.wait_for_facts(count);
+    }
+    postgres.sql("TRUNCATE readings RESTART IDENTITY; INSERT INTO readings (tag) SELECT generate_series(1, 9)");
+    assert!(alert(&zone, "lost_at_edge").contains("emptied or rewritten"));
+    zone.ok(&["connector", "forget", "serial", "--force"]);
+    zone.wait_for_facts(12);
+}
