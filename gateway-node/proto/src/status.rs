@@ -14,7 +14,12 @@ pub struct Status {
     pub links: Vec<LinkStatus>,
     pub logs: Vec<LogStatus>,
     pub artifacts: ArtifactStatus,
+    /// Unknown on PostgreSQL.
+    pub disk: Option<DiskStatus>,
     pub alerts: Vec<Alert>,
+    /// The conditions that still hold, and are not in `alerts` since they were acknowledged.
+    #[serde(default)]
+    pub acknowledged: Vec<Alert>,
     /// The zones that this one has routes to. Release 0.1.0 gives none.
     #[serde(default)]
     pub zones: Vec<ZoneStatus>,
@@ -42,18 +47,46 @@ pub struct HoldStatus {
 #[derive(Clone, Debug, Serialize, Deserialize)]
 pub struct ZoneStatus {
     pub zone: String,
+    /// The neighbour that the route to it leads through, which may be itself.
+    pub via: Option<String>,
     /// Unknown if it has no route to this zone, or a gateway on the way is too old to report.
     pub reachable: Option<bool>,
     pub last_heard_unix_ms: Option<u64>,
     /// Facts between it and this zone that are known to be held on the way.
     pub waiting: u64,
     pub trouble: Option<String>,
+    /// Where the flows between it and this zone stop, the cause first.
+    #[serde(default)]
+    pub stops: Vec<FlowStop>,
     pub version: Option<String>,
     pub links: Option<u32>,
     pub links_up: Option<u32>,
     /// Facts in its outboxes that their peers have not confirmed.
     pub backlog: Option<u64>,
     pub alerts: Vec<AlertCode>,
+}
+
+/// A zone that a flow does not get past.
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub struct FlowStop {
+    /// Absent for every stream.
+    pub stream: Option<String>,
+    pub from: String,
+    pub to: String,
+    pub at: String,
+    /// The neighbour of `at` that the flow should go on to, if it has one.
+    pub next: Option<String>,
+    /// How many facts are known to wait there.
+    pub waiting: u64,
+    /// Whether the cause is that the link to `next` is down.
+    pub link_down: bool,
+}
+
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub struct DiskStatus {
+    pub total_bytes: u64,
+    /// What facts could still take, once those that may be deleted have made way.
+    pub available_bytes: u64,
 }
 
 /// What `bsfg ping --json` shows.

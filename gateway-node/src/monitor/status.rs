@@ -8,7 +8,8 @@ use bsfg_core::zone::holds;
 use bsfg_core::zone::siding::{is_siding, peer_of, sendable_after};
 use bsfg_proto::Filter;
 use bsfg_proto::status::{
-    ArtifactStatus, ConsumerStatus, HoldStatus, LinkStatus, LogStatus, Status, ZoneStatus,
+    ArtifactStatus, ConsumerStatus, DiskStatus, FlowStop, HoldStatus, LinkStatus, LogStatus,
+    Status, ZoneStatus,
 };
 use bsfg_store::SharedLog;
 use bsfg_zone::{FarZone, LogRef, Neighbour, Stream, Zone};
@@ -51,6 +52,7 @@ pub fn status(zone: &Zone) -> Status {
             .for_each(|link| link.quarantined += count);
     }
     let usage = zone.artifact_usage();
+    let (alerts, acknowledged) = zone.alerts_and_acknowledged();
     Status {
         zone: layout.config.zone.clone(),
         version: env!("CARGO_PKG_VERSION").into(),
@@ -67,7 +69,12 @@ pub fn status(zone: &Zone) -> Status {
             damaged: usage.damaged,
             quota_bytes: layout.config.artifacts.quota_bytes,
         },
-        alerts: zone.alerts(),
+        disk: zone.disk_space().map(|space| DiskStatus {
+            total_bytes: space.total_bytes,
+            available_bytes: space.available_bytes(spare_bytes),
+        }),
+        alerts,
+        acknowledged,
         zones: zone.fleet().into_iter().map(zone_status).collect(),
     }
 }
@@ -86,12 +93,23 @@ fn hold_status(zone: &Zone, log: &SharedLog, waiting: u64) -> HoldStatus {
 
 fn zone_status((zone, far): (String, FarZone)) -> ZoneStatus {
     let summary = far.summary.as_ref();
+    let stops = far.stops.into_iter().map(|stop| FlowStop {
+        stream: stop.stream,
+        from: stop.from,
+        to: stop.to,
+        at: stop.at,
+        next: stop.next,
+        waiting: stop.facts,
+        link_down: stop.is_link_down,
+    });
     ZoneStatus {
         zone,
+        via: far.via,
         reachable: far.is_reachable,
         last_heard_unix_ms: far.heard_unix_ms,
         waiting: far.waiting,
         trouble: far.trouble,
+        stops: stops.collect(),
         version: summary.map(|it| it.version.clone()),
         links: summary.map(|it| it.links),
         links_up: summary.map(|it| it.links_up),

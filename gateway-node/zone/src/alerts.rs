@@ -69,22 +69,30 @@ impl Zone {
 
     /// The alerts that have neither cleared nor been acknowledged. It does not block.
     pub fn alerts(&self) -> Vec<Alert> {
-        let mut current = self.conditions();
+        self.alerts_and_acknowledged().0
+    }
+
+    /// Those, and the conditions that have been acknowledged and still hold.
+    pub fn alerts_and_acknowledged(&self) -> (Vec<Alert>, Vec<Alert>) {
+        let (mut current, mut hidden) = (self.conditions(), Vec::new());
         let holding = &mut self.conditions.lock().holding;
         holding.retain(|id, _| current.iter().any(|alert| alert.id == *id));
         current.retain_mut(|alert| {
             let (since, acknowledged) =
                 holding.entry(alert.id.clone()).or_insert((unix_ms(), None));
             alert.since_unix_ms = *since;
-            acknowledged.as_ref() != Some(&alert.ranges)
+            let is_hidden = acknowledged.as_ref() == Some(&alert.ranges);
+            hidden.extend(is_hidden.then(|| alert.clone()));
+            !is_hidden
         });
         let incidents = Incident::all(self.table.rows())
             .into_iter()
             .map(|(incident, details)| incident.alert(&details));
-        incidents
-            .chain(current)
-            .sorted_by_key(|alert| alert.since_unix_ms)
-            .collect()
+        let shown = incidents.chain(current);
+        (
+            shown.sorted_by_key(|alert| alert.since_unix_ms).collect(),
+            hidden,
+        )
     }
 
     /// Acknowledges the alerts with these ids or codes, or all if there are none, and returns them.

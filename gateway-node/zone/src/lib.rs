@@ -55,7 +55,7 @@ pub use self::links::LinkState;
 pub use self::peer::{PeerStream, Pulling, Serving};
 pub use self::quarantine::Quarantined;
 pub use self::reconfigure::{Change, reconfigure_stopped};
-pub use self::site::{FarZone, Fleet, Hop, Probe, Report, Verdict};
+pub use self::site::{FarZone, Fleet, Hop, Probe, Report, Stoppage, Verdict};
 
 /// Its async methods keep blocking work off the runtime; the others may block.
 pub struct Zone {

@@ -208,6 +208,11 @@ impl Zone {
         max_bytes.saturating_sub(held_bytes).min(on_disk)
     }
 
+    /// As it was last measured.
+    pub fn disk_space(&self) -> Option<Space> {
+        self.disk.space()
+    }
+
     /// How much of the disk would make way for new facts.
     pub fn spare_bytes(&self) -> u64 {
         let layout = self.layout();

@@ -13,10 +13,13 @@ use crate::Neighbour;
 
 /// Zones can invent flows, and every alert becomes an audit fact.
 const ALERTS_MAX: usize = 256;
+const STOPS_MAX: usize = 8;
 
 /// Another zone, as this one sees it.
 #[derive(Clone, Debug, Default)]
 pub struct FarZone {
+    /// The neighbour that the route to it leads through.
+    pub via: Option<String>,
     /// Unknown if it has no route to this zone, or a gateway on the way is too old to report.
     pub is_reachable: Option<bool>,
     /// When it was last found to be reachable.
@@ -25,8 +28,22 @@ pub struct FarZone {
     pub waiting: u64,
     /// What is wrong, and what mends it.
     pub trouble: Option<String>,
+    /// The cause comes before the holds that it has led to.
+    pub stops: Vec<Stoppage>,
     /// Only if this zone is in its `alerts_to`.
     pub summary: Option<Summary>,
+}
+
+/// A zone, `at`, that a flow does not get past.
+#[derive(Clone, Debug)]
+pub struct Stoppage {
+    pub stream: Option<String>,
+    pub from: String,
+    pub to: String,
+    pub at: String,
+    pub next: Option<String>,
+    pub facts: u64,
+    pub is_link_down: bool,
 }
 
 pub type Fleet = BTreeMap<String, FarZone>;
@@ -53,6 +70,7 @@ pub(super) fn fleet(
         let is_neighbour = routes.peers.iter().any(|peer| peer.name == zone);
         let is_heard = summary.is_some() || (is_neighbour && !observed.down.contains(zone));
         FarZone {
+            via: routes.side_of(zone).map(|peer| peer.name.clone()),
             is_reachable: is_heard.then_some(true),
             heard_unix_ms: before.get(zone).and_then(|far| far.heard_unix_ms),
             summary: summary.cloned().flatten(),
@@ -67,6 +85,9 @@ pub(super) fn fleet(
         };
         far.waiting = far.waiting.saturating_add(trouble.facts);
         far.trouble.get_or_insert_with(|| trouble.to_string());
+        if far.stops.len() < STOPS_MAX {
+            far.stops.extend(trouble.stoppage());
+        }
         if trouble.stream.is_empty() {
             far.is_reachable = Some(false);
         }
@@ -103,6 +124,25 @@ impl Trouble {
     fn rank(&self) -> (bool, bool) {
         let is_an_effect = matches!(self.cause, Cause::NotTaken(Why::LogFull | Why::Behind));
         (self.facts == 0, is_an_effect)
+    }
+
+    /// `None` if it tells of facts that are gone, and stops no others.
+    fn stoppage(&self) -> Option<Stoppage> {
+        let next = match self.cause {
+            Cause::Lost | Cause::LostWhileHeld | Cause::Expired => return None,
+            // Here the peer is the one that delivered the facts.
+            Cause::Misrouted(_) | Cause::Quarantined(_) => "",
+            _ => &self.peer,
+        };
+        Some(Stoppage {
+            stream: Some(self.stream.clone()).filter(|it| !it.is_empty()),
+            from: self.from.clone(),
+            to: self.to.clone(),
+            at: self.at.clone(),
+            next: (!next.is_empty()).then(|| next.into()),
+            facts: self.facts,
+            is_link_down: matches!(self.cause, Cause::LinkDown | Cause::LinkDownWhileHeld),
+        })
     }
 
     /// `None` where the zone `here` has an alert of its own for it, or no fact has met it.

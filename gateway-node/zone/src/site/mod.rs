@@ -23,7 +23,7 @@ use parking_lot::Mutex;
 use tokio::sync::{Notify, watch};
 use tokio::time::{sleep, timeout};
 
-pub use self::fleet::{FarZone, Fleet};
+pub use self::fleet::{FarZone, Fleet, Stoppage};
 use self::observe::{Observed, Tallies};
 pub use self::probe::{Hop, Probe, Verdict};
 pub use self::report::Report;
