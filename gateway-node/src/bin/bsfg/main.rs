@@ -1,5 +1,6 @@
 //! The `bsfg` binary.
 
+mod advice;
 mod commands;
 mod console;
 mod context;

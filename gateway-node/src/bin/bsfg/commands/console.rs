@@ -1,4 +1,4 @@
-//! `bsfg console`: a read-only web page about the zone, on loopback.
+//! `bsfg console`: a read-only web page about the zone and its site, on loopback.
 
 use std::io::{self, Write};
 use std::net::Ipv4Addr;
@@ -9,7 +9,7 @@ use bsfg_base::random;
 use tokio::net::TcpListener;
 use tokio::signal::unix::{SignalKind, signal};
 
-use crate::console::{self, Watch};
+use crate::console::Console;
 use crate::context::Context;
 
 #[derive(clap::Args)]
@@ -20,7 +20,7 @@ pub struct Args {
 }
 
 pub async fn run(args: Args, context: &Context) -> anyhow::Result<ExitCode> {
-    let watch = Watch::start(context.clone()).await?;
+    let console = Console::start(context).await?;
     let address = (Ipv4Addr::LOCALHOST, args.port.unwrap_or(0));
     let listener = TcpListener::bind(address)
         .await
@@ -33,7 +33,7 @@ pub async fn run(args: Args, context: &Context) -> anyhow::Result<ExitCode> {
     writeln!(io::stdout(), "http://{}/{token}/", listener.local_addr()?)?;
     eprintln!("Whoever has that address can read the zone's facts, until Ctrl-C.");
     tokio::select! {
-        () = console::serve(listener, &token, watch) => {}
+        () = console.serve(listener, &token) => {}
         _ = terminate.recv() => {}
         _ = interrupt.recv() => {}
     }

@@ -22,7 +22,7 @@ mod peer;
 mod quarantine;
 mod restore;
 mod run;
-mod select;
+pub mod select;
 mod site;
 mod status;
 mod tail;

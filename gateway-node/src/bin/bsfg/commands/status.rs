@@ -9,6 +9,7 @@ use bsfg_proto::status::{LinkStatus, LogStatus, Status};
 use bytesize::ByteSize;
 use itertools::Itertools;
 
+use crate::advice::what_to_do;
 use crate::context::Context;
 use crate::output::table;
 
@@ -65,6 +66,9 @@ fn print(status: &Status) -> io::Result<()> {
         ]
     });
     section(["ALERT", "CODE", "FOR", "WHAT"], alerts)?;
+    let advice = status.alerts.iter();
+    let advice = advice.map(|alert| [alert.code.to_string(), what_to_do(alert)]);
+    section(["CODE", "WHAT TO DO"], advice.unique())?;
 
     let links = status.links.iter().map(|link| {
         let progress = link

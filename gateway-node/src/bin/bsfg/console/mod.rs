@@ -1,76 +1,141 @@
-//! The console: a read-only page about one zone. It is a client of the gateway like any other.
+//! The console: a read-only page about a zone and its site. It is a client of the gateway like any
+//! other. Each module here answers one of the page's questions, and `assets/` draws the answers.
 
-mod watch;
+mod assets;
+mod browse;
+mod concerns;
+mod fact;
+mod history;
+mod quarantine;
+mod recent;
+mod source;
+mod trace;
+mod unanswered;
+
 use std::sync::Arc;
+use std::time::Duration;
 
 use anyhow::Result;
 use bsfg_client::explain;
 use bsfg_gateway::monitor::web::{self, Reply, Request};
-use bsfg_proto::trace::Trace;
-use http::StatusCode;
+use bsfg_proto::status::Status;
+use http::{HeaderValue, StatusCode, header};
 use http_body_util::{BodyExt, Limited};
+use parking_lot::Mutex;
 use serde::Serialize;
-use serde_json::value::to_raw_value;
+use serde::de::DeserializeOwned;
 use sha2::{Digest, Sha256};
 use tokio::net::TcpListener;
 
-pub use self::watch::Watch;
+use self::concerns::Concern;
+use self::history::{Backlog, History};
+use self::recent::Recent;
+use self::source::Source;
+use crate::advice::Shell;
+use crate::context::Context;
 
 const QUERY_BYTES_MAX: usize = 16 << 10;
-/// A browser is sent no more of a trace than this many facts, subjects and findings.
-const TRACE_ROWS_MAX: usize = 500;
-const SCRIPT: &str = "text/javascript; charset=utf-8";
-const ASSETS: [(&str, &str, &str); 8] = [
-    (
-        "",
-        "text/html; charset=utf-8",
-        include_str!("assets/index.html"),
-    ),
-    (
-        "console.css",
-        "text/css; charset=utf-8",
-        include_str!("assets/console.css"),
-    ),
-    ("icon.svg", "image/svg+xml", include_str!("assets/icon.svg")),
-    ("console.js", SCRIPT, include_str!("assets/console.js")),
-    ("dom.js", SCRIPT, include_str!("assets/dom.js")),
-    ("links.js", SCRIPT, include_str!("assets/links.js")),
-    ("backlog.js", SCRIPT, include_str!("assets/backlog.js")),
-    ("trace.js", SCRIPT, include_str!("assets/trace.js")),
-];
+const SAMPLE_INTERVAL: Duration = Duration::from_secs(1);
 
-/// Serves everything under `/TOKEN/`, and nothing elsewhere, until it is dropped.
-pub async fn serve(listener: TcpListener, token: &str, watch: Watch) {
-    // Digests are compared, so that the time taken says nothing of the token.
-    let (token, watch) = (Sha256::digest(token), Arc::new(watch));
-    let watching = watch.clone();
-    let server = web::serve(listener, move |request: Request| {
-        let watch = watch.clone();
-        async move {
-            let path = request.uri().path().to_owned();
-            match path.trim_start_matches('/').split_once('/') {
-                Some((given, name)) if Sha256::digest(given) == token => {
-                    answer(name, request, &watch).await
-                }
-                _ => web::text(
-                    StatusCode::FORBIDDEN,
-                    "open the whole address that `bsfg console` printed",
-                ),
-            }
-        }
-    });
-    tokio::join!(server, watching.keep_history());
+pub struct Console {
+    source: Source,
+    shell: Shell,
+    history: Mutex<History>,
+    recent: Recent,
 }
 
-async fn answer(name: &str, request: Request, watch: &Watch) -> Reply {
-    match name {
-        "state" => json(watch.state().await),
-        "trace" => json(trace(request, watch).await),
-        _ => match ASSETS.iter().find(|asset| asset.0 == name) {
-            Some(&(_, content_type, body)) => web::reply(StatusCode::OK, content_type, body),
-            None => web::text(StatusCode::NOT_FOUND, "no such page"),
-        },
+#[derive(Serialize)]
+struct State {
+    status: Status,
+    concerns: Vec<Concern>,
+    backlog: Backlog,
+}
+
+impl Console {
+    /// Fails unless the gateway answers now. Later it may come and go.
+    pub async fn start(context: &Context) -> Result<Self> {
+        let source = Source::new(context);
+        source.status().await?;
+        Ok(Self {
+            source,
+            shell: Shell::new(context),
+            history: Mutex::default(),
+            recent: Recent::default(),
+        })
     }
+
+    /// Serves everything under `/TOKEN/`, and nothing elsewhere, until it is dropped.
+    pub async fn serve(self, listener: TcpListener, token: &str) {
+        // Digests are compared, so that the time taken says nothing of the token.
+        let (token, console) = (Sha256::digest(token), Arc::new(self));
+        let answering = console.clone();
+        let server = web::serve(listener, move |request: Request| {
+            let console = answering.clone();
+            async move {
+                let path = request.uri().path().trim_start_matches('/').to_owned();
+                let is_token = |given| Sha256::digest(given) == token;
+                match path.split_once('/') {
+                    Some((given, name)) if is_token(given) => console.answer(name, request).await,
+                    None if is_token(&path) => redirect(&format!("/{path}/")),
+                    _ => web::text(
+                        StatusCode::FORBIDDEN,
+                        "open the whole address that `bsfg console` printed",
+                    ),
+                }
+            }
+        });
+        tokio::join!(server, console.keep_history());
+    }
+
+    async fn answer(&self, name: &str, request: Request) -> Reply {
+        let Self { source, shell, .. } = self;
+        match name {
+            "state" => json(self.state().await),
+            "recent" => json(self.recent.facts(source).await),
+            "quarantine" => json(quarantine::list(source, shell).await),
+            "facts" => asked(request, |query| browse::page(source, shell, query)).await,
+            "trace" => asked(request, |query| trace::search(source, shell, query)).await,
+            "unanswered" => asked(request, |query| unanswered::list(source, shell, query)).await,
+            _ => assets::reply(name),
+        }
+    }
+
+    async fn state(&self) -> Result<State> {
+        let status = self.source.status().await?;
+        Ok(State {
+            concerns: concerns::of(&status, &self.shell),
+            backlog: self.history.lock().backlog(&status),
+            status,
+        })
+    }
+
+    async fn keep_history(&self) {
+        loop {
+            match self.source.status().await {
+                Ok(status) => self.history.lock().add(status.now_unix_ms, &status.links),
+                Err(_) => self.history.lock().interrupt(),
+            }
+            tokio::time::sleep(SAMPLE_INTERVAL).await;
+        }
+    }
+}
+
+/// Answers a question that comes as JSON in the request's body.
+async fn asked<Q, A, F>(request: Request, answer: impl FnOnce(Q) -> F) -> Reply
+where
+    Q: DeserializeOwned,
+    A: Serialize,
+    F: Future<Output = Result<A>>,
+{
+    let body = Limited::new(request.into_body(), QUERY_BYTES_MAX);
+    let Ok(body) = body.collect().await else {
+        return web::text(StatusCode::BAD_REQUEST, "that is too long to search for");
+    };
+    let query = match serde_json::from_slice(&body.to_bytes()) {
+        Ok(query) => query,
+        Err(error) => return web::text(StatusCode::BAD_REQUEST, &error.to_string()),
+    };
+    json(answer(query).await)
 }
 
 fn json(outcome: Result<impl Serialize>) -> Reply {
@@ -80,29 +145,9 @@ fn json(outcome: Result<impl Serialize>) -> Reply {
     }
 }
 
-#[derive(Serialize)]
-struct ShownTrace {
-    trace: Trace,
-    total: usize,
-}
-
-async fn trace(request: Request, watch: &Watch) -> Result<ShownTrace> {
-    let body = Limited::new(request.into_body(), QUERY_BYTES_MAX)
-        .collect()
-        .await;
-    let query = serde_json::from_slice(&body.map_err(anyhow::Error::from_boxed)?.to_bytes())?;
-    let mut trace: Trace = serde_json::from_str(&watch.client().await?.trace(query).await?)?;
-    let total = trace.facts.len();
-    trace.facts.truncate(TRACE_ROWS_MAX);
-    trace.subjects.truncate(TRACE_ROWS_MAX);
-    trace.findings.truncate(TRACE_ROWS_MAX);
-    // Objects go as text, or the browser would round their numbers.
-    let outcomes = trace
-        .subjects
-        .iter_mut()
-        .flat_map(|subject| &mut subject.outcomes);
-    for fact in trace.facts.iter_mut().chain(outcomes) {
-        fact.object = to_raw_value(fact.object.get())?;
-    }
-    Ok(ShownTrace { trace, total })
+fn redirect(path: &str) -> Reply {
+    let mut reply = web::text(StatusCode::TEMPORARY_REDIRECT, path);
+    let location = HeaderValue::from_str(path).expect("a token is hexadecimal");
+    reply.headers_mut().insert(header::LOCATION, location);
+    reply
 }

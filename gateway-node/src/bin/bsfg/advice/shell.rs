@@ -1,0 +1,123 @@
+//! Command lines for a shell, in which no name can be more than one word.
+
+use std::path::{Path, absolute};
+
+use bsfg_base::text::printable;
+use itertools::Itertools;
+
+use super::Command;
+use crate::context::Context;
+
+/// Writes commands that reach the same zone as this process, from any folder.
+pub struct Shell {
+    /// The program, and the flags that choose the zone.
+    start: Vec<String>,
+    is_remote: bool,
+}
+
+impl Shell {
+    pub fn new(context: &Context) -> Self {
+        let program = std::env::args_os().next().unwrap_or_default();
+        let mut start = match program.to_string_lossy().contains('/') {
+            true => vec![whole(program.as_ref())],
+            false => vec![program.to_string_lossy().into()],
+        };
+        let remote = context.remote();
+        let is_remote = !remote.addresses.is_empty();
+        if is_remote {
+            start.extend(flag("remote", &remote.addresses.join(",")));
+            let credentials = remote.credentials.as_deref().map(whole);
+            start.extend(flag("credentials", &credentials.unwrap_or_default()));
+        } else {
+            start.extend(flag("dir", &whole(&context.dir)));
+        }
+        Self { start, is_remote }
+    }
+
+    #[cfg(test)]
+    pub fn local(dir: &str) -> Self {
+        Self {
+            start: [vec!["bsfg".into()], flag("dir", dir)].concat(),
+            is_remote: false,
+        }
+    }
+
+    /// One that works through the API. There is none if it would be shown otherwise than it runs.
+    pub fn command(&self, purpose: &str, words: &[impl AsRef<str>]) -> Option<Command> {
+        chain(purpose.into(), &self.start, &[words])
+    }
+
+    /// Commands, each run if the last has succeeded, that need the zone's folder.
+    pub fn in_folder(&self, purpose: &str, steps: &[&[impl AsRef<str>]]) -> Option<Command> {
+        match self.is_remote {
+            true => Self::elsewhere(purpose, "the zone, on its gateway", steps),
+            false => chain(purpose.into(), &self.start, steps),
+        }
+    }
+
+    /// The same for a `zone` whose folder is not known here.
+    pub fn elsewhere(purpose: &str, zone: &str, steps: &[&[impl AsRef<str>]]) -> Option<Command> {
+        let purpose = format!("{purpose}; run it in the folder of {zone}");
+        chain(purpose, &["bsfg".into()], steps)
+    }
+}
+
+/// A flag and its value, which is not taken for another flag.
+pub fn flag(name: &str, value: &str) -> Vec<String> {
+    match value.starts_with('-') {
+        true => vec![format!("--{name}={value}")],
+        false => vec![format!("--{name}"), value.into()],
+    }
+}
+
+/// A command's last word, which is not taken for a flag.
+pub fn operand(value: &str) -> Vec<String> {
+    let guard = value.starts_with('-').then_some("--");
+    guard.into_iter().chain([value]).map(Into::into).collect()
+}
+
+fn whole(path: &Path) -> String {
+    let whole = absolute(path).unwrap_or_else(|_| path.into());
+    whole.to_string_lossy().into()
+}
+
+fn chain(purpose: String, start: &[String], steps: &[&[impl AsRef<str>]]) -> Option<Command> {
+    let mut steps = steps.iter().map(|words| {
+        let words = words.iter().map(AsRef::as_ref);
+        (start.iter().map(String::as_str).chain(words).map(quote)).join(" ")
+    });
+    let line = steps.join(" && ");
+    (printable(&line) == line).then_some(Command { purpose, line })
+}
+
+fn quote(word: &str) -> String {
+    let is_plain = |c: char| c.is_ascii_alphanumeric() || "-_./:,@+".contains(c);
+    match !word.is_empty() && word.chars().all(is_plain) {
+        true => word.into(),
+        false => format!("'{}'", word.replace('\'', r"'\''")),
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_shell_reads_each_name_back_as_one_word() {
+        for name in [
+            "a b", "it's", "$(id)", "`id`", "a;b", "*", "", "\\", "~", "ü",
+        ] {
+            let script = format!("printf '[%s]' {}", quote(name));
+            let mut shell = std::process::Command::new("sh");
+            let printed = shell.args(["-c", &script]).output().unwrap().stdout;
+            assert_eq!(String::from_utf8(printed).unwrap(), format!("[{name}]"));
+        }
+    }
+
+    #[test]
+    fn no_command_is_made_of_a_name_that_cannot_be_shown() {
+        for name in ["a\nb", "a\u{202e}b"] {
+            assert!(Shell::local("/z").command("", &["ping", name]).is_none());
+        }
+    }
+}

@@ -1,0 +1,90 @@
+// How each zone stands, in a tone and a word, and the sentence that sums the site up.
+
+import { zoneLink } from "../address.js";
+import { html } from "../dom.js";
+import { count, counted } from "../format.js";
+
+const NAMES_MAX = 4;
+/** @type {Tone[]} */
+const TONES_WORST_FIRST = ["bad", "warn", "plain", "good"];
+const CUT_OFF = "cut off";
+const WORDS = new Map([["flow_held", "held"], ["unreachable", "silent"], ["no_progress", "behind"]]);
+
+/** @typedef {Standing & {name: string, zone?: Zone, link?: Link}} Member Another zone of the site. */
+
+/** @param {Concern} concern @returns {Tone} */
+export const toneOf = (concern) => (concern.is_grave ? "bad" : "warn");
+
+/** @param {string} code */
+const spelt = (code) => code.replaceAll("_", " ");
+
+/**
+ * @param {Zone | undefined} zone @param {Link | undefined} link
+ * @param {Concern | undefined} concern The gravest that names it.
+ * @param {string} here
+ * @returns {Standing}
+ */
+function standing(zone, link, concern, here) {
+  if (link && link.state !== "up") return { tone: "bad", word: link.state };
+  const stop = zone?.stops[0];
+  if (stop) return { tone: "bad", word: !stop.link_down ? "held" : stop.at === here ? CUT_OFF : "silent" };
+  if (concern) {
+    const word = concern.standing === "reported" ? `reports ${spelt(concern.code)}` : WORDS.get(concern.code);
+    return { tone: toneOf(concern), word: word ?? spelt(concern.code) };
+  }
+  if (link) return { tone: "good", word: "up" };
+  if (zone?.reachable) return { tone: "good", word: "reachable" };
+  return zone?.reachable === false ? { tone: "bad", word: CUT_OFF } : { tone: "plain", word: "not heard from" };
+}
+
+/** What is only cut off comes after the link that cuts it off. @param {Member} member */
+export const rank = ({ tone, word }) => 2 * TONES_WORST_FIRST.indexOf(tone) + Number(word === CUT_OFF);
+
+/**
+ * Every other zone, the worst first. Among those in trouble, the more that waits, the earlier.
+ * @param {State} state
+ * @returns {Member[]}
+ */
+export function members({ status, concerns }) {
+  const zones = new Map(status.zones.map((zone) => [zone.zone, zone]));
+  const links = new Map(status.links.map((link) => [link.peer, link]));
+  const gravest = new Map(concerns.toReversed().map((concern) => [concern.peer, concern]));
+  const all = [...new Set([...links.keys(), ...zones.keys()])].map((name) => {
+    const [zone, link] = [zones.get(name), links.get(name)];
+    return { name, zone, link, ...standing(zone, link, gravest.get(name), status.zone) };
+  });
+  const stuck = (/** @type {Member} */ { tone, zone, link }) =>
+    tone === "good" ? 0 : Math.max(zone?.waiting ?? 0, link?.waiting ?? 0);
+  return all.sort((a, b) => rank(a) - rank(b) || stuck(b) - stuck(a) || a.name.localeCompare(b.name, "en", { numeric: true }));
+}
+
+/** @param {State} state */
+function judge(state) {
+  const all = members(state);
+  const troubled = all.filter(({ tone }) => tone === "bad" || tone === "warn");
+  const unknown = all.filter(({ tone }) => tone === "plain");
+  const own = state.concerns.filter(({ peer }) => !all.some(({ name }) => name === peer));
+  const tones = [...all.map(({ tone }) => tone), ...own.map(toneOf)];
+  const tone = TONES_WORST_FIRST.find((each) => tones.includes(each)) ?? "good";
+  const parts = [
+    own.length > 0 && "Trouble in this zone",
+    troubled.length > 0 && `${counted(troubled.length, own.length ? "other zone" : "zone")} in trouble`,
+  ];
+  const calm = unknown.length ? `No alerts, but ${counted(unknown.length, "zone")} not heard from` : "All is well";
+  return { tone, title: parts.filter(Boolean).join(", and ") || calm, all, named: troubled.length ? troubled : unknown, own };
+}
+
+/** @param {State} state */
+export const headline = (state) => judge(state).title;
+
+/** @param {State} state */
+export function verdict(state) {
+  const { tone, title, all, named, own } = judge(state);
+  const items = [
+    [...new Set(own.map(({ code }) => code))].map((code) => html("span", {}, spelt(code))),
+    named.slice(0, NAMES_MAX).map(({ name, word }) => html("span", { "data-key": name }, zoneLink(name), ` ${word}`)),
+    named.length > NAMES_MAX && html("span", {}, `and ${count(named.length - NAMES_MAX)} more`),
+    tone === "good" && html("span", {}, all.length ? `no alerts, and ${counted(all.length, "other zone")} in reach` : "no alerts"),
+  ];
+  return html("p", { class: `verdict ${tone}` }, html("b", {}, title), items);
+}

@@ -1,0 +1,191 @@
+//! Everything that keeps the page from being green: the alerts, and what is wrong without one.
+
+use std::cmp::Reverse;
+
+use bsfg_base::connector::State;
+use bsfg_base::{Alert, AlertCode};
+use bsfg_proto::status::{LinkStatus, Status, ZoneStatus};
+use serde::Serialize;
+
+use crate::advice::{self, Command, Shell};
+
+/// A link whose oldest waiting fact is this old is behind, though it is up.
+const LAG_SECONDS_MAX: f64 = 3.0;
+
+#[derive(Serialize)]
+pub struct Concern {
+    #[serde(flatten)]
+    alert: Alert,
+    standing: Standing,
+    /// Facts have stopped, or are lost.
+    is_grave: bool,
+    what_to_do: String,
+    commands: Vec<Command>,
+    acknowledgement: Option<Command>,
+}
+
+#[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord, Serialize)]
+#[serde(rename_all = "snake_case")]
+enum Standing {
+    Alert,
+    /// It has not lasted long enough to be an alert here.
+    Early,
+    /// It is another zone's alert, of which the reports give only the code.
+    Reported,
+    /// Its cause goes on.
+    Acknowledged,
+}
+
+/// The gravest come first.
+pub fn of(status: &Status, shell: &Shell) -> Vec<Concern> {
+    let raised = status.alerts.iter().map(|it| (it.clone(), Standing::Alert));
+    let acknowledged = status.acknowledged.iter().cloned();
+    let mut all: Vec<_> = raised
+        .chain(acknowledged.map(|it| (it, Standing::Acknowledged)))
+        .collect();
+    let early = early(status).map(|it| (it, Standing::Early));
+    let reported = status.zones.iter().flat_map(reported);
+    for (alert, standing) in early.chain(reported.map(|it| (it, Standing::Reported))) {
+        if !all.iter().any(|(known, _)| covers(known, &alert)) {
+            all.push((alert, standing));
+        }
+    }
+    let concern = |(alert, standing): (Alert, Standing)| Concern {
+        is_grave: is_grave(alert.code, standing),
+        what_to_do: advice::what_to_do(&alert),
+        commands: match standing {
+            Standing::Reported => ask_there(&alert).into_iter().collect(),
+            _ => advice::commands(&alert, status, shell),
+        },
+        acknowledgement: advice::acknowledgement(&alert, shell)
+            .filter(|_| standing == Standing::Alert),
+        alert,
+        standing,
+    };
+    let mut all: Vec<_> = all.into_iter().map(concern).collect();
+    all.sort_by_key(|it| (Reverse(it.is_grave), it.standing));
+    all
+}
+
+fn is_grave(code: AlertCode, standing: Standing) -> bool {
+    use AlertCode::*;
+    match code {
+        // It may only be catching up.
+        NoProgress if standing == Standing::Early => false,
+        Unreachable | Gap | LostAtEdge | StateDamaged | ClonedZone | Stranded => true,
+        _ => code.stops_facts(),
+    }
+}
+
+/// Whether `known` says already what `other` would.
+fn covers(known: &Alert, other: &Alert) -> bool {
+    use AlertCode::*;
+    let is_a_stop = |code| matches!(code, Stalled | Paused | NoProgress | FlowHeld | Unreachable);
+    let is_alike = known.code == other.code || (is_a_stop(known.code) && is_a_stop(other.code));
+    // Connectors' alerts name no peer, and have ids of their own.
+    let is_of_the_same = known.peer == other.peer && (other.peer.is_some() || known.id == other.id);
+    is_alike && (is_of_the_same || known.message.contains(&other.message))
+}
+
+/// Each as the alert that it would become.
+fn early(status: &Status) -> impl Iterator<Item = Alert> {
+    let holds = status.holds.iter().filter_map(|hold| {
+        let (count, peer, cause) = (hold.waiting, &hold.peer, hold.cause.as_ref()?);
+        // An alert at one of the flow's ends names the other end, and not the peer.
+        let mut alerts = status.alerts.iter().chain(&status.acknowledged);
+        if alerts.any(|alert| alert.message.contains(cause)) {
+            return None;
+        }
+        let message = format!(
+            "{count} {} facts for {peer:?} are held here: {cause}",
+            hold.stream
+        );
+        Some(Alert::condition(
+            AlertCode::FlowHeld,
+            &hold.stream,
+            Some(peer),
+            message,
+        ))
+    });
+    let connectors = status.connectors.iter().filter_map(|it| {
+        let cause = it.last_error.as_deref().unwrap_or("it has given no cause");
+        let message = format!("{} {:?} is {}: {cause}", it.direction, it.name, it.state);
+        let code = AlertCode::ConnectorStopped;
+        matches!(it.state, State::Waiting | State::Failed | State::Stopped).then(|| Alert {
+            id: Alert::id_of(format!("{code} {} ", it.name).as_bytes()),
+            ..Alert::condition(code, &it.stream, None, message)
+        })
+    });
+    let zones = status
+        .zones
+        .iter()
+        .filter_map(|zone| cut_off(zone, &status.zone));
+    let links = status.links.iter().filter_map(unwell);
+    holds.chain(links).chain(zones).chain(connectors)
+}
+
+fn unwell(link: &LinkStatus) -> Option<Alert> {
+    let (peer, count) = (&link.peer, link.waiting);
+    let is_behind = count > 0 && link.lag_seconds.is_none_or(|lag| lag >= LAG_SECONDS_MAX);
+    let (code, message) = match &*link.state {
+        "up" if !is_behind => return None,
+        "up" => (
+            AlertCode::NoProgress,
+            format!(
+                "{count} facts wait for {peer:?}, which is connected and has yet to confirm them"
+            ),
+        ),
+        "paused" => (
+            AlertCode::Paused,
+            format!("this zone has stopped taking facts from {peer:?}"),
+        ),
+        "stalled" => (
+            AlertCode::Stalled,
+            format!("{peer:?} is connected, and does not answer"),
+        ),
+        state => {
+            let cause = link.last_error.as_deref().unwrap_or("it has not connected");
+            let message = format!("the link with {peer:?} is {state}: {cause}");
+            (AlertCode::Stalled, message)
+        }
+    };
+    Some(Alert::condition(code, "", Some(peer), message))
+}
+
+fn cut_off(zone: &ZoneStatus, here: &str) -> Option<Alert> {
+    // One link of this zone's own is one concern, however many zones lie beyond it.
+    let stop = (zone.stops.iter()).find(|stop| !(stop.link_down && stop.at == here))?;
+    let code = match stop.link_down {
+        true => AlertCode::Unreachable,
+        false => AlertCode::FlowHeld,
+    };
+    Some(Alert::condition(
+        code,
+        "",
+        Some(&zone.zone),
+        zone.trouble.clone()?,
+    ))
+}
+
+fn reported(zone: &ZoneStatus) -> impl Iterator<Item = Alert> {
+    let name = &zone.zone;
+    let down = (zone.links.unwrap_or(0)).saturating_sub(zone.links_up.unwrap_or(0));
+    let links = (down > 0).then(|| {
+        let message = format!("{name:?} reports that {down} of its links are down");
+        (AlertCode::Stalled, message)
+    });
+    let alerts = zone.alerts.iter();
+    let alerts = alerts.map(move |&code| (code, format!("{name:?} reports the alert {code}")));
+    links
+        .into_iter()
+        .chain(alerts)
+        .map(move |(code, message)| Alert {
+            id: Alert::id_of(format!("{code} in {name}").as_bytes()),
+            ..Alert::condition(code, "", Some(name), message)
+        })
+}
+
+fn ask_there(alert: &Alert) -> Option<Command> {
+    let zone = format!("{:?}", alert.peer.as_ref()?);
+    Shell::elsewhere("Read the whole alert", &zone, &[&["status"]])
+}
