@@ -2,14 +2,16 @@
 
 mod browser;
 mod console;
+mod dashboard;
 mod index;
 mod monitoring;
 mod release_engine;
 mod trace;
 
+use std::env;
 use std::process::Command;
 
-use bsfg_tests::harness::{Zone, run};
+use bsfg_tests::harness::{Zone, repository, run};
 use serde_json::{Value, json};
 
 /// Markup, a terminal's escapes, and what would end a metric's label.
@@ -49,6 +51,15 @@ fn each<'a>(list: &'a Value, member: &str) -> Vec<&'a str> {
     elements
         .map(|element| element[member].as_str().unwrap())
         .collect()
+}
+
+/// A program of Prometheus's. `tests/run` unpacks them, since installing their package would start a server.
+fn prometheus_tool(name: &str) -> Command {
+    let unpacked = repository().join("target/tools/usr/bin");
+    let path = format!("{}:{}", env::var("PATH").unwrap(), unpacked.display());
+    let mut command = Command::new(name);
+    command.env("PATH", path);
+    command
 }
 
 /// The status code and body of a request on loopback. The code is 0 if nothing answers.

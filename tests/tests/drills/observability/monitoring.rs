@@ -1,7 +1,7 @@
 //! Status, metrics, health checks, and what is packaged with them.
 
+use std::fs;
 use std::process::Command;
-use std::{env, fs};
 
 use bsfg_tests::harness::{
     Outcome, Signal, Zone, bsfg, fact, facts, free_address, lines, link, repository, run, wait_for,
@@ -9,7 +9,7 @@ use bsfg_tests::harness::{
 };
 use serde_json::{Value, json};
 
-use super::{http, with};
+use super::{http, prometheus_tool, with};
 
 /// A stopped zone, and the address of its metrics listener.
 fn monitored(name: &str) -> (Zone, String) {
@@ -32,18 +32,10 @@ fn sample(metrics: &str, series: &str) -> f64 {
         .unwrap()
 }
 
-/// `tests/run` unpacks it, since installing its package would start a server.
 #[track_caller]
 fn promtool(args: &[&str], input: &str) -> Outcome {
-    let path = format!(
-        "{}:{}/target/tools/usr/bin",
-        env::var("PATH").unwrap(),
-        repository().display()
-    );
-    let mut command = Command::new("promtool");
-    command
-        .env("PATH", path)
-        .current_dir(repository().join("packaging/prometheus"));
+    let mut command = prometheus_tool("promtool");
+    command.current_dir(repository().join("packaging/prometheus"));
     run(command.args(args), input).success()
 }
 

@@ -66,7 +66,18 @@ fn look(alert: &Alert, status: &Status, shell: &Shell) -> Option<Command> {
     use AlertCode::*;
     let stream = alert.stream.as_deref().filter(|&it| it != DEFAULT_STREAM);
     let stream = stream.map_or(Vec::new(), |stream| flag("stream", stream));
+    let sends_to = |zone: &str| {
+        let mut stops = status.zones.iter().flat_map(|it| &it.stops);
+        stops.any(|stop| stop.from == status.zone && stop.to == zone)
+    };
     match (alert.code, &alert.peer) {
+        // A ping follows only the flows that begin here.
+        (FlowHeld, Some(zone)) if !sends_to(zone) => {
+            match status.holds.iter().any(|hold| hold.peer == *zone) {
+                true => shell.command("See what is held here, and why", &["hold", "list"]),
+                false => shell.command("See what waits on the way", &["status", "--fleet"]),
+            }
+        }
         (Stalled | NoProgress | Unreachable | FlowHeld | Healing | NoRoute, Some(zone)) => {
             let words = [vec!["ping".into()], stream, operand(zone)].concat();
             shell.command("See where a fact would stop, and why", &words)

@@ -84,7 +84,7 @@ fn covers(known: &Alert, other: &Alert) -> bool {
     let is_alike = known.code == other.code || (is_a_stop(known.code) && is_a_stop(other.code));
     // Connectors' alerts name no peer, and have ids of their own.
     let is_of_the_same = known.peer == other.peer && (other.peer.is_some() || known.id == other.id);
-    is_alike && (is_of_the_same || known.message.contains(&other.message))
+    (is_alike && is_of_the_same) || known.message.contains(&other.message)
 }
 
 /// Each as the alert that it would become.
@@ -153,8 +153,8 @@ fn unwell(link: &LinkStatus) -> Option<Alert> {
 }
 
 fn cut_off(zone: &ZoneStatus, here: &str) -> Option<Alert> {
-    // One link of this zone's own is one concern, however many zones lie beyond it.
-    let stop = (zone.stops.iter()).find(|stop| !(stop.link_down && stop.at == here))?;
+    // What stops here is one concern already, however many zones lie beyond it.
+    let stop = zone.stops.iter().find(|stop| stop.at != here)?;
     let code = match stop.link_down {
         true => AlertCode::Unreachable,
         false => AlertCode::FlowHeld,
@@ -188,4 +188,27 @@ fn reported(zone: &ZoneStatus) -> impl Iterator<Item = Alert> {
 fn ask_there(alert: &Alert) -> Option<Command> {
     let zone = format!("{:?}", alert.peer.as_ref()?);
     Shell::elsewhere("Read the whole alert", &zone, &[&["status"]])
+}
+
+#[cfg(test)]
+mod tests {
+    use serde_json::json;
+
+    use super::*;
+
+    #[test]
+    fn a_link_that_is_up_is_a_concern_once_its_facts_have_waited() {
+        let code = |waiting: u64, lag_seconds: Option<f64>| {
+            let link = json!({
+                "peer": "B", "kind": "peer", "state": "up", "quarantined": 0,
+                "waiting": waiting, "lag_seconds": lag_seconds,
+            });
+            unwell(&serde_json::from_value(link).unwrap()).map(|alert| alert.code)
+        };
+        assert_eq!(code(0, Some(0.0)), None);
+        assert_eq!(code(4711, Some(0.2)), None);
+        assert_eq!(code(1, Some(10.0)), Some(AlertCode::NoProgress));
+        // The clock has been set back, so nothing says that they are fresh.
+        assert_eq!(code(1, None), Some(AlertCode::NoProgress));
+    }
 }

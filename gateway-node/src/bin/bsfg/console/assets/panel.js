@@ -63,7 +63,7 @@ export class Panel {
       this.#pending = null;
     }
     const { doubt, asOf } = this.#freshness;
-    if (doubt && !this.#drawn) redraw(this.#body, html("p", { class: "failure" }, `No answer yet: ${doubt}`));
+    if (doubt && !this.#drawn) redraw(this.#body, html("p", { class: "failure" }, doubt));
     const notes = [obstacle && `Paused while ${obstacle}`, asOf && `As of ${asOf}${doubt ? `: ${doubt}` : ""}`];
     redraw(this.#note, notes.find(Boolean));
     this.#card.classList.toggle("old", Boolean(obstacle || doubt));

@@ -8,7 +8,7 @@ import { toneOf } from "./health.js";
 /** One cause can raise the same alert for a hundred zones. After this many, they are folded away. */
 const ALIKE_MAX = 2;
 const STANDINGS = {
-  early: "not an alert yet",
+  early: "no alert here so far",
   reported: "in another zone",
   acknowledged: "acknowledged, and still so",
 };
@@ -34,7 +34,7 @@ function entry(concern, status) {
     html("div", {},
       html("h3", {}, badge(toneOf(concern), code), " ", peer, " ", html("small", {}, age)),
       html("p", { class: "message" }, message),
-      html("p", { class: "advice" }, html("b", {}, "Do: "), advice)),
+      html("p", { class: "advice" }, advice)),
     html("div", {},
       concern.commands.map(command),
       concern.acknowledgement && fold("acknowledge", "Acknowledge", command(concern.acknowledgement))));

@@ -33,7 +33,7 @@ export function flow({ stream, from, to, at, next, waiting, link_down: isLinkDow
   const after = new Set([next, to === here && next !== here && via, to].filter((zone) => !before.has(zone ?? false)));
   const hop = (/** @type {string} */ zone, /** @type {string} */ style, /** @type {Child} */ note = null) =>
     html("li", { class: style }, html("span", {}, zone, note));
-  const held = (waiting > 0 || !isLinkDown) && html("b", {}, waiting ? `${count(waiting)} held here` : "stops here");
+  const held = (waiting > 0 || !isLinkDown) && html("b", {}, waiting ? `${count(waiting)} held` : "stops here");
   const label = `${stream ?? "All"} facts from ${from} to ${to} stop in ${at}`;
   return html("ol", { class: "flow", "aria-label": label, "data-key": label },
     [...before].map((zone) => zone && (zone === at ? hop(zone, "holder", held) : hop(zone, "passed"))),

@@ -21,13 +21,16 @@ const spelt = (code) => code.replaceAll("_", " ");
 /**
  * @param {Zone | undefined} zone @param {Link | undefined} link
  * @param {Concern | undefined} concern The gravest that names it.
- * @param {string} here
+ * @param {Status} status
  * @returns {Standing}
  */
-function standing(zone, link, concern, here) {
+function standing(zone, link, concern, status) {
   if (link && link.state !== "up") return { tone: "bad", word: link.state };
   const stop = zone?.stops[0];
-  if (stop) return { tone: "bad", word: !stop.link_down ? "held" : stop.at === here ? CUT_OFF : "silent" };
+  if (stop) return { tone: "bad", word: !stop.link_down ? "held" : stop.at === status.zone ? CUT_OFF : "silent" };
+  if (concern?.code === "flow_held" && status.zones.some(({ stops }) => stops.some(({ at }) => at === concern.peer))) {
+    return { tone: "warn", word: "holding" };
+  }
   if (concern) {
     const word = concern.standing === "reported" ? `reports ${spelt(concern.code)}` : WORDS.get(concern.code);
     return { tone: toneOf(concern), word: word ?? spelt(concern.code) };
@@ -51,7 +54,7 @@ export function members({ status, concerns }) {
   const gravest = new Map(concerns.toReversed().map((concern) => [concern.peer, concern]));
   const all = [...new Set([...links.keys(), ...zones.keys()])].map((name) => {
     const [zone, link] = [zones.get(name), links.get(name)];
-    return { name, zone, link, ...standing(zone, link, gravest.get(name), status.zone) };
+    return { name, zone, link, ...standing(zone, link, gravest.get(name), status) };
   });
   const stuck = (/** @type {Member} */ { tone, zone, link }) =>
     tone === "good" ? 0 : Math.max(zone?.waiting ?? 0, link?.waiting ?? 0);
@@ -64,13 +67,13 @@ function judge(state) {
   const troubled = all.filter(({ tone }) => tone === "bad" || tone === "warn");
   const unknown = all.filter(({ tone }) => tone === "plain");
   const own = state.concerns.filter(({ peer }) => !all.some(({ name }) => name === peer));
-  const tones = [...all.map(({ tone }) => tone), ...own.map(toneOf)];
+  const tones = [...all.map(({ tone }) => tone), ...state.concerns.map(toneOf)];
   const tone = TONES_WORST_FIRST.find((each) => tones.includes(each)) ?? "good";
   const parts = [
     own.length > 0 && "Trouble in this zone",
     troubled.length > 0 && `${counted(troubled.length, own.length ? "other zone" : "zone")} in trouble`,
   ];
-  const calm = unknown.length ? `No alerts, but ${counted(unknown.length, "zone")} not heard from` : "All is well";
+  const calm = unknown.length ? `No alerts, but ${counted(unknown.length, "zone")} not heard from` : "No trouble in sight";
   return { tone, title: parts.filter(Boolean).join(", and ") || calm, all, named: troubled.length ? troubled : unknown, own };
 }
 

@@ -19,7 +19,7 @@ function group({ stream, peer, connector, reason, remedy, facts, command: show }
   return html("article", { class: "concern warn", "data-key": JSON.stringify([stream, source, reason, remedy]) },
     html("div", {},
       html("h3", {}, badge("warn", reason), ` ${counted(facts.total, `${stream} fact`)} from ${source}`),
-      remedy && html("p", { class: "advice" }, html("b", {}, "Do: "), remedy),
+      remedy && html("p", { class: "advice" }, remedy),
       html("div", { class: "chips" }, entries),
       cutShort(facts, "facts")),
     html("div", {}, command(show)));
