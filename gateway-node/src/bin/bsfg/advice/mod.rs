@@ -131,25 +131,53 @@ fn look_at_connector(alert: &Alert, status: &Status, shell: &Shell) -> Option<Co
 
 #[cfg(test)]
 mod tests {
-    use super::*;
+    use clap::Parser;
+    use serde_json::json;
 
-    #[test]
-    fn every_code_has_words_in_the_manual() {
+    use super::*;
+    use crate::commands::Cli;
+
+    /// Read from the enum's source, so that a new code cannot be left out.
+    fn codes() -> Vec<AlertCode> {
         let source = include_str!("../../../../base/src/alert.rs");
         let variants = source.split_once("pub enum AlertCode {").unwrap().1;
         let variants = variants.split_once("Unknown,").unwrap().0.lines();
         let names = variants.filter_map(|line| line.trim().strip_suffix(','));
-        let names: Vec<_> = names.filter(|name| !name.starts_with('/')).collect();
-        assert!(names.contains(&"Stalled"));
-        for name in names {
+        let codes = names.filter(|name| !name.starts_with('/')).map(|name| {
             let parts = name.chars().flat_map(|c| {
                 let joint = c.is_uppercase().then_some('_');
                 joint.into_iter().chain(c.to_lowercase())
             });
-            let code: AlertCode = parts.skip(1).collect::<String>().parse().unwrap();
+            parts.skip(1).collect::<String>().parse().unwrap()
+        });
+        let codes: Vec<_> = codes.collect();
+        assert!(codes.contains(&AlertCode::Stalled));
+        codes
+    }
+
+    #[test]
+    fn every_code_has_words_in_the_manual() {
+        for code in codes() {
             let words: Vec<_> = rows_of(code).map(without_links).collect();
             assert!(!words.is_empty(), "alerts.md has no row for {code}");
             assert!(words.iter().all(|it| !it.is_empty() && !it.contains("](")));
+        }
+    }
+
+    #[test]
+    fn every_code_has_a_command_that_the_command_line_takes() {
+        let status = serde_json::from_value(json!({
+            "zone": "A", "version": "", "uptime_seconds": 0, "now_unix_ms": 0, "links": [], "logs": [], "alerts": [],
+            "artifacts": {"count": 0, "bytes": 0, "unlisted": 0, "damaged": 0, "quota_bytes": 0},
+            "holds": [{"stream": "lab", "peer": "-B", "siding": "", "flows": [], "waiting": 1}],
+        }));
+        let (status, shell): (Status, _) = (status.unwrap(), Shell::local("/a"));
+        for code in codes() {
+            for peer in [None, Some("-B"), Some("C")] {
+                let alert = Alert::condition(code, "lab", peer, String::new());
+                let line = look(&alert, &status, &shell).unwrap().line;
+                assert!(Cli::try_parse_from(line.split(' ')).is_ok(), "{line}");
+            }
         }
     }
 

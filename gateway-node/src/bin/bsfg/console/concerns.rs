@@ -5,6 +5,7 @@ use std::cmp::Reverse;
 use bsfg_base::connector::State;
 use bsfg_base::{Alert, AlertCode};
 use bsfg_proto::status::{LinkStatus, Status, ZoneStatus};
+use bsfg_zone::AUDIT_STREAM;
 use serde::Serialize;
 
 use crate::advice::{self, Command, Shell};
@@ -63,7 +64,8 @@ pub fn of(status: &Status, shell: &Shell) -> Vec<Concern> {
         standing,
     };
     let mut all: Vec<_> = all.into_iter().map(concern).collect();
-    all.sort_by_key(|it| (Reverse(it.is_grave), it.standing));
+    let is_of_audit = |it: &Concern| it.alert.stream.as_deref() == Some(AUDIT_STREAM);
+    all.sort_by_key(|it| (Reverse(it.is_grave), it.standing, is_of_audit(it)));
     all
 }
 

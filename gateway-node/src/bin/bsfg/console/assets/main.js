@@ -63,7 +63,7 @@ function showState(state) {
 function showFreshness({ doubt, asOf }) {
   const banner = find("#stale", HTMLElement);
   banner.hidden = !doubt;
-  redraw(banner, doubt && [html("b", {}, "Out of date. "), asOf && `This is how it was at ${asOf}, since `, doubt]);
+  redraw(banner, doubt && [html("b", {}, asOf ? `Out of date since ${asOf}: ` : "No status yet: "), doubt]);
   document.body.classList.toggle("stale", Boolean(doubt));
   if (latest) document.title = visible(`${doubt ? "Out of date" : headline(latest)} · ${latest.status.zone} · BSFG`);
 }
@@ -106,7 +106,8 @@ function showView(state) {
     document.querySelector("tr.chosen")?.scrollIntoView({ block: "center" });
   } else if (view === "facts") {
     showFilter(view, state.status);
-    watch({ path: "facts", body: factsQuery(place, state.status) }, [[panels.facts, factsPage]]);
+    const body = factsQuery(place, state.status);
+    watch({ path: "facts", body }, [[panels.facts, (/** @type {FactsPage} */ page) => factsPage(page, body)]]);
   } else if (view === "unanswered") {
     showFilter(view, state.status);
     watch({ path: "unanswered", body: unansweredQuery(place) }, [[panels.unanswered, unansweredList]]);

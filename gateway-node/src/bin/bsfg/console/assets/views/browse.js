@@ -90,13 +90,13 @@ export const recentFacts = ({ facts, error }) => [
   error && quiet(`A log is left out: ${error}`),
 ];
 
-/** @param {FactsPage} page */
-export function factsPage({ facts, gaps, older, command: whole }) {
-  // The page may be of the busiest log, which another may be by the time that the link is followed.
-  const log = new URLSearchParams(String(new FormData(document.forms.namedItem("facts-filter") ?? undefined).get("log")));
+/** @param {FactsPage} page @param {{stream: string, outbox: string | null}} log */
+export function factsPage({ facts, gaps, older, command: whole }, { stream, outbox }) {
   const link = (/** @type {string} */ text, /** @type {number | null} */ through) => {
     const place = current();
-    if (!place.has("stream")) log.forEach((value, name) => place.set(name, value));
+    // If the address names no log, another may be the busiest by the time that the link is followed.
+    place.set("stream", stream);
+    place.set("outbox", outbox ?? "");
     if (through === null) place.delete("through");
     else place.set("through", String(through));
     return html("a", { href: href(place), "data-key": text }, text);

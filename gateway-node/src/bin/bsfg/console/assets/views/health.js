@@ -9,6 +9,7 @@ const NAMES_MAX = 4;
 const TONES_WORST_FIRST = ["bad", "warn", "plain", "good"];
 const CUT_OFF = "cut off";
 const WORDS = new Map([["flow_held", "held"], ["unreachable", "silent"], ["no_progress", "behind"]]);
+const collator = new Intl.Collator("en", { numeric: true });
 
 /** @typedef {Standing & {name: string, zone?: Zone, link?: Link}} Member Another zone of the site. */
 
@@ -40,8 +41,11 @@ function standing(zone, link, concern, status) {
   return zone?.reachable === false ? { tone: "bad", word: CUT_OFF } : { tone: "plain", word: "not heard from" };
 }
 
-/** What is only cut off comes after the link that cuts it off. @param {Member} member */
-export const rank = ({ tone, word }) => 2 * TONES_WORST_FIRST.indexOf(tone) + Number(word === CUT_OFF);
+/** What is only cut off comes after any zone with trouble of its own. @param {Member} member */
+export const rank = ({ tone, word }) => TONES_WORST_FIRST.indexOf(word === CUT_OFF ? "plain" : tone);
+
+/** @param {Member} member */
+export const hasOwnTrouble = ({ tone, word }) => (tone === "bad" || tone === "warn") && word !== CUT_OFF;
 
 /**
  * Every other zone, the worst first. Among those in trouble, the more that waits, the earlier.
@@ -58,7 +62,7 @@ export function members({ status, concerns }) {
   });
   const stuck = (/** @type {Member} */ { tone, zone, link }) =>
     tone === "good" ? 0 : Math.max(zone?.waiting ?? 0, link?.waiting ?? 0);
-  return all.sort((a, b) => rank(a) - rank(b) || stuck(b) - stuck(a) || a.name.localeCompare(b.name, "en", { numeric: true }));
+  return all.sort((a, b) => rank(a) - rank(b) || stuck(b) - stuck(a) || collator.compare(a.name, b.name));
 }
 
 /** @param {State} state */
@@ -74,7 +78,8 @@ function judge(state) {
     troubled.length > 0 && `${counted(troubled.length, own.length ? "other zone" : "zone")} in trouble`,
   ];
   const calm = unknown.length ? `No alerts, but ${counted(unknown.length, "zone")} not heard from` : "No trouble in sight";
-  return { tone, title: parts.filter(Boolean).join(", and ") || calm, all, named: troubled.length ? troubled : unknown, own };
+  const named = troubled.length ? troubled.filter(hasOwnTrouble) : unknown;
+  return { tone, title: parts.filter(Boolean).join(", and ") || calm, all, named, own };
 }
 
 /** @param {State} state */
@@ -83,10 +88,12 @@ export const headline = (state) => judge(state).title;
 /** @param {State} state */
 export function verdict(state) {
   const { tone, title, all, named, own } = judge(state);
+  const cutOff = all.filter(({ word }) => word === CUT_OFF).length;
   const items = [
     [...new Set(own.map(({ code }) => code))].map((code) => html("span", {}, spelt(code))),
     named.slice(0, NAMES_MAX).map(({ name, word }) => html("span", { "data-key": name }, zoneLink(name), ` ${word}`)),
     named.length > NAMES_MAX && html("span", {}, `and ${count(named.length - NAMES_MAX)} more`),
+    cutOff > 0 && html("span", {}, `${count(cutOff)} ${CUT_OFF}`),
     tone === "good" && html("span", {}, all.length ? `no alerts, and ${counted(all.length, "other zone")} in reach` : "no alerts"),
   ];
   return html("p", { class: `verdict ${tone}` }, html("b", {}, title), items);

@@ -5,7 +5,7 @@ import { html } from "../dom.js";
 import { ago, count, counted, duration } from "../format.js";
 import { badge, fold, quiet } from "../parts.js";
 import { flow, stopsOf } from "./flow.js";
-import { members, rank } from "./health.js";
+import { hasOwnTrouble, members, rank } from "./health.js";
 
 /** @import { Member } from "./health.js" */
 
@@ -35,12 +35,12 @@ export function siteMap(state) {
 }
 
 /**
- * Where all of a list do not fit, those that are well make way.
+ * Where all of a list do not fit, those with no trouble of their own make way.
  * @param {(Member | undefined)[]} list
  */
 function drawnCount(list) {
   if (list.length <= DRAWN_MAX) return list.length;
-  return Math.min(DRAWN_MAX, list.filter((member) => member?.tone === "bad" || member?.tone === "warn").length);
+  return Math.min(DRAWN_MAX, list.filter((member) => member && hasOwnTrouble(member)).length);
 }
 
 /** @param {Member[]} side @param {Status} status */
@@ -87,6 +87,12 @@ function node(member, status, via) {
     stops.length > FLOWS_MAX && html("small", {}, `and ${counted(stops.length - FLOWS_MAX, "more flow")}`));
 }
 
+/** @param {Member} member */
+function chip({ name, tone, link, zone }) {
+  const waiting = link?.waiting || zone?.waiting;
+  return html("span", { class: `chip ${tone}`, "data-key": name }, zoneLink(name), waiting ? ` ${count(waiting)} waiting` : "");
+}
+
 /**
  * The zones that are not drawn in full, in one group for each way of standing.
  * @param {Member[]} list
@@ -96,8 +102,7 @@ function names(list) {
   return [...new Set(sorted.map(({ word }) => word))].map((word) => {
     const group = sorted.filter((member) => member.word === word);
     const label = badge(group[0]?.tone ?? "plain", `${count(group.length)} ${word}`);
-    const chips = html("div", { class: "chips" }, group.map(({ name, tone, link }) =>
-      html("span", { class: `chip ${tone}`, "data-key": name }, zoneLink(name), link?.waiting ? ` ${count(link.waiting)} waiting` : "")));
+    const chips = html("div", { class: "chips" }, group.map(chip));
     return html("li", { class: "group", "data-key": `all that are ${word}` },
       group.length > NAMED_MAX ? fold(word, label, chips) : [label, chips]);
   });
