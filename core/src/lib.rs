@@ -14,6 +14,9 @@ pub mod backup;
 #[doc(hidden)]
 pub mod checksum;
 #[doc(hidden)]
+#[cfg_attr(not(feature = "evidence"), path = "evidence/absent.rs")]
+pub mod evidence;
+#[doc(hidden)]
 pub mod journal;
 #[doc(hidden)]
 pub mod link;

@@ -36,6 +36,8 @@ pub enum Refusal {
     ArtifactsToDevice,
     /// The fact lists an artifact that this zone does not have.
     MissingArtifact,
+    /// The fact's origin is trusted, and no manifest that it has signed lists the fact.
+    Unproven,
     /// The log is at its cap.
     StreamFull(Fullness),
     /// The fact or cursor could not be made durable.
@@ -82,7 +84,8 @@ impl Refusal {
             | Self::StreamNotCarried
             | Self::OriginNotAccepted
             | Self::DestinationNotAllowed
-            | Self::ArtifactsToDevice => "forbidden",
+            | Self::ArtifactsToDevice
+            | Self::Unproven => "forbidden",
             Self::MissingArtifact => "missing_artifact",
             Self::StreamFull(_) => "stream_full",
             Self::StorageFailed => "storage_failed",
@@ -115,6 +118,7 @@ impl fmt::Display for Refusal {
             Self::DestinationNotAllowed => "to_zone is not in the sender's may_send_to",
             Self::ArtifactsToDevice => "a device takes no fact with artifacts",
             Self::MissingArtifact => "an artifact is absent; put it before its fact",
+            Self::Unproven => "no trusted key of from_zone has signed it",
             Self::StreamFull(Fullness::Unconfirmed) => "the log is full of unconfirmed facts",
             Self::StreamFull(Fullness::Kept) => "the log is full of confirmed facts that it keeps",
             Self::StreamFull(Fullness::Unsettled) => {

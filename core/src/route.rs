@@ -1,6 +1,6 @@
 //! Which log a fact belongs in, and what a peer may deliver.
 
-use crate::{Refusal, fact::Fact};
+use crate::{Refusal, evidence, fact::Fact};
 
 /// The largest fact that a device takes or sends.
 pub const DEVICE_FACT_BYTES_MAX: usize = 1024;
@@ -89,7 +89,20 @@ impl<'a, P: Peer> Routes<'a, P> {
         sender: Option<&str>,
     ) -> Result<LogName<'a>, Refusal> {
         self.admit(flow, sender)?;
+        self.log_of(flow)
+    }
+
+    /// The log for a flow whose origin has been accepted.
+    pub fn log_of(&self, flow: (&str, &str)) -> Result<LogName<'a>, Refusal> {
         Ok(self.next_hop(flow)?.map(P::zone).into())
+    }
+
+    /// Whether no other gateway gets what `log` holds.
+    pub fn ends_in(&self, log: LogName<'_>) -> bool {
+        let is_device = |name| {
+            (self.peers.iter()).any(|peer| peer.kind() == PeerKind::Device && peer.zone() == name)
+        };
+        log.peer().is_none_or(is_device)
     }
 
     fn admit(&self, (from, to): (&str, &str), sender: Option<&str>) -> Result<(), Refusal> {
@@ -107,6 +120,10 @@ impl<'a, P: Peer> Routes<'a, P> {
     pub fn destination(&self, fact: &Fact<'_>) -> Result<LogName<'a>, Refusal> {
         let peer = self.next_hop((fact.from_zone(), fact.to_zone()))?;
         if peer.is_some_and(|peer| peer.kind() == PeerKind::Device) {
+            // A gateway deals with evidence for its devices.
+            if evidence::is_hidden(fact) {
+                return Ok(LogName::Inbox);
+            }
             if fact.artifacts().next().is_some() {
                 return Err(Refusal::ArtifactsToDevice);
             }

@@ -3,6 +3,7 @@
 
 pub mod api;
 pub mod device;
+pub mod evidence;
 pub mod link;
 pub mod monitor;
 pub mod service;

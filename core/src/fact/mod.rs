@@ -22,7 +22,7 @@ mod error;
 mod json;
 pub mod line;
 mod view;
-mod wire;
+pub(crate) mod wire;
 
 pub use digest::Digest;
 pub use draft::Draft;

@@ -180,6 +180,18 @@ impl<'a> Fact<'a> {
         }
     }
 
+    /// What makes it a manifest or a closing.
+    #[cfg(feature = "evidence")]
+    pub(crate) fn evidence(&self) -> Option<&'a [u8]> {
+        self.extension(wire::TAG_EVIDENCE)
+    }
+
+    /// The part of the encoding in which a retry may differ, and the rest.
+    #[cfg(feature = "evidence")]
+    pub(crate) fn envelope_and_content(&self) -> (&'a [u8], &'a [u8]) {
+        self.bytes.split_at(self.key_start as usize)
+    }
+
     pub(super) fn optional(&self, tag: u64) -> Option<&'a str> {
         str::from_utf8(self.extension(tag)?).ok()
     }

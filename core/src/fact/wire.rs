@@ -35,6 +35,8 @@ pub const OPTIONAL: [Text; 4] = [
 pub const TAG_LABELS: u64 = 5;
 pub const TAG_ARTIFACTS: u64 = 6;
 pub const TAG_VALID_FOR: u64 = 7;
+#[cfg(feature = "evidence")]
+pub const TAG_EVIDENCE: u64 = 8;
 pub const VALID_FOR: &str = "valid_for_ms";
 
 impl Text {

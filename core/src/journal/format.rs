@@ -197,6 +197,35 @@ pub struct Stamp {
     /// How long the log had been running. Retention counts this, which no clock step can move.
     pub age_s: u32,
     pub via: Option<PulledFrom>,
+    pub marks: Marks,
+}
+
+/// What evidence has shown of a fact. They share a byte with how it came, above its two bits.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+pub struct Marks(u8);
+
+impl Marks {
+    const PROVEN: u8 = 4;
+    const LATE: u8 = 8;
+    /// A proof, behind its length in two bytes, lies between the stamp and the payload.
+    const HAS_PROOF: u8 = 16;
+
+    pub fn proven(is_late: bool, has_proof: bool) -> Self {
+        Self(
+            Self::PROVEN
+                | (u8::from(is_late) * Self::LATE)
+                | (u8::from(has_proof) * Self::HAS_PROOF),
+        )
+    }
+
+    pub fn is_proven(self) -> bool {
+        self.0 & Self::PROVEN != 0
+    }
+
+    /// Whether a fact that its origin signed after it came first.
+    pub fn is_late(self) -> bool {
+        self.0 & Self::LATE != 0
+    }
 }
 
 impl Stamp {
@@ -207,7 +236,7 @@ impl Stamp {
     /// Writes it to `out`, and gives its length.
     pub(super) fn encode(&self, out: &mut [u8]) -> Option<usize> {
         let origin = u8::from(self.via.is_some()) + u8::from(self.is_redelivered());
-        let fixed = (self.committed_at_unix_ms, self.age_s, origin);
+        let fixed = (self.committed_at_unix_ms, self.age_s, origin | self.marks.0);
         let mut bytes = postcard::to_slice(&fixed, out).ok()?.len();
         if let Some(via) = self.via {
             let source = (via.link, via.epoch, via.offset);
@@ -217,10 +246,12 @@ impl Stamp {
     }
 
     fn decode(bytes: &[u8]) -> Option<(Self, &[u8])> {
-        let ((committed_at_unix_ms, age_s, origin), rest) =
+        let ((committed_at_unix_ms, age_s, flags), rest): ((_, _, u8), _) =
             postcard::take_from_bytes(bytes).ok()?;
+        let marks = Marks(flags & (Marks::PROVEN | Marks::LATE | Marks::HAS_PROOF));
+        let origin = flags ^ marks.0;
         let (via, rest) = match origin {
-            0u8 => (None, rest),
+            0 => (None, rest),
             1 | 2 => {
                 let ((link, epoch, offset), rest) = postcard::take_from_bytes(rest).ok()?;
                 let via = PulledFrom {
@@ -237,6 +268,7 @@ impl Stamp {
             committed_at_unix_ms,
             age_s,
             via,
+            marks,
         };
         Some((stamp, rest))
     }
@@ -260,6 +292,8 @@ pub struct PulledFrom {
 pub struct Record<'a> {
     pub position: Position,
     pub stamp: Stamp,
+    /// If it is the first of a run of facts that one manifest proves. Otherwise it is empty.
+    pub proof: &'a [u8],
     pub payload: &'a [u8],
     pub(super) chained: &'a [u8],
 }
@@ -267,10 +301,17 @@ pub struct Record<'a> {
 impl<'a> Record<'a> {
     pub(super) fn decode(log: LogId, offset: Offset, body: &'a [u8]) -> Option<Self> {
         let (tag, chained) = body.split_first_chunk()?;
-        let (stamp, payload) = Stamp::decode(chained)?;
+        let (stamp, rest) = Stamp::decode(chained)?;
+        let (proof, payload) = if stamp.marks.0 & Marks::HAS_PROOF == 0 {
+            rest.split_at(0)
+        } else {
+            let (length, rest) = rest.split_first_chunk()?;
+            rest.split_at_checked(u16::from_le_bytes(*length).into())?
+        };
         Some(Self {
             position: Position::new(log, offset, Tag(*tag)),
             stamp,
+            proof,
             payload,
             chained,
         })

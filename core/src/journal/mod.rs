@@ -11,7 +11,7 @@ mod tail;
 mod verify;
 mod witness;
 
-pub use format::{Chain, Identity, PulledFrom, Record, Stamp};
+pub use format::{Chain, Identity, Marks, PulledFrom, Record, Stamp};
 pub use read::{Bookmark, Item, Reader};
 pub use recover::{Recovered, TornTail, recover};
 pub use verify::{Finding, verify};
@@ -277,6 +277,11 @@ impl<S: Storage> Journal<S> {
         })
     }
 
+    /// Makes the last commit's seal durable too.
+    pub(crate) fn sync_seal(&mut self) -> Result<(), StorageError> {
+        self.attempt(|this| this.storage.sync())
+    }
+
     /// Commits, and starts the next segment. That one exists only from its own first commit, so
     /// whatever is staged before then is all there or not at all.
     pub fn begin_segment(&mut self) -> Result<(), StorageError> {
@@ -345,7 +350,7 @@ impl<S: Storage> Journal<S> {
         let next = self.read_staged(scratch).start_of(segment + 1)?;
         if segment + 2 == self.view.segments_end {
             // The active segment is about to stand alone, so its first seal must be durable.
-            self.attempt(|this| this.storage.sync())?;
+            self.sync_seal()?;
         }
         let trimmed = View {
             oldest_segment: segment + 1,

@@ -75,7 +75,8 @@ pub fn recover(
     let has_hole = !found.view.segments().is_empty() && found.view.segments_end + 1 < segments.end;
     let is_cut =
         |reach: &Reach| reach.head.offset > last || (has_hole && reach.head.offset == last);
-    if let Some(reach) = witness.furthest().filter(is_cut) {
+    let unwitnessed = has_hole.then(|| found.view.reach());
+    if let Some(reach) = witness.furthest().filter(is_cut).or(unwitnessed) {
         found.extend_to(reach, segments.end, &mut scanner)?;
     }
     found.replay(witness.reach, source, window)?;

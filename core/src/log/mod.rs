@@ -7,15 +7,18 @@ mod sources;
 
 pub use history::{Standing, standing};
 pub use index::{IdIndex, IndexCorrupt};
+#[cfg(feature = "evidence")]
+pub(crate) use retention::RUN_BYTES_MAX;
 pub use retention::{Holds, Policy, Room, Spare, WhenFull};
 
 use core::ops::RangeInclusive;
 
 use crate::{
-    Refusal,
+    Refusal, evidence,
     fact::Fact,
     journal::{
-        Bookmark, Identity, Item, Journal, PulledFrom, Reader, Stamp, TornTail, View, Witness,
+        Bookmark, Identity, Item, Journal, Marks, PulledFrom, Reader, Stamp, TornTail, View,
+        Witness,
     },
     position::{Offset, Position},
     storage::{Storage, StorageError},
@@ -50,11 +53,23 @@ pub enum Arrival {
     SetAside(PulledFrom),
     /// It cannot be taken now, so it is only looked for.
     Repeated,
+    /// It is known to be new, and room has been [reserved](Log::reserve_for) for it.
+    Settled(Option<PulledFrom>),
+}
+
+/// What shows a fact to be its origin's.
+#[derive(Clone, Copy, Debug)]
+pub struct Proven<'a> {
+    /// The same for all that `proof` covers.
+    pub id: u64,
+    pub proof: &'a [u8],
+    pub is_late: bool,
 }
 
 impl Arrival {
-    fn via(self) -> Option<PulledFrom> {
+    pub fn via(self) -> Option<PulledFrom> {
         match self {
+            Self::Settled(via) => via,
             Self::Pulled(via) | Self::SetAside(via) => Some(via),
             Self::Local | Self::Healed | Self::Moved | Self::Repeated => None,
         }
@@ -84,6 +99,10 @@ pub struct Log<S, I> {
     unsettled: Option<PulledFrom>,
     /// Where the last duplicate was. They tend to come in runs.
     bookmark: Option<Bookmark>,
+    /// The proof that the record at this offset has, or shares with those just before it.
+    proof: (u64, Offset),
+    /// Where the facts of the last manifest would end. They stay in its segment, to be trimmed with it.
+    run_through: Offset,
 }
 
 impl<S: Storage, I: IdIndex> Log<S, I> {
@@ -99,6 +118,8 @@ impl<S: Storage, I: IdIndex> Log<S, I> {
             active_artifact_bytes: 0,
             unsettled: None,
             bookmark: None,
+            proof: (0, Offset(0)),
+            run_through: Offset(0),
         }
     }
 
@@ -111,6 +132,7 @@ impl<S: Storage, I: IdIndex> Log<S, I> {
         scratch: &mut [u8],
     ) -> Result<Option<TornTail>, StorageError> {
         (self.is_indexed, self.bookmark, self.unsettled) = (false, None, None);
+        (self.proof, self.run_through) = Default::default();
         let torn = self.journal.recover(witness, scratch)?;
         self.has_recovered = true;
         let view = self.journal.view();
@@ -181,11 +203,22 @@ impl<S: Storage, I: IdIndex> Log<S, I> {
         arrival: Arrival,
         context: &mut Context<'_>,
     ) -> Result<Appended, Refusal> {
+        self.append_with((fact, None), arrival, context)
+    }
+
+    /// As [`append`](Self::append). A proof is stored once for each run of its facts in each
+    /// segment, so it lasts exactly as long as they do.
+    pub fn append_with(
+        &mut self,
+        (fact, proven): (&Fact<'_>, Option<Proven<'_>>),
+        arrival: Arrival,
+        context: &mut Context<'_>,
+    ) -> Result<Appended, Refusal> {
         if self.is_failed() {
             return Err(Refusal::StorageFailed);
         }
         let bytes = fact.as_bytes();
-        if !matches!(arrival, Arrival::Moved) {
+        if !matches!(arrival, Arrival::Moved | Arrival::Settled(_)) {
             // A siding takes whatever its outbox took, so it may have two facts with one key.
             let is_exact = matches!(arrival, Arrival::SetAside(_));
             match self.find((fact, is_exact), context)? {
@@ -202,13 +235,30 @@ impl<S: Storage, I: IdIndex> Log<S, I> {
                 None => {}
             }
         }
-        self.make_room(bytes.len(), arrival, context)?;
+        let listed = evidence::facts_listed(fact);
+        if listed.is_some() {
+            self.run_through = Offset(0);
+        }
+        if !matches!(arrival, Arrival::Settled(_)) {
+            self.make_room(self.proof_due(proven).len() + bytes.len(), arrival, context)?;
+        }
+        let proof = self.proof_due(proven);
+        let length = (proof.len() as u16).to_le_bytes();
+        let length = if proof.is_empty() { &[][..] } else { &length };
+        let marks = proven.map(|proven| Marks::proven(proven.is_late, !proof.is_empty()));
         let stamp = Stamp {
             committed_at_unix_ms: context.unix_ms,
             age_s: self.age_s(context),
             via: arrival.via(),
+            marks: marks.unwrap_or_default(),
         };
-        let offset = self.journal.append(stamp, &[bytes], context.scratch)?;
+        let offset = (self.journal).append(stamp, &[length, proof, bytes], context.scratch)?;
+        if let Some(proven) = proven {
+            self.proof = (proven.id, offset);
+        }
+        if let Some(listed) = listed {
+            self.run_through = Offset(offset.0.saturating_add(listed));
+        }
         self.active_artifact_bytes += context.room.artifact_bytes;
         let view = self.journal.staged();
         if offset == view.closed_through().next() {
@@ -225,6 +275,14 @@ impl<S: Storage, I: IdIndex> Log<S, I> {
     /// Makes everything staged durable, in one sync.
     pub fn commit(&mut self) -> Result<(), StorageError> {
         self.journal.commit()
+    }
+
+    /// The proof that the next record must hold, which is none if it goes on a run.
+    fn proof_due<'p>(&self, proven: Option<Proven<'p>>) -> &'p [u8] {
+        let view = self.journal.staged();
+        let head = view.head().offset;
+        let is_due = |it: &Proven<'_>| self.proof != (it.id, head) || head == view.closed_through();
+        proven.filter(is_due).map_or(&[], |proven| proven.proof)
     }
 
     fn age_s(&self, context: &Context<'_>) -> u32 {

@@ -12,6 +12,8 @@ use crate::{
 const SEGMENT_BYTES_MAX: u64 = 16 << 20;
 /// A segment spans at most this fraction of `max_bytes`, and of `keep`.
 const SEGMENTS_MIN: u32 = 8;
+/// The most that a manifest's facts take, unless there is only one. They enter a log, and leave it, together.
+pub(crate) const RUN_BYTES_MAX: usize = 128 << 10;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub struct Policy {
@@ -142,6 +144,16 @@ impl<S: Storage, I: IdIndex> Log<S, I> {
         self.make_room(bytes, Arrival::Local, context)
     }
 
+    /// As [`reserve`](Self::reserve), for facts that come as `arrival` does.
+    pub fn reserve_for(
+        &mut self,
+        (bytes, arrival): (usize, Arrival),
+        context: &mut Context<'_>,
+    ) -> Result<(), Refusal> {
+        self.run_through = Offset(0);
+        self.make_room(bytes, arrival, context)
+    }
+
     /// Leaves the active segment able to take a fact of `fact_bytes`, within the cap.
     pub(super) fn make_room(
         &mut self,
@@ -200,8 +212,12 @@ impl<S: Storage, I: IdIndex> Log<S, I> {
         let bytes_max = SEGMENT_BYTES_MAX.min(policy.max_bytes / u64::from(SEGMENTS_MIN));
         let bytes_max = bytes_max.min(context.room.segment_bytes_max);
         let span_s = self.age_s(context).saturating_sub(self.active_since_s);
+        let bytes = u64::from(view.active_bytes()) + self.active_artifact_bytes;
+        let is_in_run = view.head().offset < self.run_through
+            && bytes < bytes_max.saturating_add(RUN_BYTES_MAX as u64);
         view.head().offset > view.closed_through()
-            && (u64::from(view.active_bytes()) + self.active_artifact_bytes >= bytes_max
+            && !is_in_run
+            && (bytes >= bytes_max
                 || policy
                     .keep_s
                     .is_some_and(|keep_s| span_s > keep_s / SEGMENTS_MIN))

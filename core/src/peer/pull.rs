@@ -11,7 +11,7 @@ use crate::{
     position::Offset,
     route::{Peer, Routes},
     zone::{
-        Host,
+        Host, Intake,
         damage::Replay,
         quarantine::Quarantine,
         siding::peer_of,
@@ -216,7 +216,12 @@ impl Puller {
                 out,
             );
             let mut page = PageWriter::new(&mut out[header..], VERDICT_BYTES_MAX);
-            verdicts::tell(host, (stream, peer), told, &mut page);
+            verdicts::tell(
+                host,
+                (stream, peer),
+                (told, self.options.can_replay),
+                &mut page,
+            );
             if page.len() > 0 {
                 if self.phase == Phase::Closed && self.repeat_ms > 0 {
                     self.state = PullState::Stalled;
@@ -330,6 +335,7 @@ impl Puller {
             pulled,
             has_quarantined: false,
             fed: Fed::default(),
+            intake: &mut Intake::default(),
         };
         let (taken, head) = match (body, self.phase) {
             (

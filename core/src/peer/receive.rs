@@ -14,10 +14,9 @@ use crate::{
     route::{LogName, Peer, PeerKind, Routes},
     storage::StorageError,
     zone::{
-        Alert, Artifacts, Event, Host, Role,
+        Alert, Artifacts, Event, Host, Intake, Role,
         damage::Replay,
         quarantine::{Held, Outcome, Quarantine, Reason},
-        siding,
         siding::Serial,
         state::{Key, Kind, Pulled},
         witness,
@@ -70,6 +69,7 @@ pub(super) struct Receiver<'a, H, P> {
     pub pulled: &'a mut Pulled,
     pub has_quarantined: bool,
     pub fed: Fed,
+    pub intake: &'a mut Intake,
 }
 
 /// The logs that have been given facts since the position was stored. Past 128 of them it errs
@@ -144,18 +144,20 @@ impl<H: Host, P: Peer> Receiver<'_, H, P> {
         entries: &[u8],
     ) -> Result<(), Stop> {
         let mut reached = self.pulled.position;
-        let taken = Entries::<Entry<'_>>::new(entries).try_for_each(|entry| {
+        let mut rest = Entries::<Entry<'_>>::new(entries);
+        let mut entries = core::iter::from_fn(|| Some((rest.next()?, rest.clone())));
+        let taken = entries.try_for_each(|(entry, ahead)| {
             let entry = entry?;
             let end = entry.end(log, after);
             if end.offset <= after {
                 return Err(Stop::Malformed);
             }
             if end.offset > reached.offset {
-                match self.take(entry, after, end) {
+                match self.take((entry, ahead.clone()), after, end) {
                     // Storing the position may release the very facts that fill the log.
                     Err(Stop::Paused(Pause::LogFull)) if reached != self.pulled.position => {
                         self.advance(reached)?;
-                        self.take(entry, after, end)
+                        self.take((entry, ahead), after, end)
                     }
                     taken => taken,
                 }?;
@@ -171,7 +173,12 @@ impl<H: Host, P: Peer> Receiver<'_, H, P> {
         taken
     }
 
-    fn take(&mut self, entry: Entry<'_>, after: Offset, end: Position) -> Result<(), Stop> {
+    fn take<'e>(
+        &mut self,
+        (entry, ahead): (Entry<'e>, Entries<'e, Entry<'e>>),
+        after: Offset,
+        end: Position,
+    ) -> Result<(), Stop> {
         let fact = match entry {
             Entry::Fact { fact, .. } | Entry::Redelivered { fact, .. } => fact,
             Entry::Gap { last, reason, .. } => {
@@ -194,7 +201,8 @@ impl<H: Host, P: Peer> Receiver<'_, H, P> {
             offset: end.offset,
             is_redelivered: matches!(entry, Entry::Redelivered { .. }),
         };
-        let refusal = match self.append(fact, via) {
+        let ahead = ahead.map_while(|entry| Fact::decode(entry.ok()?.fact()?).ok());
+        let refusal = match self.append(fact, via, ahead) {
             Ok(Artifacts::Present) => return Ok(()),
             Ok(Artifacts::Absent) => return Err(Stop::AwaitingArtifacts),
             Ok(Artifacts::NoRoom) => return Err(Stop::Paused(Pause::NoRoomForArtifacts)),
@@ -230,7 +238,12 @@ impl<H: Host, P: Peer> Receiver<'_, H, P> {
     }
 
     /// Stages a fact, if its artifacts are present.
-    fn append(&mut self, fact: &[u8], via: PulledFrom) -> Result<Artifacts, Refusal> {
+    fn append<'e>(
+        &mut self,
+        fact: &'e [u8],
+        via: PulledFrom,
+        ahead: impl Iterator<Item = Fact<'e>>,
+    ) -> Result<Artifacts, Refusal> {
         let fact = Fact::decode(fact)?;
         let log = match self.routes.route(&fact, Some(self.peer)) {
             Err(refusal) if self.holds_misrouted && Reason::is_of_flow(&refusal) => {
@@ -252,12 +265,8 @@ impl<H: Host, P: Peer> Receiver<'_, H, P> {
         }
         let log = log?;
         if artifacts == Artifacts::Present {
-            siding::enter(
-                self.host,
-                (self.routes.stream, log),
-                &fact,
-                Arrival::Pulled(via),
-            )?;
+            let entering = (log, &fact, Arrival::Pulled(via));
+            (self.intake).enter(self.host, self.routes, entering, ahead)?;
             let fed = Fed::logs(self.routes).find(|(other, _)| *other == log);
             self.fed.0 |= fed.map_or(0, |(_, bit)| bit);
         }
@@ -281,6 +290,7 @@ impl<H: Host, P: Peer> Receiver<'_, H, P> {
 
     fn store(&mut self, pulled: Pulled) -> Result<(), StorageError> {
         self.host.commit()?;
+        self.intake.judge.store(self.host, self.routes)?;
         self.note_fed(pulled.position.offset)?;
         let key = Pulled::key(self.routes.stream, self.link);
         if let Some(serial) = self.serial.take() {

@@ -1,6 +1,8 @@
 //! Sends facts a second time, to a gateway that has lost them to damage. It runs beside the link's
 //! ordinary pages, and moves neither the cursor nor the position.
 
+use core::iter::empty;
+
 use super::{
     Pause, divert,
     message::{Body, Message, Reply},
@@ -8,14 +10,14 @@ use super::{
     receive::Stop,
 };
 use crate::{
-    Refusal,
+    Refusal, evidence,
     fact::Fact,
-    log::Arrival,
+    log::{Appended, Arrival},
     position::Offset,
     route::{LogName, Peer, Routes},
     storage::StorageError,
     zone::{
-        Artifacts, Host,
+        Artifacts, Host, Intake,
         damage::{self, Replay},
         quarantine::Quarantine,
         siding::{Sidings, peer_of},
@@ -78,6 +80,7 @@ pub(super) fn commit<P: Peer>(
         return Ok(());
     };
     let (log, mut has_appended) = (Replay::log(&key, routes.stream, peer), false);
+    let (mut intake, sender) = (Intake::default(), Some(peer_of(peer)));
     let taken = Entries::<Entry<'_>>::new(entries).try_for_each(|entry| {
         let entry = entry?;
         let last = entry.last(after);
@@ -87,12 +90,19 @@ pub(super) fn commit<P: Peer>(
         if let Entry::Fact { fact, .. } = entry
             && last <= replay.through
             && let Ok(fact) = Fact::decode(fact)
-            && routes.route(&fact, Some(peer_of(peer))).ok() == Some(log)
+            && let flow = (fact.from_zone(), fact.to_zone())
+            && let is_wanted = last > replay.manifests_through
+            && match evidence::facts_listed(&fact) {
+                // Where its flow ends, a manifest takes no place in the log.
+                Some(_) if routes.ends_in(log) => routes.route_flow(flow, sender).ok() == Some(log),
+                _ => is_wanted && routes.route(&fact, sender).ok() == Some(log),
+            }
         {
             match host.artifacts(&fact) {
                 Artifacts::Absent | Artifacts::NoRoom => return Err(Stop::AwaitingArtifacts),
                 Artifacts::Present if !replay.is_for_artifacts => {
-                    has_appended |= append(host, log, &fact)?
+                    let entering = (log, &fact, Arrival::Healed);
+                    has_appended |= is_in(intake.enter(host, routes, entering, empty()))?
                 }
                 Artifacts::Present | Artifacts::Lost => {}
             }
@@ -104,6 +114,7 @@ pub(super) fn commit<P: Peer>(
         return taken;
     }
     host.commit()?;
+    intake.judge.store(host, routes)?;
     if has_appended {
         witness::note(host, routes.stream, log)?;
     }
@@ -116,8 +127,8 @@ pub(super) fn commit<P: Peer>(
     taken
 }
 
-fn append(host: &mut impl Host, log: LogName<'_>, fact: &Fact<'_>) -> Result<bool, Stop> {
-    match host.append(log, fact, Arrival::Healed) {
+fn is_in(appended: Result<Appended, Refusal>) -> Result<bool, Stop> {
+    match appended {
         Err(Refusal::StreamFull(_)) => Err(Stop::Paused(Pause::LogFull)),
         Err(Refusal::StorageFailed) => Err(Stop::Paused(Pause::StorageFailed)),
         appended => Ok(appended.is_ok()),

@@ -12,7 +12,7 @@ use crate::{
     storage::StorageError,
     zone::{
         Alert, Event, Host, Role,
-        quarantine::{Held, Outcome, Quarantine},
+        quarantine::{Held, Outcome, Quarantine, Reason},
         siding::{self, SIDINGS_MAX},
         state::{Kind, Pulled},
     },
@@ -29,11 +29,12 @@ impl Verdict {
 }
 
 /// At the receiver: writes as many of a link's verdicts as fit, after the first `told`. A peer has
-/// one quarantine, in which the link with a siding answers for the facts of that log.
+/// one quarantine, in which the link with a siding answers for the facts of that log. The source knows
+/// every reason if it `is_current`.
 pub(super) fn tell(
     host: &impl Host,
     (stream, link): (&str, &str),
-    told: usize,
+    (told, is_current): (usize, bool),
     out: &mut PageWriter<'_>,
 ) {
     let (mut seen, mut peer, mut own, mut sidings) = (0, link, None, None);
@@ -50,7 +51,10 @@ pub(super) fn tell(
         if is_ours && seen > told {
             out.push(&Verdict {
                 position,
-                reason: held.reason,
+                reason: match held.reason {
+                    Reason::Unproven if !is_current => Reason::Forbidden,
+                    reason => reason,
+                },
                 outcome: held.outcome,
             });
         }
@@ -66,7 +70,8 @@ pub(super) fn forget(
     let mut kept = 0;
     for verdict in Entries::<Verdict>::new(noted).flatten() {
         let key = quarantine.key(Kind::Quarantine, verdict.position);
-        if verdict.outcome != Outcome::Kept && key.get(host.rows()) == Some(verdict.held()) {
+        let outcome = key.get(host.rows()).map(|held: Held| held.outcome);
+        if verdict.outcome != Outcome::Kept && outcome == Some(verdict.outcome) {
             key.remove(host)?;
         } else {
             kept += 1;

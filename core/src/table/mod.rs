@@ -211,8 +211,12 @@ impl<S: Storage> Table<S> {
         }
         copy(&mut self.journal, rows, scratch)?;
         self.journal.commit()?;
-        self.must_compact = false;
         let view = self.journal.view();
+        if view.segments().count() == 1 {
+            // Without that seal there would be no table, though logs may now be begun.
+            self.journal.sync_seal()?;
+        }
+        self.must_compact = false;
         (self.applied, self.copy_bytes) = (view.head().offset, view.active_bytes());
         Ok(())
     }

@@ -1,10 +1,13 @@
-//! Facts from this zone's applications.
+//! How a new fact enters its log, whether it is from an application or from a peer.
+
+use core::iter::empty;
 
 use heapless::Vec;
 
 use super::{Artifacts, Host, siding};
 use crate::{
     Refusal,
+    evidence::{Judge, Signer},
     fact::Fact,
     log::{Appended, Arrival},
     route::{LogName, Peer, Routes},
@@ -19,18 +22,47 @@ pub fn append(
     routes: &Routes<'_, impl Peer>,
     fact: &Fact<'_>,
 ) -> Result<Appended, Refusal> {
-    append_to(host, (routes.stream, routes.route(fact, None)?), fact)
+    let log = routes.route(fact, None)?;
+    append_to(host, (routes, &mut Signer::default()), (log, fact), empty())
 }
 
-fn append_to(
+fn append_to<'f>(
     host: &mut impl Host,
-    log: (&str, LogName<'_>),
-    fact: &Fact<'_>,
+    (routes, signer): (&Routes<'_, impl Peer>, &mut Signer),
+    (log, fact): (LogName<'_>, &Fact<'f>),
+    ahead: impl Iterator<Item = Fact<'f>>,
 ) -> Result<Appended, Refusal> {
     fact.check_validity()?;
-    match host.artifacts(fact) {
-        Artifacts::Present => siding::enter(host, log, fact, Arrival::Local),
-        Artifacts::Absent | Artifacts::NoRoom | Artifacts::Lost => Err(Refusal::MissingArtifact),
+    if host.artifacts(fact) != Artifacts::Present {
+        return Err(Refusal::MissingArtifact);
+    }
+    (signer.enter(host, routes, (log, fact, Arrival::Local), ahead))
+        .unwrap_or_else(|| siding::enter(host, (routes.stream, log), fact, Arrival::Local))
+}
+
+/// Stages facts that have come from a peer, and been routed.
+#[derive(Default)]
+pub(crate) struct Intake {
+    signer: Signer,
+    /// To be stored once the facts have been committed.
+    pub judge: Judge,
+}
+
+impl Intake {
+    /// The facts that are `ahead` come next, unless this one is refused.
+    pub fn enter<'f>(
+        &mut self,
+        host: &mut impl Host,
+        routes: &Routes<'_, impl Peer>,
+        entering @ (log, fact, arrival): (LogName<'_>, &Fact<'f>, Arrival),
+        ahead: impl Iterator<Item = Fact<'f>>,
+    ) -> Result<Appended, Refusal> {
+        (self.signer.enter(host, routes, entering, ahead))
+            .or_else(|| self.judge.enter(host, routes, entering))
+            .unwrap_or_else(|| match arrival {
+                Arrival::Healed => host.append(log, fact, arrival),
+                _ => siding::enter(host, (routes.stream, log), fact, arrival),
+            })
     }
 }
 
@@ -39,6 +71,7 @@ fn append_to(
 #[derive(Default)]
 pub struct Batch<'a> {
     refusals: Vec<(LogName<'a>, Option<u8>, Refusal), REFUSING_LOGS_MAX>,
+    signer: Signer,
 }
 
 impl<'a> Batch<'a> {
@@ -47,11 +80,33 @@ impl<'a> Batch<'a> {
         !self.refusals.is_empty()
     }
 
+    /// Whether the next fact has been signed already, and so must be appended.
+    pub fn is_covering(&self) -> bool {
+        self.signer.is_covering()
+    }
+
+    /// Goes on with another producer's facts, in the same commit.
+    pub fn begin_another(&mut self) {
+        self.refusals.clear();
+    }
+
     pub fn append(
         &mut self,
         host: &mut impl Host,
         routes: &Routes<'a, impl Peer>,
         fact: &Fact<'_>,
+    ) -> Result<Appended, Refusal> {
+        self.append_before(host, routes, fact, empty())
+    }
+
+    /// As [`append`](Self::append), where the facts that come next are known. One manifest can
+    /// then list them too.
+    pub fn append_before<'f>(
+        &mut self,
+        host: &mut impl Host,
+        routes: &Routes<'a, impl Peer>,
+        fact: &Fact<'f>,
+        ahead: impl Iterator<Item = Fact<'f>>,
     ) -> Result<Appended, Refusal> {
         let log = routes.route(fact, None)?;
         let slot = siding::slot_for(host, (routes.stream, log), fact);
@@ -63,10 +118,12 @@ impl<'a> Batch<'a> {
         };
         let earlier =
             (self.refusals.iter()).find(|(refusing, held, _)| *refusing == log && is_behind(*held));
-        if let Some((.., refusal)) = earlier.or(self.refusals.get(REFUSING_LOGS_MAX - 1)) {
+        if let Some((.., refusal)) = earlier.or(self.refusals.get(REFUSING_LOGS_MAX - 1))
+            && !self.is_covering()
+        {
             return Err(refusal.clone());
         }
-        append_to(host, (routes.stream, log), fact).inspect_err(|refusal| {
+        append_to(host, (routes, &mut self.signer), (log, fact), ahead).inspect_err(|refusal| {
             if matches!(refusal, Refusal::StreamFull(_) | Refusal::StorageFailed) {
                 let _ = self.refusals.push((log, slot, refusal.clone()));
             }

@@ -6,12 +6,12 @@ use super::{
     Host,
     filter::{FILTER_BYTES_MAX, Filter},
     since,
-    state::{CONSUMER_BYTES_MAX, Cursor, Key, Kind},
+    state::{CONSUMER_BYTES_MAX, Cursor, Key, Kind, Moved},
 };
 use crate::{
     Refusal,
     log::{Standing, standing},
-    position::{Offset, Position},
+    position::{Offset, Position, Tag},
     route::LogName,
     storage::StorageError,
     table::Rows,
@@ -200,8 +200,13 @@ impl<'a> Consumer<'a> {
         if position.offset >= cursor {
             return Ok(cursor);
         }
+        // The peer will present this position. Were it tagged, a source restored to before a move
+        // would take it for a confirmation of the facts that the peer only passed over.
+        let moved = |peer| Moved::of(host.rows(), self.stream, peer).through.offset;
+        let is_moved = self.name.is_empty() && self.log.peer().map(moved) >= Some(position.offset);
+        let tag = if is_moved { Tag::UNKNOWN } else { position.tag };
         let rewound = Cursor {
-            position,
+            position: Position { tag, ..position },
             is_rewound: true,
         };
         rewound.store(host, (self.stream, self.log), self.name)?;

@@ -14,6 +14,7 @@ use super::{
     witness,
 };
 use crate::{
+    evidence,
     journal::{Item, PulledFrom, Reach, Reader, View},
     position::{Gap, GapReason, Offset},
     route::{LogName, Peer, PeerKind, Routes},
@@ -28,6 +29,8 @@ const LOOK_BACK_FACTS: u64 = 256;
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub struct Replay {
     pub after: Offset,
+    /// Up to here only manifests are wanted, which the facts after it may need.
+    pub manifests_through: Offset,
     pub through: Offset,
     /// The facts are still here, and only their artifacts are wanted.
     pub is_for_artifacts: bool,
@@ -165,6 +168,7 @@ fn plan_replays(
         return Ok(false);
     }
     let (feeders, mut has_replays) = (row(Kind::Fed), false);
+    let lead = u64::from(evidence::checks_any(host)) * evidence::FACTS_MAX as u64;
     let mut key = feeders.clone();
     while let Some(next) = feeders.next_under(host.rows(), &key) {
         key = next;
@@ -183,12 +187,13 @@ fn plan_replays(
                 None
             };
             Ok(Replay {
-                after,
+                after: Offset(after.0.saturating_sub(lead)),
+                manifests_through: after,
                 through: next.map_or(fed, Offset::previous),
                 is_for_artifacts: false,
             })
         })?;
-        if replay.after < replay.through {
+        if replay.manifests_through < replay.through {
             Replay::key((stream, log), peer, gap.last).put(host, &replay)?;
             has_replays = true;
         }
@@ -269,6 +274,7 @@ pub fn replay_artifacts(
         host,
         &Replay {
             after: via.offset.previous(),
+            manifests_through: Offset(0),
             through: via.offset,
             is_for_artifacts: true,
         },

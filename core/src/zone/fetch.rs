@@ -2,7 +2,7 @@
 
 use super::{Finding, Host, consumer::Consumer, damage, filter::Filter};
 use crate::{
-    Refusal,
+    Refusal, evidence,
     fact::Fact,
     journal::{Item, Reader, Record},
     position::{Gap, GapReason, Offset, Position},
@@ -145,7 +145,8 @@ impl Fetch<'_> {
             let Ok(fact) = Fact::decode_stored(record.payload) else {
                 return Ok(expired.or(gap(position.offset, GapReason::Damaged)));
             };
-            let is_wanted = self.filter.is_none_or(|filter| filter.matches(&fact));
+            let is_wanted = !evidence::is_hidden(&fact)
+                && self.filter.is_none_or(|filter| filter.matches(&fact));
             if is_wanted && now_unix_ms.is_some_and(|now| fact.has_expired(now)) {
                 let first = expired.map_or(position.offset, |(run, _)| run.first);
                 expired = gap(first, GapReason::Expired);

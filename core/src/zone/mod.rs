@@ -17,6 +17,7 @@ pub mod start;
 pub mod state;
 pub mod witness;
 
+pub(crate) use append::Intake;
 pub use append::{Batch, append};
 
 use serde::{Deserialize, Serialize};
@@ -89,9 +90,34 @@ pub trait Host {
         false
     }
 
-    /// Calls [`Log::reserve`](crate::log::Log::reserve), for a siding.
-    fn reserve(&mut self, _log: LogName<'_>, _bytes: usize) -> Result<(), Refusal> {
+    /// Calls [`Log::reserve_for`](crate::log::Log::reserve_for), for a siding or a manifest's facts.
+    fn reserve(&mut self, _: LogName<'_>, _bytes: usize, _: Arrival) -> Result<(), Refusal> {
         Ok(())
+    }
+
+    /// Calls [`Log::append_with`](crate::log::Log::append_with). A host without keys is given no proof.
+    #[cfg(feature = "evidence")]
+    fn append_proven(
+        &mut self,
+        _log: LogName<'_>,
+        _fact: &Fact<'_>,
+        _arrival: Arrival,
+        _proven: crate::log::Proven<'_>,
+    ) -> Result<Appended, Refusal> {
+        Err(Refusal::Unproven)
+    }
+
+    /// A gateway's. A host without them neither signs nor checks, and carries manifests as any fact.
+    #[cfg(feature = "evidence")]
+    fn keys(&self) -> Option<&dyn crate::evidence::Keys> {
+        None
+    }
+
+    /// Memory for the stream's [chains](crate::evidence::chain), which no other work may have from
+    /// now until this has ended. The host empties it whenever an append or a commit fails.
+    #[cfg(feature = "evidence")]
+    fn chains(&mut self) -> Option<&mut dyn crate::table::RowsMut> {
+        None
     }
 
     /// Any number, but seldom the same one twice, also after a restore. Only sidings need it.

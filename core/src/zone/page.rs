@@ -107,6 +107,7 @@ impl<'a> Entry<'a> {
 }
 
 /// Decodes the entries that follow a message. It ends after the first error.
+#[derive(Clone)]
 pub struct Entries<'a, T>(&'a [u8], PhantomData<T>);
 
 impl<'a, T> Entries<'a, T> {

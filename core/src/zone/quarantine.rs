@@ -3,7 +3,7 @@
 use serde::{Deserialize, Serialize};
 
 use super::{
-    Alert, Artifacts, Event, Host, Role, siding,
+    Alert, Artifacts, Event, Host, Intake, Role,
     state::{Key, Kind},
 };
 use crate::{
@@ -26,6 +26,8 @@ pub enum Reason {
     ForeignOrigin,
     Forbidden,
     MissingArtifact,
+    /// Since version 2.
+    Unproven,
 }
 
 impl Reason {
@@ -41,6 +43,7 @@ impl Reason {
             Refusal::RoutingLoop => Self::RoutingLoop,
             Refusal::ForeignOrigin => Self::ForeignOrigin,
             Refusal::MissingArtifact => Self::MissingArtifact,
+            Refusal::Unproven => Self::Unproven,
             _ => Self::Forbidden,
         })
     }
@@ -69,6 +72,7 @@ impl Reason {
             Self::ForeignOrigin => "foreign_origin",
             Self::Forbidden => "forbidden",
             Self::MissingArtifact => "missing_artifact",
+            Self::Unproven => "unproven",
         }
     }
 }
@@ -178,11 +182,13 @@ impl Quarantine<'_> {
         if host.artifacts(&fact) != Artifacts::Present {
             return Err(Refusal::MissingArtifact);
         }
+        let mut intake = Intake::default();
         let appended = match arrival {
             Arrival::Moved => host.append(log, &fact, arrival)?,
-            _ => siding::enter(host, (self.stream, log), &fact, arrival)?,
+            _ => intake.enter(host, routes, (log, &fact, arrival), core::iter::empty())?,
         };
         host.commit()?;
+        intake.judge.store(host, routes)?;
         self.close(
             host,
             position,
@@ -193,6 +199,35 @@ impl Quarantine<'_> {
         )?;
         host.commit()?;
         Ok(appended)
+    }
+
+    /// Lets out the facts that were unproven, and whose manifest or key has come since. `spare`
+    /// holds any of them. Says whether it let any out.
+    pub fn release_proven(
+        &self,
+        host: &mut impl Host,
+        routes: &Routes<'_, impl Peer>,
+        spare: &mut [u8],
+    ) -> Result<bool, Refusal> {
+        let all = Key::new(Kind::Quarantine, self.stream).and(self.peer);
+        let (mut key, mut has_released) = (all.clone(), false);
+        while let Some(next) = all.next_under(host.rows(), &key) {
+            key = next;
+            let mut kept = None;
+            key.each(host.rows(), |_, held: Held, fact| {
+                if (held.reason, held.outcome) == (Reason::Unproven, Outcome::Kept) {
+                    spare[..fact.len()].copy_from_slice(fact);
+                    kept = Some((held, fact.len()));
+                }
+            });
+            if let Some((position, (held, bytes))) = key.rest(&all).zip(kept) {
+                match self.retry(host, routes, (position, held), &spare[..bytes]) {
+                    Err(refusal) if Reason::of(&refusal).is_none() => return Err(refusal),
+                    retried => has_released |= retried.is_ok(),
+                }
+            }
+        }
+        Ok(has_released)
     }
 
     /// Stages the discarding of a kept fact.

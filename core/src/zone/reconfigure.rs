@@ -127,12 +127,12 @@ fn claims(peer: &impl Peer) -> impl Iterator<Item = &str> {
 fn discard(host: &mut impl Outboxes, stream: &str, peer: &str) -> Result<(), StorageError> {
     use Kind::{
         Cursor, Delivered, Discarded, Done, Fed, Front, Hold, Hole, Moved, Noted, Reach, Settings,
-        Verdict,
+        Signed, Verdict,
     };
     Key::new(Hold, stream).and(peer_of(peer)).remove_all(host)?;
     for kind in [
         Reach, Front, Noted, Done, Fed, Hole, Verdict, Moved, Discarded, Delivered, Cursor,
-        Settings,
+        Settings, Signed,
     ] {
         Key::of_log(kind, stream, LogName::Outbox(peer)).remove_all(host)?;
     }

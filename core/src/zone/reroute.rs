@@ -11,7 +11,7 @@ use super::{
     witness,
 };
 use crate::{
-    Refusal,
+    Refusal, evidence,
     fact::Fact,
     log::{Arrival, stored_fact},
     position::{Gap, Offset},
@@ -67,14 +67,18 @@ pub fn reroute(
     }
     let log = LogName::Outbox(peer);
     let through = host.read(log, |reader| Ok(reader.view().head()))?;
-    let mut reached: Offset = waiting_after(host.rows(), routes.stream, peer);
+    let sent = waiting_after(host.rows(), routes.stream, peer);
+    // The manifest of the first waiting facts may have been sent already. It goes with them again.
+    let lead = Offset(sent.0.saturating_sub(evidence::FACTS_MAX as u64));
+    let mut reached = sent.min(lead.max(host.view(log)?.base().offset));
     while reached < through.offset {
         let mut gap = None;
         let page_bytes = host.read(log, |reader| {
             reader.seek(reached);
             let mut page = PageWriter::new(buffer, usize::MAX);
             gap = None;
-            page.fill(reader, reached, through.offset, &mut gap)?;
+            let last = if reached < sent { sent } else { through.offset };
+            page.fill(reader, reached, last, &mut gap)?;
             Ok(page.len())
         })?;
         if let Some(gap) = gap {
@@ -86,6 +90,10 @@ pub fn reroute(
         for entry in Entries::<Entry<'_>>::new(&buffer[..page_bytes]).flatten() {
             let after = reached;
             reached = entry.last(after);
+            let listed = || evidence::facts_listed(&Fact::decode_stored(entry.fact()?).ok()?);
+            if reached <= sent && listed().is_none_or(|facts| facts <= sent.since(reached)) {
+                continue;
+            }
             match entry {
                 Entry::Fact { fact, .. } | Entry::Redelivered { fact, .. } => {
                     let fact = Fact::decode_stored(fact)?;

@@ -324,8 +324,11 @@ pub(crate) fn enter(
     arrival: Arrival,
 ) -> Result<Appended, Refusal> {
     if let Some(siding) = siding_for(host, (stream, log), fact)
-        && let Err(full @ Refusal::StreamFull(_)) =
-            host.reserve(LogName::Outbox(&siding), fact.as_bytes().len())
+        && let Err(full @ Refusal::StreamFull(_)) = host.reserve(
+            LogName::Outbox(&siding),
+            fact.as_bytes().len(),
+            Arrival::Local,
+        )
     {
         return match host.append(log, fact, Arrival::Repeated) {
             Err(Refusal::StreamFull(_)) => Err(full),

@@ -65,6 +65,14 @@ pub enum Kind {
     Delivered,
     /// A consumer's [`Settings`](super::consumer::Settings), keyed as its cursor is.
     Settings,
+    /// By flow: how far this zone has signed it, as of its outbox's `Signed`.
+    Chain,
+    /// By outbox that has taken a manifest: the offset through which the chains cover it.
+    Signed,
+    /// By flow: which of its signed facts have yet to come.
+    Ledger,
+    /// By flow and first number: a manifest whose facts may yet come.
+    Manifest,
 }
 
 /// A key, or the prefix of several: a kind and a stream, then a peer, then what the kind needs.
@@ -127,7 +135,7 @@ impl Key {
         self.put_with(host, value, &[])
     }
 
-    pub(super) fn put_with(
+    pub(crate) fn put_with(
         &self,
         host: &mut impl Host,
         value: &impl Serialize,

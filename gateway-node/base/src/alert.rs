@@ -85,6 +85,7 @@ pub enum AlertCode {
     Stranded,
     StreamFull,
     TornTail,
+    Unproven,
     Unreachable,
     UnreadFile,
     /// One that only a newer gateway knows.

@@ -44,6 +44,10 @@ pub struct Fact {
     pub committed_at_unix_ms: Option<u64>,
     /// It was sent again after a restore, a wipe or a rewind, and may have been acted on before.
     pub redelivered: bool,
+    /// The zone has checked its origin's signature.
+    pub proven: bool,
+    /// It is proven, and a fact that its origin signed after it came first.
+    pub late: bool,
 }
 
 fn invalid_object(error: serde_json::Error) -> Error {
@@ -151,6 +155,8 @@ impl Fact {
             offset: Some(stored.offset),
             committed_at_unix_ms: Some(stored.committed_at_unix_ms),
             redelivered: stored.redelivered,
+            proven: stored.proven,
+            late: stored.late,
             ..with_draft(&stored.envelope, &stored.fact, |draft| {
                 Ok(Self::of_draft(draft))
             })??

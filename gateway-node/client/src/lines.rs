@@ -18,8 +18,14 @@ impl LineWriter {
             let (offset, committed_at) = (Some(stored.offset), Some(stored.committed_at_unix_ms));
             line::write(out, &self.0.encode(&draft)?, offset, committed_at)
                 .expect("a string has room");
-            if stored.redelivered {
-                out.insert_str(out.len() - 1, r#","redelivered":true"#);
+            for (member, is_set) in [
+                (r#","redelivered":true"#, stored.redelivered),
+                (r#","proven":true"#, stored.proven),
+                (r#","late":true"#, stored.late),
+            ] {
+                if is_set {
+                    out.insert_str(out.len() - 1, member);
+                }
             }
             Ok(())
         })

@@ -61,12 +61,22 @@ pub fn put_new(request: &mut Vec<u8>, draft: &Draft<'_>) {
     nested(request, 2, |out| put_envelope_and_fact(out, draft));
 }
 
-/// Adds `fact` to the `facts` of an encoded `FetchFactsResponse`.
 pub fn put_stored(
     response: &mut Vec<u8>,
     fact: &Fact<'_>,
-    (offset, committed_at_unix_ms): (u64, u64),
+    place: (u64, u64),
     is_redelivered: bool,
+) {
+    put_marked(response, fact, place, [is_redelivered, false, false]);
+}
+
+/// Adds `fact` to the `facts` of an encoded `FetchFactsResponse`. The marks are `redelivered`,
+/// `proven` and `late`.
+pub fn put_marked(
+    response: &mut Vec<u8>,
+    fact: &Fact<'_>,
+    (offset, committed_at_unix_ms): (u64, u64),
+    marks: [bool; 3],
 ) {
     let (labels, artifacts): (Vec<_>, Vec<_>) =
         (fact.labels().collect(), fact.artifacts().collect());
@@ -91,8 +101,8 @@ pub fn put_stored(
         put_envelope_and_fact(out, &draft);
         put_uint64_field(3, offset, out);
         put_uint64_field(4, committed_at_unix_ms, out);
-        if is_redelivered {
-            put_uint64_field(5, 1, out);
+        for (number, _) in (5..).zip(marks).filter(|&(_, is_set)| is_set) {
+            put_uint64_field(number, 1, out);
         }
     });
 }

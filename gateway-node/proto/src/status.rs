@@ -27,6 +27,36 @@ pub struct Status {
     pub holds: Vec<HoldStatus>,
     #[serde(default)]
     pub connectors: Vec<ConnectorStatus>,
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub evidence: Vec<EvidenceStatus>,
+}
+
+/// One stream with a destination that this zone signs for, or with an origin that it trusts.
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub struct EvidenceStatus {
+    pub zone: String,
+    pub stream: String,
+    pub role: EvidenceRole,
+    /// Several are set apart by spaces.
+    pub key: String,
+    /// Facts that have been signed here, or else proven.
+    pub proven: u64,
+    /// Facts in the origin's name that are in quarantine for want of a proof.
+    pub unproven: u64,
+    /// Signed facts that have not come, though later ones have.
+    pub missing: u64,
+    /// Signed facts that may still be on their way.
+    pub waiting: u64,
+    /// Whether the origin's signed word of how far it has got has come. If not, a cut tail shows
+    /// only with its next fact.
+    pub tail_proven: bool,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
+pub enum EvidenceRole {
+    Signs,
+    Trusts,
 }
 
 /// A siding in which facts wait, because the next zone could not take their flow.

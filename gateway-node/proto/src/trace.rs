@@ -45,6 +45,12 @@ pub struct TracedFact {
     pub expired: bool,
     #[serde(skip_serializing_if = "Option::is_none")]
     pub appended_by: Option<String>,
+    /// This zone has checked its origin's signature.
+    #[serde(default, skip_serializing_if = "std::ops::Not::not")]
+    pub proven: bool,
+    /// It is proven, and a fact that its origin signed after it came first.
+    #[serde(default, skip_serializing_if = "std::ops::Not::not")]
+    pub late: bool,
     pub stream: String,
     /// One for each copy in this zone.
     pub transport: Vec<Transport>,
@@ -156,6 +162,8 @@ impl TracedFact {
             valid_for_ms: fact.valid_for_ms(),
             expired: fact.has_expired(bsfg_base::unix_ms()),
             appended_by: fact.appended_by().map(Into::into),
+            proven: false,
+            late: false,
             stream: stream.into(),
             transport,
             parent: None,

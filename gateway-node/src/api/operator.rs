@@ -15,7 +15,7 @@ use super::{caller, consume, names, objects, quarantine, refused};
 use crate::link::peers::Connections;
 use crate::link::ping::ping;
 use crate::monitor::status;
-use crate::trace;
+use crate::{evidence, trace};
 
 /// A request to put `bsfg.toml` in force. It goes to the service, whose network must change too.
 /// The reply says what has changed.
@@ -116,6 +116,26 @@ impl OperatorService for Operator {
             trace::unanswered(zone, &stream, &request)
         })
         .await
+    }
+
+    async fn close_batch(
+        &self,
+        context: RequestContext,
+        request: ServiceRequest<'_, CloseBatchRequest>,
+    ) -> ServiceResult<CloseBatchResponse> {
+        let id = request.to_owned_message().correlation_id;
+        self.operate(context, move |zone, by| evidence::close(zone, &id, by))
+            .await
+    }
+
+    async fn export_evidence(
+        &self,
+        context: RequestContext,
+        request: ServiceRequest<'_, ExportEvidenceRequest>,
+    ) -> ServiceResult<ExportEvidenceResponse> {
+        let request = request.to_owned_message();
+        self.operate(context, move |zone, _| evidence::export(zone, &request))
+            .await
     }
 
     async fn list_objects(

@@ -68,7 +68,12 @@ impl Reply {
                 before,
             ) = (stored?, message.len());
             let place = (position.offset.0, stamp.committed_at_unix_ms.unwrap_or(0));
-            proto::facts::put_stored(&mut message, &fact, place, stamp.is_redelivered());
+            let marks = [
+                stamp.is_redelivered(),
+                stamp.marks.is_proven(),
+                stamp.marks.is_late(),
+            ];
+            proto::facts::put_marked(&mut message, &fact, place, marks);
             if message.len() > room_bytes {
                 message.truncate(before);
                 end = last;

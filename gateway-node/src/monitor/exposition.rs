@@ -7,7 +7,8 @@ use std::sync::atomic::Ordering::Relaxed;
 
 use bsfg_base::connector::State;
 use bsfg_proto::status::{
-    ArtifactStatus, ConnectorStatus, ConsumerStatus, LinkStatus, LogStatus, Status, ZoneStatus,
+    ArtifactStatus, ConnectorStatus, ConsumerStatus, EvidenceRole, EvidenceStatus, LinkStatus,
+    LogStatus, Status, ZoneStatus,
 };
 use bsfg_zone::Zone;
 use itertools::Itertools;
@@ -78,6 +79,7 @@ impl Collector for Scrape {
         zones(out, &status)?;
         logs(out, &status)?;
         connectors(out, &status)?;
+        evidence(out, &status)?;
         consumers(out, &status)
     }
 }
@@ -241,6 +243,29 @@ fn zones(out: &mut Metrics<'_>, status: &Status) -> fmt::Result {
         "bsfg_fleet_alerts",
         "Kinds of alert in that zone. NaN unless this zone is in its alerts_to.",
         |zone| zone.version.as_ref().map(|_| zone.alerts.len() as f64),
+    )
+}
+
+fn evidence(out: &mut Metrics<'_>, status: &Status) -> fmt::Result {
+    let mut family = |name, help, value: fn(&EvidenceStatus) -> u64| {
+        let trusted = (status.evidence.iter()).filter(|it| it.role == EvidenceRole::Trusts);
+        let samples = trusted.map(|it| {
+            (
+                [("origin", &*it.zone), ("stream", &*it.stream)],
+                value(it) as f64,
+            )
+        });
+        out.family(name, help, samples)
+    };
+    family(
+        "bsfg_evidence_unproven_facts",
+        "Facts in a trusted origin's name that are quarantined for want of a proof.",
+        |it| it.unproven,
+    )?;
+    family(
+        "bsfg_evidence_missing_facts",
+        "Facts that it has signed, and that have not come though later ones have.",
+        |it| it.missing,
     )
 }
 

@@ -8,11 +8,12 @@ use bsfg_core::zone::holds;
 use bsfg_core::zone::siding::{is_siding, peer_of, sendable_after};
 use bsfg_proto::Filter;
 use bsfg_proto::status::{
-    ArtifactStatus, ConsumerStatus, DiskStatus, FlowStop, HoldStatus, LinkStatus, LogStatus,
-    Status, ZoneStatus,
+    ArtifactStatus, ConsumerStatus, DiskStatus, EvidenceRole, EvidenceStatus, FlowStop, HoldStatus,
+    LinkStatus, LogStatus, Status, ZoneStatus,
 };
 use bsfg_store::SharedLog;
-use bsfg_zone::{FarZone, LogRef, Neighbour, Stream, Zone};
+use bsfg_zone::{FarZone, LogRef, Neighbour, Standing, Stream, Zone};
+use itertools::Itertools;
 
 /// It may block.
 pub fn status(zone: &Zone) -> Status {
@@ -62,6 +63,7 @@ pub fn status(zone: &Zone) -> Status {
         logs,
         holds,
         connectors: zone.connectors(),
+        evidence: zone.evidence().into_iter().map(evidence_status).collect(),
         artifacts: ArtifactStatus {
             count: usage.count,
             bytes: usage.bytes,
@@ -88,6 +90,23 @@ fn hold_status(zone: &Zone, log: &SharedLog, waiting: u64) -> HoldStatus {
         siding,
         waiting,
         cause: zone.why_held(log),
+    }
+}
+
+fn evidence_status(standing: Standing) -> EvidenceStatus {
+    EvidenceStatus {
+        zone: standing.zone,
+        stream: standing.stream,
+        role: match standing.is_trusted {
+            true => EvidenceRole::Trusts,
+            false => EvidenceRole::Signs,
+        },
+        key: standing.keys.iter().join(" "),
+        proven: standing.proven,
+        unproven: standing.unproven,
+        missing: standing.missing,
+        waiting: standing.waiting,
+        tail_proven: standing.has_heads,
     }
 }
 

@@ -22,12 +22,12 @@ use parking_lot::Mutex;
 
 use self::gather::Selector;
 pub use self::index::run_maintenance;
-use self::search::Search;
+pub(crate) use self::search::Search;
 use self::sequence::Pointer;
 pub use self::unanswered::unanswered;
 
 /// Traces take turns, so that their memory is bounded.
-static TURN: Mutex<()> = Mutex::new(());
+pub(crate) static TURN: Mutex<()> = Mutex::new(());
 
 fn index_folder(zone: &Zone) -> PathBuf {
     index_dir(&zone.layout().config).join("lineage")

@@ -7,7 +7,7 @@ use std::sync::Arc;
 
 use bsfg_core::Offset;
 use bsfg_core::fact::Fact;
-use bsfg_core::journal::{Item, Record};
+use bsfg_core::journal::{Item, Record, Stamp};
 use bsfg_core::log::stored_fact;
 use bsfg_core::position::Position;
 use bsfg_core::storage::StorageError;
@@ -24,9 +24,19 @@ pub enum Place {
     Log {
         log: usize,
         position: Position,
-        committed_at_unix_ms: Option<u64>,
+        stamp: Stamp,
     },
     Quarantine(usize),
+}
+
+impl Place {
+    pub fn of(log: usize, record: &Record<'_>) -> Self {
+        Self::Log {
+            log,
+            position: record.position,
+            stamp: record.stamp,
+        }
+    }
 }
 
 #[derive(Clone, Copy, PartialEq)]
@@ -228,16 +238,7 @@ impl IndexedLog {
             {
                 reached = item.end().offset;
                 if let Item::Record(record) = item {
-                    let (position, committed_at_unix_ms) =
-                        (record.position, record.stamp.committed_at_unix_ms);
-                    records.push((
-                        Place::Log {
-                            log: index,
-                            position,
-                            committed_at_unix_ms,
-                        },
-                        record.payload.to_vec(),
-                    ));
+                    records.push((Place::of(index, &record), record.payload.to_vec()));
                 }
             }
             Ok(records)

@@ -47,8 +47,16 @@ pub fn tell(zone: &Zone, search: &Search, gathered: Gathered, pointer: Option<&P
     let arrangement = order::arrange(&entries);
 
     let mut progress = Progress::new(zone, search);
-    let mut describe =
-        |found: &Found| TracedFact::new(&found.fact(), &found.stream, progress.of(found));
+    let mut describe = |found: &Found| {
+        let mut fact = TracedFact::new(&found.fact(), &found.stream, progress.of(found));
+        for place in &found.places {
+            if let Place::Log { stamp, .. } = place {
+                fact.proven |= stamp.marks.is_proven();
+                fact.late |= stamp.marks.is_late();
+            }
+        }
+        fact
+    };
     let facts = arrangement.facts.iter().map(|placed| {
         let mut fact = describe(ranked[placed.entry].1);
         let was_sought = fact

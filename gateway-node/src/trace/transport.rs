@@ -56,7 +56,7 @@ impl<'a> Progress<'a> {
             Place::Log {
                 log,
                 position,
-                committed_at_unix_ms,
+                stamp,
             } => {
                 let is_superseded = self.is_superseded(found, log, position.offset);
                 let (shared, is_set_aside) = (self.search.log(log), self.is_set_aside(found, log));
@@ -88,7 +88,7 @@ impl<'a> Progress<'a> {
                     place: place.into(),
                     peer,
                     offset,
-                    committed_at_unix_ms,
+                    committed_at_unix_ms: stamp.committed_at_unix_ms,
                 }
             }
             Place::Quarantine(index) => {

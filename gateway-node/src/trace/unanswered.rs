@@ -4,7 +4,6 @@ use std::collections::HashMap;
 use std::ops::ControlFlow;
 
 use bsfg_base::{Code, Refusal, unix_ms};
-use bsfg_core::Offset;
 use bsfg_core::fact::Fact;
 use bsfg_core::journal::{Item, Reader, Record};
 use bsfg_core::route::LogName;
@@ -13,6 +12,7 @@ use bsfg_core::zone::filter::Filter;
 use bsfg_core::zone::siding::{is_siding, peer_of};
 use bsfg_core::zone::since::offset_before;
 use bsfg_core::zone::state::Moved;
+use bsfg_core::{Offset, evidence};
 use bsfg_proto::trace::TracedFact;
 use bsfg_proto::{ListUnansweredRequest, ListUnansweredResponse};
 use bsfg_zone::{Layout, Zone};
@@ -138,15 +138,11 @@ impl Page<'_> {
                 if Filter(&terms).matches(&fact)
                     && is_own(&fact)
                     && !is_outcome(fact.predicate())
+                    && !evidence::is_hidden(&fact)
                     && is_old(record)
                     && !is_copy(record)
                 {
-                    let place = Place::Log {
-                        log: index,
-                        position: record.position,
-                        committed_at_unix_ms: record.stamp.committed_at_unix_ms,
-                    };
-                    self.sent.push(Found::new(fact, &stream, place));
+                    (self.sent).push(Found::new(fact, &stream, Place::of(index, record)));
                     self.bytes += record.payload.len();
                 }
                 if self.sent.len() < PAGE_FACTS_MAX && self.bytes < PAGE_BYTES_MAX {

@@ -2,14 +2,15 @@
 
 use std::ops::{Deref, DerefMut};
 
+use bsfg_core::evidence::PROOF_BYTES_MAX;
 use bsfg_core::fact::FACT_BYTES_MAX;
 use bsfg_core::journal::scratch_bytes;
 use bsfg_core::peer::message_bytes;
 use bsfg_core::peer::page::PAGE_BYTES_MAX;
 use parking_lot::Mutex;
 
-/// Holds any record: the largest fact, with the key and value of its quarantine row.
-pub static RECORDS: Pool = Pool::new(scratch_bytes(FACT_BYTES_MAX + 1024), 16);
+/// Holds any record: the largest fact, with its proof or with the key and value of its quarantine row.
+pub static RECORDS: Pool = Pool::new(scratch_bytes(FACT_BYTES_MAX + PROOF_BYTES_MAX + 2), 16);
 /// Holds any peer message, or an application's page.
 pub static PAGES: Pool = Pool::new(message_bytes(PAGE_BYTES_MAX), 6);
 

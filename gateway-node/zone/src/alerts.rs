@@ -122,6 +122,7 @@ impl Zone {
         let Some((incident, _)) =
             incidents.find(|(incident, _)| Alert::id_of(&incident.key()) == alert.id)
         else {
+            self.write_off_gap(alert)?;
             let holding = &mut self.conditions.lock().holding;
             (holding.entry(alert.id.clone()))
                 .and_modify(|held| held.1 = Some(alert.ranges.clone()));

@@ -4,8 +4,9 @@ use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, Ordering};
 
 use bsfg_base::{Code, Refusal, threads};
-use bsfg_core::fact::Fact;
+use bsfg_core::fact::{Fact, FactError};
 pub use bsfg_core::log::Appended;
+use bsfg_core::storage::StorageError;
 use bsfg_core::zone::siding::{self, peer_of};
 use bsfg_core::zone::{self, Host, holds};
 use bsfg_core::{Fullness, Refusal as Cause};
@@ -69,11 +70,15 @@ impl EncodedFacts {
         self.ends.is_empty()
     }
 
-    pub fn facts(&self) -> impl Iterator<Item = Result<Fact<'_>, bsfg_core::fact::FactError>> {
-        let starts = [0].into_iter().chain(self.ends.iter().copied());
-        starts
-            .zip(&self.ends)
-            .map(|(start, &end)| Fact::decode_stored(&self.bytes[start..end]))
+    pub fn facts(&self) -> impl Iterator<Item = Result<Fact<'_>, FactError>> {
+        self.facts_from(0)
+    }
+
+    fn facts_from(&self, first: usize) -> impl Iterator<Item = Result<Fact<'_>, FactError>> {
+        (first..self.len()).map(|index| {
+            let start = index.checked_sub(1).map_or(0, |before| self.ends[before]);
+            Fact::decode_stored(&self.bytes[start..self.ends[index]])
+        })
     }
 }
 
@@ -185,8 +190,14 @@ impl Zone {
     fn write_queued(&self, stream: &str) {
         let waiting = self.appends.take(stream);
         let written = self.on_stream(stream, |host| {
-            let mut staged: Vec<_> = waiting.iter().map(|(batch, _)| host.stage(batch)).collect();
-            if let Err(error) = host.commit() {
+            let mut in_order = zone::Batch::default();
+            let stage = |first| host.stage(&mut in_order, &waiting[first..]);
+            let mut staged: Vec<_> = (0..waiting.len()).map(stage).collect();
+            // Signing may have committed once already.
+            let has_failed = !host.failed_logs.is_empty();
+            if let Some(error) =
+                (host.commit().err()).or(has_failed.then_some(StorageError::Failed))
+            {
                 let refusal = host.explain_failure(error.into());
                 for ((batch, _), outcomes) in waiting.iter().zip(&mut staged) {
                     if host.has_failed(batch) {
@@ -212,18 +223,29 @@ impl Zone {
     }
 }
 
-impl StreamHost<'_> {
-    fn stage(&mut self, batch: &EncodedFacts) -> Result<Outcomes, Refusal> {
-        if batch.is_halted() {
+impl<'a> StreamHost<'a> {
+    /// Stages the first of the `waiting` batches. Its last manifest may list facts of the others.
+    fn stage(
+        &mut self,
+        in_order: &mut zone::Batch<'a>,
+        waiting: &[Waiting],
+    ) -> Result<Outcomes, Refusal> {
+        let ((batch, _), later) = waiting.split_first().expect("a batch");
+        // One that was halted after its first fact was signed came before the one that was refused.
+        if batch.is_halted() && !in_order.is_covering() {
             let why = "an earlier batch was refused; send both again, on a new connection";
             return Err(Refusal::new(Code::OutOfOrder, why));
         }
         let routes = self.routes();
         let mut outcomes = Vec::with_capacity(batch.len());
-        let mut in_order = zone::Batch::default();
-        for fact in batch.facts() {
+        in_order.begin_another();
+        for (index, fact) in batch.facts().enumerate() {
             let fact = fact?;
-            let outcome = in_order.append(self, &routes, &fact);
+            let is_clear = !in_order.is_halted();
+            let later = later.iter().map(|(batch, _)| batch);
+            let later = later.take_while(|batch| is_clear && !batch.is_halted());
+            let ahead = (batch.facts_from(index + 1)).chain(later.flat_map(EncodedFacts::facts));
+            let outcome = in_order.append_before(self, &routes, &fact, ahead.map_while(Result::ok));
             outcomes.push(outcome.map_err(|cause| self.explain(&cause, &fact)));
         }
         if in_order.is_halted() {

@@ -1,6 +1,7 @@
 //! Alerts and operators' changes, as facts in the audit stream of this zone and of `alerts_to`.
 
 use bsfg_base::{Code, Refusal, random, unix_ms};
+use bsfg_core::evidence::Signer;
 use bsfg_core::fact::{Draft, FACT_BYTES_MAX};
 use bsfg_core::log::Arrival;
 use bsfg_core::storage::StorageError;
@@ -164,10 +165,15 @@ impl Zone {
             let fact = draft.encode(&mut out, &mut scratch)?;
             let log = host.routes().route(&fact, None)?;
             host.uses_reserve = true;
-            match host.append(log, &fact, Arrival::Local) {
+            let mut append = |arrival| {
+                let (routes, entering) = (host.routes(), (log, &fact, arrival));
+                (Signer::default().enter(host, &routes, entering, std::iter::empty()))
+                    .unwrap_or_else(|| host.append(log, &fact, arrival))
+            };
+            match append(Arrival::Local) {
                 // An operator's change may be the very one that empties a full log.
                 Err(bsfg_core::Refusal::StreamFull(_)) if entry.by.is_some() => {
-                    host.append(log, &fact, Arrival::Moved)
+                    append(Arrival::Moved)
                 }
                 appended => appended,
             }?;

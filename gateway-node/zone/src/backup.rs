@@ -239,6 +239,14 @@ fn keys(dir: &Path) -> Result<Vec<PathBuf>> {
 fn settings(config: &Config) -> Vec<PathBuf> {
     let mut files = vec![config.dir.join(CONFIG_FILE)];
     files.extend(config.peers.iter().flat_map(|peer| &peer.certs).cloned());
+    files.extend(
+        config
+            .evidence
+            .trust
+            .values()
+            .flat_map(|certs| &certs.0)
+            .cloned(),
+    );
     files.extend(config.devices.iter().map(|device| device.key_file.clone()));
     files.extend(config.clients.iter().map(|client| client.cert.clone()));
     files.extend(

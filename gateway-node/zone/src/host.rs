@@ -3,12 +3,13 @@
 use std::sync::Arc;
 
 use bsfg_base::unix_ms;
+use bsfg_core::evidence::Keys;
 use bsfg_core::fact::Fact;
 use bsfg_core::journal::{Reader, View};
-use bsfg_core::log::{Appended, Arrival, Context, Room};
+use bsfg_core::log::{Appended, Arrival, Context, Proven, Room};
 use bsfg_core::route::{LogName, Routes};
 use bsfg_core::storage::StorageError;
-use bsfg_core::table::Rows;
+use bsfg_core::table::{Rows, RowsMut};
 use bsfg_core::zone::holds::{LogHolds, Notes};
 use bsfg_core::zone::reconfigure::Outboxes;
 use bsfg_core::zone::{Alert, Artifacts, Event, Finding, Host, Limits, Role, siding, start};
@@ -17,8 +18,9 @@ use bsfg_store::group::{Round, Turn};
 use bsfg_store::log::LogWriter;
 use bsfg_store::recent::RecentCommit;
 use bsfg_store::scratch::{RECORDS, Scratch};
-use bsfg_store::table::Staged;
+use bsfg_store::table::{RowMap, Staged};
 use bsfg_store::{SharedLog, log_medium};
+use parking_lot::MutexGuard;
 
 use crate::incident::{Extras, Report};
 use crate::layout::{Layout, Neighbour, Stream};
@@ -45,6 +47,8 @@ pub struct StreamHost<'a> {
     rows: Staged<'a>,
     /// Whether the commit may give links something to pull again.
     has_found_damage: bool,
+    /// The stream's chains, once this work has signed anything.
+    signing: Option<(MutexGuard<'a, ()>, RowMap)>,
 }
 
 struct Writing<'a> {
@@ -70,6 +74,7 @@ impl<'a> StreamHost<'a> {
             failed_logs: Vec::new(),
             rows: Staged::new(&zone.table),
             has_found_damage: false,
+            signing: None,
         }
     }
 
@@ -150,6 +155,52 @@ impl<'a> StreamHost<'a> {
         ))
     }
 
+    fn append_with(
+        &mut self,
+        log: LogName<'_>,
+        (fact, proven): (&Fact<'_>, Option<Proven<'_>>),
+        arrival: Arrival,
+    ) -> Result<Appended, bsfg_core::Refusal> {
+        let (zone, bytes) = (self.zone, fact.as_bytes().len());
+        let is_new = !matches!(arrival, Arrival::Moved | Arrival::SetAside(_));
+        let is_repeated = matches!(arrival, Arrival::Repeated);
+        // A run of facts has one proof, whose size is less than this for each.
+        let proof_bytes = proven.map_or(0, |proven| proven.proof.len().min(512));
+        let mut room = match arrival {
+            Arrival::Repeated | Arrival::Settled(_) => zone.reserved_room(),
+            _ if self.uses_reserve => zone.reserved_room(),
+            // The copy frees as much as it takes, so it need leave no margin.
+            Arrival::SetAside(_) => zone.room_for(self.stream, None, bytes, || self.stop_writing()),
+            _ => self.room(self.log(log)?, bytes + proof_bytes),
+        };
+        room.artifact_bytes = self.claims.new_bytes_of(fact);
+        let appended = self.write((log, room), |writer, context| {
+            let outcome = writer.log.append_with((fact, proven), arrival, context);
+            match &outcome {
+                Err(bsfg_core::Refusal::StreamFull(fullness)) if !is_repeated => {
+                    writer.full = Some((*fullness, bytes))
+                }
+                Ok(appended) if !appended.duplicate && is_new => writer.full = None,
+                _ => {}
+            }
+            outcome
+        });
+        let appended = appended.unwrap_or(Err(bsfg_core::Refusal::StorageFailed));
+        if matches!(appended, Err(bsfg_core::Refusal::StorageFailed)) {
+            self.forget_chains();
+        }
+        let appended = appended?;
+        self.claims.note_appended(fact);
+        Ok(appended)
+    }
+
+    /// What was signed may not all have been written, so the outboxes must be asked.
+    fn forget_chains(&mut self) {
+        if let Some((_, chains)) = &mut self.signing {
+            chains.clear();
+        }
+    }
+
     pub(crate) fn stage_report(&mut self, report: &Report) -> Result<(), StorageError> {
         self.stop_writing();
         report
@@ -195,29 +246,30 @@ impl Host for StreamHost<'_> {
         fact: &Fact<'_>,
         arrival: Arrival,
     ) -> Result<Appended, bsfg_core::Refusal> {
-        let (zone, bytes) = (self.zone, fact.as_bytes().len());
-        let is_new = !matches!(arrival, Arrival::Moved | Arrival::SetAside(_));
-        let is_repeated = matches!(arrival, Arrival::Repeated);
-        let mut room = match arrival {
-            _ if self.uses_reserve || is_repeated => zone.reserved_room(),
-            // The copy frees as much as it takes, so it need leave no margin.
-            Arrival::SetAside(_) => zone.room_for(self.stream, None, bytes, || self.stop_writing()),
-            _ => self.room(self.log(log)?, bytes),
-        };
-        room.artifact_bytes = self.claims.new_bytes_of(fact);
-        let appended = self.write((log, room), |writer, context| {
-            let outcome = writer.log.append(fact, arrival, context);
-            match &outcome {
-                Err(bsfg_core::Refusal::StreamFull(fullness)) if !is_repeated => {
-                    writer.full = Some((*fullness, bytes))
-                }
-                Ok(appended) if !appended.duplicate && is_new => writer.full = None,
-                _ => {}
-            }
-            outcome
-        })??;
-        self.claims.note_appended(fact);
-        Ok(appended)
+        self.append_with(log, (fact, None), arrival)
+    }
+
+    fn append_proven(
+        &mut self,
+        log: LogName<'_>,
+        fact: &Fact<'_>,
+        arrival: Arrival,
+        proven: Proven<'_>,
+    ) -> Result<Appended, bsfg_core::Refusal> {
+        self.append_with(log, (fact, Some(proven)), arrival)
+    }
+
+    fn keys(&self) -> Option<&dyn Keys> {
+        Some(&*self.layout.keyring)
+    }
+
+    fn chains(&mut self) -> Option<&mut dyn RowsMut> {
+        if self.signing.is_none() {
+            self.stop_writing();
+            let locks = &self.stream.gate.evidence;
+            self.signing = Some((locks.signing.lock(), locks.chains.clone()));
+        }
+        self.signing.as_mut().map(|(_, chains)| chains as _)
     }
 
     fn put(&mut self, key: &[u8], value: &[u8]) -> Result<(), StorageError> {
@@ -274,6 +326,9 @@ impl Host for StreamHost<'_> {
             logs = logs.and(outcome);
         }
         let outcome = logs.and(self.rows.commit(&mut []));
+        if outcome.is_err() {
+            self.forget_chains();
+        }
         if std::mem::take(&mut self.has_found_damage) {
             self.zone.links.verdicts.send_replace(());
         }
@@ -299,10 +354,18 @@ impl Host for StreamHost<'_> {
         self.stream.has_sidings
     }
 
-    fn reserve(&mut self, log: LogName<'_>, bytes: usize) -> Result<(), bsfg_core::Refusal> {
-        let room = self.room(self.log(log)?, bytes);
+    fn reserve(
+        &mut self,
+        log: LogName<'_>,
+        bytes: usize,
+        arrival: Arrival,
+    ) -> Result<(), bsfg_core::Refusal> {
+        let room = match self.uses_reserve {
+            true => self.zone.reserved_room(),
+            false => self.room(self.log(log)?, bytes),
+        };
         self.write((log, room), |writer, context| {
-            let outcome = writer.log.reserve(bytes, context);
+            let outcome = writer.log.reserve_for((bytes, arrival), context);
             writer.full = match outcome {
                 Err(bsfg_core::Refusal::StreamFull(fullness)) => Some((fullness, bytes)),
                 _ => None,

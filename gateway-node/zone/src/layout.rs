@@ -13,6 +13,7 @@ use parking_lot::{Mutex, RwLock};
 use serde::{Deserialize, Serialize};
 
 use crate::config::{self, Config};
+use crate::evidence::{self, Keyring};
 
 /// A peer or a device, as far as routing goes.
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
@@ -69,6 +70,7 @@ pub struct Layout {
     pub config: Config,
     pub neighbours: Vec<Neighbour>,
     pub streams: Vec<Stream>,
+    pub keyring: Arc<Keyring>,
 }
 
 #[derive(Clone)]
@@ -90,6 +92,7 @@ pub(crate) struct Gate {
     pub moving: RwLock<()>,
     /// The layout that the stream still follows, while its facts have yet to move.
     pub earlier: Mutex<Option<Arc<Layout>>>,
+    pub evidence: evidence::Locks,
 }
 
 impl Layout {
@@ -142,6 +145,7 @@ impl Layout {
             });
         }
         Ok(Self {
+            keyring: Keyring::read(&config)?.into(),
             config,
             neighbours,
             streams,

@@ -11,6 +11,7 @@ mod conditions;
 pub mod config;
 pub mod connectors;
 mod consume;
+mod evidence;
 mod expiry;
 mod host;
 mod incident;
@@ -49,6 +50,7 @@ pub use self::artifact::{ForPeer, Listed, Upload};
 pub use self::audit::STREAM as AUDIT_STREAM;
 use self::config::Config;
 pub use self::consume::{Added, Fetch, LogRef, Origin, Page, Reader, Session, StoredFact, Wanted};
+pub use self::evidence::Standing;
 use self::host::StreamHost;
 pub use self::layout::{Layout, Neighbour, Stream, index_dir};
 pub use self::links::LinkState;
@@ -75,6 +77,7 @@ pub struct Zone {
     disk: room::Disk,
     trends: trends::Trends,
     site: site::Site,
+    evidence: evidence::Watch,
     /// The operators' changes that are being made just now.
     auditing: Mutex<HashSet<audit::Id>>,
     conditions: Mutex<alerts::Conditions>,
@@ -114,6 +117,7 @@ impl Zone {
             links: links::LinkStates::default(),
             trends: trends::Trends::default(),
             site: site::Site::default(),
+            evidence: evidence::Watch::default(),
             pushed: Mutex::default(),
             layout: watch::Sender::new(Arc::new(layout)),
             changing: Mutex::default(),

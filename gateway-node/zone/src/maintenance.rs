@@ -5,6 +5,7 @@ use std::time::{Duration, Instant};
 
 use bsfg_base::AlertCode;
 use bsfg_base::names::DEFAULT_STREAM;
+use bsfg_core::evidence::chain;
 use bsfg_core::log::Room;
 use bsfg_core::storage::StorageError;
 use bsfg_core::table::Damage;
@@ -28,6 +29,7 @@ impl Zone {
             self.repeat(trends::INTERVAL, |zone| zone
                 .trends
                 .sample(zone, Instant::now())),
+            self.repeat(INTERVAL, Self::review_evidence),
             self.run_reviews(),
             artifact::run_maintenance(&self)
         );
@@ -94,6 +96,7 @@ impl<'a> StreamHost<'a> {
         }
         self.start(log);
         // Each step is tried whatever came of the others, since the room that it frees may mend them.
+        let _ = chain::keep(self, &self.routes(), name, is_quiet);
         let _ = self.write((name, Room::AMPLE), |writer, context| {
             writer.log.expire(context)
         })?;

@@ -115,7 +115,7 @@ impl Zone {
     /// Tries to append a quarantined fact under today's routes. If it cannot be, it stays.
     pub fn retry_quarantined(&self, fact: &Quarantined, by: &str) -> Result<Appended, Refusal> {
         self.release(("quarantine_retried", by), fact, |host| {
-            let routes = host.routes();
+            let (routes, _judging) = (host.routes(), host.lock_ledgers(&fact.peer));
             Ok(fact
                 .quarantine()
                 .retry(host, &routes, (fact.position, fact.held), &fact.bytes)?)

@@ -80,6 +80,7 @@ impl Zone {
         self.maintain_catalog(false);
         self.measure();
         if !is_routed {
+            self.resume_chains(&layout);
             let plan = Plan {
                 routed_for: if is_restored { &[] } else { &saved.neighbours },
                 forced_from: &[],
@@ -115,6 +116,9 @@ impl Zone {
             routed_for: &old.neighbours,
             forced_from: &[],
         };
+        if !force {
+            self.check_new_trust(&old, &new)?;
+        }
         let mut losses = Vec::new();
         for (stream, log) in old.logs().filter(|_| !force) {
             let retained = log.view().head().offset.since(log.view().base().offset);
@@ -157,36 +161,36 @@ impl Zone {
             forced_from: if change.force { &old.neighbours } else { &[] },
         };
         let object = json!({ "note": change.note, "discarded": 0 });
-        Ok(
-            self.audited(("configuration_changed", &change.by), object, |object| {
-                self.start_logs(&new);
-                if saved.matches(&new) {
-                    self.layout.send_replace(new.clone());
-                    return Ok(());
-                }
-                // Every outbox is on record before a fact goes into it. From here on there is no way
-                // back, since facts that have moved are where only the new routes find them.
-                SavedRoutes::dirty(&new).store(self)?;
-                let may_move = |stream: &&Stream| {
-                    let has_had = |peer: &&String| {
-                        old.log(&stream.name, Some(&***peer).into()).is_ok()
-                            || !stream.outboxes[*peer].view().segments().is_empty()
-                    };
-                    let mut peers = stream.outboxes.keys().filter(has_had);
-                    peers.any(|peer| plan.may_reroute(&new.neighbours, peer))
-                };
-                let streams: Vec<_> = new.streams.iter().filter(may_move).collect();
-                for stream in streams
-                    .iter()
-                    .filter(|stream| old.stream(&stream.name).is_ok())
-                {
-                    *stream.gate.earlier.lock() = Some(old.clone());
-                }
+        self.audited(("configuration_changed", &change.by), object, |object| {
+            self.start_logs(&new);
+            if saved.matches(&new) {
                 self.layout.send_replace(new.clone());
-                object["discarded"] = self.reroute_all(&new, streams, &plan).into();
-                Ok(())
-            })?,
-        )
+                return Ok(());
+            }
+            // Every outbox is on record before a fact goes into it. From here on there is no way
+            // back, since facts that have moved are where only the new routes find them.
+            SavedRoutes::dirty(&new).store(self)?;
+            let may_move = |stream: &&Stream| {
+                let has_had = |peer: &&String| {
+                    old.log(&stream.name, Some(&***peer).into()).is_ok()
+                        || !stream.outboxes[*peer].view().segments().is_empty()
+                };
+                let mut peers = stream.outboxes.keys().filter(has_had);
+                peers.any(|peer| plan.may_reroute(&new.neighbours, peer))
+            };
+            let streams: Vec<_> = new.streams.iter().filter(may_move).collect();
+            for stream in streams
+                .iter()
+                .filter(|stream| old.stream(&stream.name).is_ok())
+            {
+                *stream.gate.earlier.lock() = Some(old.clone());
+            }
+            self.layout.send_replace(new.clone());
+            object["discarded"] = self.reroute_all(&new, streams, &plan).into();
+            Ok(())
+        })?;
+        self.announce_signing(&old, &new);
+        Ok(())
     }
 
     /// Moves what waits in `streams` to where `layout` routes it, and returns how many facts were

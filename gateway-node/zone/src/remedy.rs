@@ -126,6 +126,15 @@ pub(crate) fn add_to_list(key: &str, peer: &str, zone: &str, then: Option<&str>)
     }
 }
 
+/// A `bsfg` command in backticks, with `zone` between the words `before` and `after` it.
+pub(crate) fn command(before: &str, zone: &str, after: &str) -> String {
+    let zone = word(zone).filter(|_| !zone.starts_with('-'));
+    format!(
+        "`bsfg {before} {}{after}`",
+        zone.as_deref().unwrap_or("ZONE")
+    )
+}
+
 /// A zone's name as one word for a shell, unless the command would be refused, or be shown
 /// otherwise than it runs. Whoever sent the fact chose the name.
 fn word(zone: &str) -> Option<String> {

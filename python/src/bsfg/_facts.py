@@ -38,6 +38,8 @@ class Fact(_Required, total=False):
     offset: int
     committed_at_unix_ms: int
     redelivered: bool
+    proven: bool
+    late: bool
 
 
 @dataclass(frozen=True)
@@ -57,6 +59,7 @@ class Gap:
     reason: str
 
 
+_MARKS = ("redelivered", "proven", "late")
 _ENVELOPE = {
     "messageId": "message_id",
     "fromZone": "from_zone",
@@ -133,7 +136,7 @@ def _has_its_type(name: str, value: Any) -> bool:
         return isinstance(value, Mapping) and all(isinstance(it, str) for it in value.values())
     if name == "artifacts":
         return isinstance(value, list | tuple) and all(isinstance(it, str) for it in value)
-    return isinstance(value, str) or name in {"object", "offset", "redelivered"}
+    return isinstance(value, str) or name in {"object", "offset", *_MARKS}
 
 
 def decode(stored: Message) -> Fact:
@@ -145,8 +148,7 @@ def decode(stored: Message) -> Fact:
     fact["subject"], fact["predicate"] = stored["fact"]["subject"], stored["fact"]["predicate"]
     fact["object"] = loads(stored["fact"]["objectJson"])
     fact["committed_at_unix_ms"] = int(stored.get("committedAtUnixMs", 0))
-    if stored.get("redelivered"):
-        fact["redelivered"] = True
+    fact.update({mark: True for mark in _MARKS if stored.get(mark)})
     return cast(Fact, fact)
 
 

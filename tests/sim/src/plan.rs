@@ -33,6 +33,11 @@ pub struct Plan {
     pub sidings: u8,
     /// The applications that read the inbox, each a consumer from the start.
     pub applications: &'static [Name],
+    pub signs_for: Vec<Name>,
+    /// Which of its keys it signs with.
+    pub key: u8,
+    /// Origins, each with one of its keys.
+    pub trusts: Vec<(Name, u8)>,
 }
 
 #[derive(Clone, Debug, PartialEq)]
@@ -68,6 +73,9 @@ impl Plan {
             },
             sidings: 0,
             applications: &["app"],
+            signs_for: Vec::new(),
+            key: 0,
+            trusts: Vec::new(),
         }
     }
 

@@ -103,7 +103,7 @@ enum Field {
     Ignored,
 }
 
-const FIELDS: [(&str, Field); 19] = [
+const FIELDS: [(&str, Field); 21] = [
     ("message_id", Field::MessageId),
     ("subject", Field::Subject),
     ("predicate", Field::Predicate),
@@ -120,6 +120,8 @@ const FIELDS: [(&str, Field); 19] = [
     ("artifacts", Field::Artifacts),
     (wire::VALID_FOR, Field::ValidFor),
     ("redelivered", Field::Ignored),
+    ("proven", Field::Ignored),
+    ("late", Field::Ignored),
     ("appended_by", Field::Ignored),
     ("offset", Field::Ignored),
     ("committed_at_unix_ms", Field::Ignored),

@@ -101,7 +101,7 @@ pub fn made_for(certificate: &CertificateDer<'_>) -> Option<String> {
 
 /// The SHA-256 of a certificate's public key, which is all that pinning looks at.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub struct Fingerprint([u8; 32]);
+pub struct Fingerprint(pub [u8; 32]);
 
 impl Fingerprint {
     pub fn of(certificate: &CertificateDer<'_>) -> Result<Self, webpki::Error> {

@@ -3,6 +3,7 @@
 pub mod handshake;
 pub mod identity;
 pub mod public;
+pub mod signature;
 pub mod trust;
 
 use std::sync::{Arc, LazyLock};

@@ -96,6 +96,10 @@ fn notes(facts: &[TracedFact], fact: &TracedFact, is_flattened: bool) -> Vec<Str
         )
     };
     let mut notes = fact.transport.iter().map(transport).collect_vec();
+    notes.extend(fact.proven.then(|| match fact.late {
+        true => "proven by its origin's signature; it came late".into(),
+        false => "proven by its origin's signature".into(),
+    }));
     if let Some(valid_for) = fact.valid_for_ms.map(Duration::from_millis) {
         let valid_for = humantime::format_duration(valid_for);
         notes.push(match fact.expired {

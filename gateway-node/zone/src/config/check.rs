@@ -3,9 +3,10 @@
 use std::collections::HashSet;
 
 use bsfg_base::names::{check_stream_name, check_zone_name};
+use bsfg_core::route::lies_in;
 use toml_edit::Document;
 
-use super::{Allowed, Config, Connector, check_address};
+use super::{Allowed, Config, Connector, Evidence, check_address};
 
 /// A broken rule, and the path of keys (or list indexes) that leads to it.
 pub(super) struct Fault {
@@ -72,7 +73,38 @@ pub(super) fn check(config: &Config) -> Result<(), Fault> {
     check_peers(config, &mut routed)?;
     check_devices(config, &mut routed)?;
     check_clients(config)?;
+    check_evidence(config)?;
     check_connectors(config)
+}
+
+fn check_evidence(config: &Config) -> Result<(), Fault> {
+    let Evidence { sign_for, trust } = &config.evidence;
+    let is_here =
+        |zone: &str| zone == config.zone || config.devices.iter().any(|it| it.name == zone);
+    let key = |rule| at(&["evidence", "sign_for"], rule);
+    key(zone_names(sign_for))?;
+    for zone in sign_for {
+        let here = format!(
+            "no other gateway lies between this one and {zone:?}, so there is nothing to sign"
+        );
+        key(require(!is_here(zone), here))?;
+    }
+    for (origin, certs) in trust {
+        let key = |rule| at(&["evidence", "trust", origin], rule);
+        key(check_zone_name(origin))?;
+        let own = format!(
+            "{origin:?} covers this zone or is its device, and a gateway does not prove its own facts to itself"
+        );
+        key(require(
+            !is_here(origin) && !lies_in(&config.zone, origin),
+            own,
+        ))?;
+        key(require(
+            !certs.0.is_empty(),
+            "an origin needs a certificate",
+        ))?;
+    }
+    Ok(())
 }
 
 /// The zones given a route so far. A second route to one would be ambiguous.

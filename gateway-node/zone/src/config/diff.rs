@@ -10,8 +10,8 @@ use itertools::{EitherOrBoth, Itertools};
 
 use super::values::{spell_duration, spell_size};
 use super::{
-    Allowed, Api, AppendRight, Artifacts, Client, Config, Connector, ConsumeRight, Device, Peer,
-    Pki, Retention, Stream,
+    Allowed, Api, AppendRight, Artifacts, Client, Config, Connector, ConsumeRight, Device,
+    Evidence, Peer, Pki, Retention, Stream,
 };
 
 /// One setting that differs.
@@ -102,6 +102,7 @@ impl<'a> Settings<'a> {
                     quota_bytes,
                     grace,
                 },
+            evidence: Evidence { sign_for, trust },
             postgres,
             inputs,
             outputs,
@@ -121,6 +122,11 @@ impl<'a> Settings<'a> {
         all.one("artifacts.max_bytes", spell_size(*max_bytes));
         all.one("artifacts.quota_bytes", spell_size(*quota_bytes));
         all.one("artifacts.grace", spell_duration(*grace));
+        all.set("evidence.sign_for", sign_for);
+        for (origin, certs) in trust {
+            let certs: Vec<_> = certs.0.iter().map(|cert| all.relative(cert)).collect();
+            all.set(&format!("evidence.trust.{origin}"), &certs);
+        }
         if let Some(Pki { ca, crl }) = pki {
             all.path("pki.ca", Some(ca));
             all.path("pki.crl", crl.as_deref());

@@ -70,20 +70,35 @@ impl Edit {
 
     /// The table `[streams.NAME]`, which is added if the file has none.
     pub fn stream(&mut self, name: &str) -> &mut Item {
-        if !self.document.contains_key("streams") {
-            let (mut streams, mut stream) = (Table::new(), Table::new());
-            self.put_below_comments(&mut stream);
-            streams.set_implicit(true);
-            streams[name] = Item::Table(stream);
-            self.document["streams"] = Item::Table(streams);
+        self.inner_table("streams", name)
+    }
+
+    /// The table `[NAME]`, which is added if the file has none.
+    pub fn table(&mut self, name: &str) -> &mut Item {
+        if !self.document.contains_key(name) {
+            let mut table = Table::new();
+            self.put_below_comments(&mut table);
+            self.document[name] = Item::Table(table);
         }
-        let streams = &mut self.document["streams"];
-        let empty = if streams.is_inline_table() {
+        &mut self.document[name]
+    }
+
+    /// The same, for `[OUTER.NAME]`.
+    pub fn inner_table(&mut self, outer: &str, name: &str) -> &mut Item {
+        if !self.document.contains_key(outer) {
+            let (mut around, mut table) = (Table::new(), Table::new());
+            self.put_below_comments(&mut table);
+            around.set_implicit(true);
+            around[name] = Item::Table(table);
+            self.document[outer] = Item::Table(around);
+        }
+        let around = &mut self.document[outer];
+        let empty = if around.is_inline_table() {
             toml_edit::value(InlineTable::new())
         } else {
             toml_edit::table()
         };
-        streams[name].or_insert(empty)
+        around[name].or_insert(empty)
     }
 
     /// The comments that end the file may be keys to uncomment, which must not fall into `table`.

@@ -111,7 +111,13 @@ impl Config {
         let pki = pki.flat_map(|pki| [&mut pki.ca].into_iter().chain(&mut pki.crl));
         let postgres = self.postgres.iter_mut();
         let postgres = postgres.flat_map(|db| db.password_file.iter_mut().chain(&mut db.ca));
+        let origins = self
+            .evidence
+            .trust
+            .values_mut()
+            .flat_map(|certs| &mut certs.0);
         for path in peers
+            .chain(origins)
             .chain(devices)
             .chain(clients)
             .chain(pki)

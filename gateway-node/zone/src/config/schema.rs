@@ -1,5 +1,6 @@
 //! The keys of `bsfg.toml`. Once loaded, every path is joined to the zone's folder.
 
+use std::collections::BTreeMap;
 use std::net::SocketAddr;
 use std::path::PathBuf;
 use std::time::Duration;
@@ -45,6 +46,8 @@ pub struct Config {
     pub clients: Vec<Client>,
     #[serde(default)]
     pub artifacts: Artifacts,
+    #[serde(default)]
+    pub evidence: Evidence,
     pub postgres: Option<Postgres>,
     #[serde(default)]
     pub inputs: Vec<Connector>,
@@ -134,6 +137,20 @@ pub struct Pki {
     pub ca: PathBuf,
     pub crl: Option<PathBuf>,
 }
+
+#[derive(Clone, Debug, Default, PartialEq, Eq, Deserialize)]
+#[serde(default, deny_unknown_fields)]
+pub struct Evidence {
+    /// The destinations for which this zone signs its facts.
+    #[serde(deserialize_with = "values::list")]
+    pub sign_for: Vec<String>,
+    /// The origins whose facts must be proven.
+    pub trust: BTreeMap<String, Certificates>,
+}
+
+/// Several while a key is being rotated.
+#[derive(Clone, Debug, PartialEq, Eq, Deserialize)]
+pub struct Certificates(#[serde(deserialize_with = "values::list")] pub Vec<PathBuf>);
 
 /// An edge node. It has exactly one of `serial` and `dial`.
 #[derive(Clone, Debug, PartialEq, Eq, Deserialize)]

@@ -64,6 +64,7 @@ impl Pulling {
             host.layout
                 .neighbour(stream, peer)
                 .ok_or_else(|| self.link.forbidden())?;
+            let _judging = host.lock_ledgers(peer);
             host.claims = claims;
             let routes = host.routes();
             let handled = self

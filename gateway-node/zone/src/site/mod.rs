@@ -143,6 +143,7 @@ impl Zone {
                 review.alerts.extend(self.stop_alerts(&layout, peer, stops));
             }
             review.inputs = Some((Arc::downgrade(&layout), heard, observed));
+            self.evidence.hear_heads(&layout, sorted.heads);
             site.told.send_replace(sorted.reports);
         }
         for far in site.fleet.lock().values_mut() {

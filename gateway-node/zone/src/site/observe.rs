@@ -32,6 +32,8 @@ pub(super) struct Observed {
     pub sidings: BTreeMap<String, Vec<Siding>>,
     /// Each with the neighbour that delivered its facts, where the origin's name may not lead there.
     pub troubles: Vec<(Trouble, Option<String>)>,
+    /// Of the flows that this zone signs.
+    pub heads: Vec<Vec<u8>>,
 }
 
 /// By stream and peer, for the outboxes that are stuck.
@@ -181,6 +183,7 @@ impl Zone {
             stops,
             sidings,
             troubles,
+            heads: self.evidence.own_heads(),
         }
     }
 

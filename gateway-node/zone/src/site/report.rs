@@ -13,6 +13,7 @@ pub const REPORT_BYTES_MAX: usize = 1 << 20;
 /// The most entries in each of a report's lists, and the most addressees of all its greetings.
 pub(super) const ENTRIES_MAX: usize = 4096;
 const ALERT_CODES_MAX: usize = 64;
+const HEAD_BYTES_MAX: usize = 2400;
 const VERSION_BYTES_MAX: usize = 32;
 
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
@@ -21,6 +22,15 @@ pub struct Report {
     pub(super) sidings: Vec<Siding>,
     pub(super) greetings: Vec<Greeting>,
     pub(super) troubles: Vec<Trouble>,
+    pub(super) heads: Vec<Head>,
+}
+
+/// An origin's signed word of how far a flow goes. Only its destination checks it.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub(super) struct Head {
+    /// A manifest of no facts, in the fact that carries it.
+    pub fact: Vec<u8>,
+    pub hops: u8,
 }
 
 /// A siding of the sender's that has ever held a fact for the receiver.
@@ -145,7 +155,9 @@ impl Report {
             if bytes.len() <= REPORT_BYTES_MAX && report.is_within_counts() {
                 return bytes;
             }
-            let longest = report.greetings.len().max(report.troubles.len());
+            let longest =
+                (report.greetings.len().max(report.troubles.len())).max(report.heads.len());
+            report.heads.truncate(longest * 3 / 4);
             report.greetings.truncate(longest * 3 / 4);
             report.troubles.truncate(longest * 3 / 4);
         }
@@ -167,6 +179,7 @@ impl Report {
         for summary in self.greetings.iter_mut().flat_map(|it| &mut it.summary) {
             summary.backlog = 0;
         }
+        self.heads.iter_mut().for_each(|head| head.fact.clear());
         self
     }
 
@@ -177,6 +190,7 @@ impl Report {
             self.sidings.len(),
             addressees,
             self.troubles.len(),
+            self.heads.len(),
         ]
         .iter()
         .all(|&count| count <= ENTRIES_MAX)
@@ -188,6 +202,7 @@ impl Report {
             && self.sidings.iter().all(|siding| siding.slot < SIDINGS_MAX)
             && self.greetings.iter().all(Greeting::is_valid)
             && self.troubles.iter().all(Trouble::is_valid)
+            && (self.heads.iter()).all(|it| it.hops <= HOPS_MAX && it.fact.len() <= HEAD_BYTES_MAX)
     }
 }
 

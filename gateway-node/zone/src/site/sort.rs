@@ -3,12 +3,14 @@
 use std::collections::BTreeMap;
 
 use bsfg_base::names::DEFAULT_STREAM;
+use bsfg_core::evidence::Manifest;
+use bsfg_core::fact::Fact;
 use bsfg_core::report::HOPS_MAX;
-use bsfg_core::route::{Routes, lies_in};
+use bsfg_core::route::{LogName, Routes, lies_in};
 use itertools::Itertools;
 
 use super::observe::{Observed, route};
-use super::report::{Cause, Greeting, Misroute, Report, Summary, Trouble};
+use super::report::{Cause, Greeting, Head, Misroute, Report, Summary, Trouble};
 use crate::{Layout, Neighbour};
 
 #[derive(Default)]
@@ -19,6 +21,8 @@ pub(super) struct Sorted {
     pub greeted_by: BTreeMap<String, Option<Summary>>,
     /// Of the flows that begin or end here.
     pub troubles: Vec<Trouble>,
+    /// Of the flows that end here, unchecked.
+    pub heads: Vec<Vec<u8>>,
 }
 
 struct Sorter<'a> {
@@ -54,6 +58,12 @@ pub(super) fn sort(
     }
     for (sender, trouble) in in_turns(heard, |report| &report.troubles) {
         sorter.pass_trouble(sender, trouble);
+    }
+    for fact in &observed.heads {
+        sorter.pass_head(None, fact, 0);
+    }
+    for (sender, head) in in_turns(heard, |report| &report.heads) {
+        sorter.pass_head(Some(sender), &head.fact, head.hops + 1);
     }
     sorter.sorted
 }
@@ -211,6 +221,28 @@ impl<'a> Sorter<'a> {
             ..trouble.clone()
         };
         self.tell(ends.map(|end| self.side_of(end).filter(goes_on)), trouble);
+    }
+
+    /// A head goes the way of its flow's facts.
+    fn pass_head(&mut self, sender: Option<&str>, bytes: &[u8], hops: u8) {
+        let Some(manifest) = Fact::decode_stored(bytes)
+            .ok()
+            .as_ref()
+            .and_then(Manifest::of)
+        else {
+            return;
+        };
+        let (routes, fact) = (
+            self.layout.routes_in(manifest.header().stream),
+            bytes.into(),
+        );
+        match route(&routes, manifest.header().flow, sender) {
+            Ok(log) if routes.ends_in(log) => self.sorted.heads.push(fact),
+            Ok(LogName::Outbox(peer)) if hops <= HOPS_MAX => {
+                self.report_to(peer).heads.push(Head { fact, hops })
+            }
+            _ => {}
+        }
     }
 
     fn tell(&mut self, sides: [Option<&str>; 2], trouble: Trouble) {

@@ -34,6 +34,7 @@ fn at_relay(heard: impl IntoIterator<Item = (&'static str, Report)>) -> Sorted {
         neighbours: crate::layout::neighbours(&config),
         config,
         streams: Vec::new(),
+        keyring: Default::default(),
     };
     let observed = Observed {
         summary: summary(),
@@ -42,6 +43,7 @@ fn at_relay(heard: impl IntoIterator<Item = (&'static str, Report)>) -> Sorted {
         stops: BTreeMap::new(),
         sidings: BTreeMap::new(),
         troubles: Vec::new(),
+        heads: Vec::new(),
     };
     let heard = heard.into_iter().map(|(peer, it)| (peer.into(), it));
     sort(&layout, &observed, &heard.collect())

@@ -3,7 +3,14 @@
 
 use std::collections::{BTreeMap, BTreeSet};
 
-use bsfg_core::{Offset, fact::Fact, log::Arrival, route::LogName, zone::siding::peer_of};
+use bsfg_core::{
+    Offset,
+    evidence::Manifest,
+    fact::Fact,
+    log::Arrival,
+    route::{LogName, lies_in},
+    zone::siding::peer_of,
+};
 
 use super::{History, Model, Record, history::Entry};
 use crate::{Name, plan::Plan};
@@ -45,7 +52,12 @@ impl Model {
             // A device keeps no quarantine, so then only its gateway held the fact.
             let died_on_return =
                 entry.is_returned.get() && (source.is_harmed() || !outbox.is_retained(offset));
+            // A manifest takes no place in the zone that it is for.
+            let is_absorbed = show(entry).is_some_and(|fact| {
+                Manifest::of(&fact).is_some() && lies_in(fact.to_zone(), peer_of(peer))
+            });
             let is_accounted_for = arrived.contains(&entry.fact)
+                || is_absorbed
                 || entry.is_reported.get()
                 || self.discarded.contains(&entry.fact)
                 || died_on_return

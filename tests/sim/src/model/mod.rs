@@ -15,6 +15,7 @@
 //! | healing repeats a fact | it has been through a siding |
 
 mod audit;
+mod evidence;
 mod history;
 mod reading;
 
@@ -35,6 +36,7 @@ use bsfg_core::{
     route::LogName,
     zone::{
         Alert, Event, Role,
+        quarantine::Reason,
         siding::{is_siding, peer_of},
         state::Pulled,
     },
@@ -60,6 +62,7 @@ pub struct Model {
     set_aside: BTreeSet<FactId>,
     /// Facts that an operator dropped from a quarantine, or that damage may have taken from one.
     pub discarded: BTreeSet<FactId>,
+    signed: evidence::Signed,
     /// A zone that is moving facts reports their gaps itself.
     pub is_rerouting: bool,
     /// Messages are being forged, so what a zone is told need not agree with any history.
@@ -240,6 +243,10 @@ impl Model {
         let receiver = peer_of(outbox);
         let (log, record) = (LogName::Outbox(outbox), &self.zones[source]);
         let outbox = &record.logs[&log];
+        if let Event::Quarantined(_, Reason::Unproven) = alert.event {
+            self.check_unproven(zone);
+        }
+        self.signed.has_losses |= !matches!(alert.event, Event::HistoryMismatch(_));
         match alert.event {
             Event::HistoryMismatch(_) => {
                 let has_lost_copies = record.is_damaged && !self.set_aside.is_empty();

@@ -14,6 +14,7 @@ use std::{cell::RefMut, rc::Rc};
 
 use bsfg_core::{
     Offset,
+    evidence::{Keys, kept::Kept},
     peer::{PullState, Puller, message_bytes},
     zone::{
         Host,
@@ -253,6 +254,15 @@ impl World {
         for Site { zone, .. } in &self.sites {
             for model in &self.models[..zone.plan.streams] {
                 model.borrow().audit(&zone.plan);
+            }
+            for (stream, model) in STREAMS.iter().zip(&*self.models) {
+                Kept::each(zone.rows(), stream, |flow| {
+                    if let Some(origin) = zone.origin_of(flow.0) {
+                        let ends = [self.sites[self.site(origin)].zone.plan.name, zone.plan.name];
+                        let ledger = Kept { stream, flow }.ledger(zone.rows(), zone);
+                        model.borrow().audit_ledger(ends, &ledger);
+                    }
+                });
             }
         }
     }

@@ -61,8 +61,11 @@ impl World {
         let answers = self.act(name, |zone| {
             let plan = zone.plan.clone();
             let (routes, mut batch) = (plan.routes(zone.stream), Batch::default());
-            let append = |bytes| batch.append(zone, &routes, &Fact::decode(bytes)?);
-            let answers: Vec<_> = facts.iter().copied().map(append).collect();
+            let append = |at: usize| {
+                let ahead = facts[at + 1..].iter().map_while(|it| Fact::decode(it).ok());
+                batch.append_before(zone, &routes, &Fact::decode(facts[at])?, ahead)
+            };
+            let answers: Vec<_> = (0..facts.len()).map(append).collect();
             let flow = |bytes| Fact::decode(bytes).ok().map(|fact| fact.to_zone());
             let mut refusing = Vec::new();
             for (bytes, answer) in facts.iter().zip(&answers) {

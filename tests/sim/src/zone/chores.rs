@@ -2,10 +2,12 @@
 
 use bsfg_core::{
     Refusal,
+    evidence::chain,
     log::Room,
     storage::StorageError,
     zone::{
         damage,
+        quarantine::Quarantine,
         reconfigure::{Change, Outboxes},
         siding::peer_of,
         start, witness,
@@ -24,6 +26,7 @@ impl Zone {
     pub(crate) fn tidy(&mut self) -> Result<(), Refusal> {
         self.tend_ballast();
         start::table(self)?;
+        self.keep_evidence(false);
         for slot in 0..self.logs.len() {
             let expired = self.change(slot, Room::AMPLE, |log, context| log.expire(context));
             self.observe(slot);
@@ -45,6 +48,7 @@ impl Zone {
             return Ok(());
         }
         start::table(self)?;
+        self.keep_evidence(true);
         for slot in 0..self.logs.len() {
             while self.change(slot, Room::AMPLE, |log, context| {
                 log.note_confirmed(context)
@@ -57,6 +61,22 @@ impl Zone {
         }
         let buffers = [&mut self.scratch[..], &mut [0; SCRATCH_BYTES]];
         self.mirror.follow(&mut self.table, &mut self.rows, buffers)
+    }
+
+    /// What fails is tried again at the next turn.
+    fn keep_evidence(&mut self, is_quiet: bool) {
+        let plan = self.plan.clone();
+        for slot in 0..self.logs.len() {
+            let Slot { stream, name, .. } = self.logs[slot];
+            let (routes, stream) = (plan.routes(stream), STREAMS[stream]);
+            self.on_log(slot, |zone| {
+                let _ = chain::keep(zone, &routes, name, is_quiet);
+                if let Some(peer) = name.peer().filter(|_| !plan.trusts.is_empty()) {
+                    let spare = &mut [0; FACT_BYTES_MAX];
+                    let _ = Quarantine { stream, peer }.release_proven(zone, &routes, spare);
+                }
+            });
+        }
     }
 
     pub(crate) fn compact(&mut self) -> Result<(), StorageError> {

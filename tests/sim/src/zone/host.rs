@@ -2,12 +2,13 @@
 
 use bsfg_core::{
     Refusal,
+    evidence::Keys,
     fact::Fact,
     journal::Reader,
-    log::{Appended, Arrival},
+    log::{Appended, Arrival, Proven, Room},
     route::LogName,
     storage::StorageError,
-    table::Rows,
+    table::{Rows, RowsMut},
     zone::{Alert, Artifacts, Finding, Host, Limits, state::Moved},
 };
 
@@ -20,6 +21,50 @@ const ALERT_KEY: [u8; 1] = [128];
 impl Zone {
     fn log_name(&self, log: LogName<'_>) -> LogName<'static> {
         self.logs[self.slot(self.stream, log)].name
+    }
+
+    fn append_with(
+        &mut self,
+        log: LogName<'_>,
+        (fact, proven): (&Fact<'_>, Option<Proven<'_>>),
+        arrival: Arrival,
+    ) -> Result<Appended, Refusal> {
+        let slot = self.slot(self.stream, log);
+        let bytes = fact.as_bytes().len() + proven.map_or(0, |proven| proven.proof.len());
+        let room = match arrival {
+            Arrival::Settled(_) | Arrival::Repeated => Room::AMPLE,
+            _ => self.room_for(slot, bytes, matches!(arrival, Arrival::SetAside(_))),
+        };
+        let (answer, broke_log) = self.change(slot, room, |log, context| {
+            let was_sound = !log.is_failed();
+            let answer = log.append_with((fact, proven), arrival, context);
+            (answer, was_sound && log.is_failed())
+        });
+        let (id, to, stream) = (fact.message_id(), fact.to_zone(), STREAMS[self.stream]);
+        trace!(
+            "{} {stream} {log:?}: {id} for {to}, {arrival:?}: {answer:?}",
+            self.plan.name
+        );
+        self.logs[slot].is_staged = true;
+        let place = (self.plan.name, self.logs[slot].name);
+        let mut model = self.models[self.stream].borrow_mut();
+        if let Some(peer) = log.peer() {
+            model.history(place.0, place.1).moved = Moved::of(&self.rows, stream, peer);
+        }
+        let arrival = match arrival {
+            Arrival::Settled(via) => {
+                model.signed(fact, answer.is_ok());
+                via.map_or(Arrival::Local, Arrival::Pulled)
+            }
+            arrival => arrival,
+        };
+        model.appended(place, (fact, arrival), &answer, broke_log);
+        drop(model);
+        if matches!(answer, Err(Refusal::StorageFailed)) {
+            self.chains.clear();
+        }
+        self.observe(slot);
+        answer
     }
 }
 
@@ -45,32 +90,25 @@ impl Host for Zone {
         fact: &Fact<'_>,
         arrival: Arrival,
     ) -> Result<Appended, Refusal> {
-        let slot = self.slot(self.stream, log);
-        let room = self.room_for(
-            slot,
-            fact.as_bytes().len(),
-            matches!(arrival, Arrival::SetAside(_)),
-        );
-        let (answer, broke_log) = self.change(slot, room, |log, context| {
-            let was_sound = !log.is_failed();
-            let answer = log.append(fact, arrival, context);
-            (answer, was_sound && log.is_failed())
-        });
-        let (id, to, stream) = (fact.message_id(), fact.to_zone(), STREAMS[self.stream]);
-        trace!(
-            "{} {stream} {log:?}: {id} for {to}, {arrival:?}: {answer:?}",
-            self.plan.name
-        );
-        self.logs[slot].is_staged = true;
-        let place = (self.plan.name, self.logs[slot].name);
-        let mut model = self.models[self.stream].borrow_mut();
-        if let Some(peer) = log.peer() {
-            model.history(place.0, place.1).moved = Moved::of(&self.rows, stream, peer);
-        }
-        model.appended(place, (fact, arrival), &answer, broke_log);
-        drop(model);
-        self.observe(slot);
-        answer
+        self.append_with(log, (fact, None), arrival)
+    }
+
+    fn append_proven(
+        &mut self,
+        log: LogName<'_>,
+        fact: &Fact<'_>,
+        arrival: Arrival,
+        proven: Proven<'_>,
+    ) -> Result<Appended, Refusal> {
+        self.append_with(log, (fact, Some(proven)), arrival)
+    }
+
+    fn keys(&self) -> Option<&dyn Keys> {
+        self.plan.limits.is_gateway.then_some(self)
+    }
+
+    fn chains(&mut self) -> Option<&mut dyn RowsMut> {
+        Some(&mut self.chains)
     }
 
     fn put(&mut self, key: &[u8], value: &[u8]) -> Result<(), StorageError> {
@@ -160,10 +198,12 @@ impl Host for Zone {
         self.plan.sidings > 0
     }
 
-    fn reserve(&mut self, log: LogName<'_>, bytes: usize) -> Result<(), Refusal> {
+    fn reserve(&mut self, log: LogName<'_>, bytes: usize, arrival: Arrival) -> Result<(), Refusal> {
         let slot = self.slot(self.stream, log);
         let room = self.room_for(slot, bytes, false);
-        let reserved = self.change(slot, room, |log, context| log.reserve(bytes, context));
+        let reserved = self.change(slot, room, |log, context| {
+            log.reserve_for((bytes, arrival), context)
+        });
         self.observe(slot);
         reserved
     }

@@ -3,6 +3,7 @@
 mod chores;
 mod disk;
 mod host;
+mod keys;
 
 use std::{cell::RefCell, collections::BTreeSet, rc::Rc};
 
@@ -25,8 +26,8 @@ use crate::{
     rows::RowMap,
 };
 
-/// A quarantined fact comes with its key.
-const SCRATCH_BYTES: usize = scratch_bytes(FACT_BYTES_MAX + 200);
+/// A quarantined fact comes with its key, and a proven one with its proof.
+const SCRATCH_BYTES: usize = scratch_bytes(FACT_BYTES_MAX + 600);
 
 /// One for each stream.
 pub(crate) type Models = Rc<[RefCell<Model>; STREAMS.len()]>;
@@ -62,6 +63,7 @@ pub struct Zone {
     table: Table<Drive>,
     mirror: Mirror<Drive>,
     pub(crate) rows: RowMap,
+    chains: RowMap,
     is_table_staged: bool,
     staged_alerts: Vec<(usize, Alert<'static>)>,
     staged_findings: Vec<Finding<'static>>,
@@ -144,6 +146,7 @@ impl Zone {
             foreign_bytes: 0,
             has_ballast: false,
             rows: RowMap::default(),
+            chains: RowMap::default(),
             is_table_staged: false,
             staged_alerts: Vec::new(),
             staged_findings: Vec::new(),
@@ -181,6 +184,7 @@ impl Zone {
             let fresh = identity(&self.machine);
             slot.log = Log::new(slot.drive.clone(), slot.index.clone(), fresh);
         }
+        self.chains = RowMap::default();
         self.tend_ballast();
         if self.plan.limits.is_gateway {
             (self.mirror).load(&mut self.table, &mut self.rows, &mut self.scratch)?;
@@ -200,6 +204,7 @@ impl Zone {
         if !self.table.is_failed() && self.logs.iter().all(is_sound) {
             return Ok(());
         }
+        self.chains = RowMap::default();
         self.tend_ballast();
         for slot in 0..self.logs.len() {
             if self.table.is_failed() {

@@ -53,6 +53,7 @@ fn a_segment_is_as_the_manual_shows() {
         is_redelivered: false,
     };
     let stamp = Stamp {
+        marks: Default::default(),
         committed_at_unix_ms: Some(1000),
         age_s: 5,
         via: Some(via),

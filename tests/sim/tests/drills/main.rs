@@ -3,6 +3,7 @@
 mod bench;
 mod consumers;
 mod damage;
+mod evidence;
 mod formats;
 mod healing;
 mod history;

@@ -1,6 +1,16 @@
 //! Recovery from what neither a power cut nor one damaged file leaves by itself.
 
-use bsfg_core::{Offset, journal::Witness, storage::Geometry};
+use bsfg_core::{
+    Offset,
+    journal::Witness,
+    storage::Geometry,
+    table::{Damage, Table},
+    zone::start,
+};
+use bsfg_sim::{
+    media::{Drive, Machine},
+    rows::RowMap,
+};
 
 use crate::bench::{Bench, SCRATCH_BYTES};
 
@@ -32,4 +42,35 @@ fn a_front_whose_sector_has_been_used_again_is_not_believed() {
     bench.log.recover(witness, &mut [0; SCRATCH_BYTES]).unwrap();
     assert_eq!(bench.log.view().base(), before.base());
     bench.append(41).unwrap();
+}
+
+#[test]
+fn a_lost_segment_before_an_unfinished_one_is_left_behind_without_a_witness() {
+    let mut bench = Bench::new(1, Geometry::DISK, 4000);
+    (1..=12).for_each(|id| _ = bench.append(id).unwrap());
+    let end = bench.log.view().segments().end;
+    for segment in [end - 2, end - 1] {
+        bench.drive.replace(segment, Some(Vec::new()));
+    }
+    bench.restart().unwrap();
+    let offset = bench.append(99).unwrap().offset;
+    bench.restart().unwrap();
+    let found = bench.read(Offset(0));
+    assert_eq!((found[&1], found[&offset.0]), (Some(1), Some(99)));
+}
+
+#[test]
+fn a_power_cut_keeps_a_table_that_has_only_just_been_made() {
+    for seed in 0..20 {
+        let drive = Drive::new(&Machine::new(seed), Geometry::DISK);
+        let (mut rows, scratch) = (RowMap::default(), &mut [0; SCRATCH_BYTES]);
+        let mut table = Table::new(drive.clone(), [1; 20].into());
+        table.recover(&mut rows, scratch).unwrap();
+        table.compact(&mut rows, scratch).unwrap();
+        drive.lose_power();
+        let mut table = Table::new(drive, [2; 20].into());
+        table.recover(&mut rows, scratch).unwrap();
+        start::expect_table(&mut table, &mut rows, true);
+        assert_eq!(Damage::of(&rows), None);
+    }
 }

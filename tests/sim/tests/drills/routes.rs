@@ -161,3 +161,25 @@ fn facts_of_another_origin_wait_in_quarantine_until_the_routes_allow_them() {
     settle(&mut world);
     assert_eq!(world.received("C"), sent);
 }
+
+#[test]
+fn a_rewind_to_the_end_of_moved_facts_does_not_confirm_them() {
+    let mut world = detour();
+    let sent = [world.send("A", "Z", 1), world.send("A", "B", 2)];
+    let backup = world.backup("A");
+    world.set_lines("A", "C", Line::DEAD);
+    world.reconfigure("A", |plan| plan.route_through("Z", "C"));
+    world.set_lines("A", "B", Line::GOOD);
+    world.run_for(20_000);
+    world.rewind("A", "B", Offset(3));
+    world.reconnect("A");
+    while world.pulled("A", "B") != Offset(3) {
+        world.step();
+    }
+    world.reconfigure("A", |plan| plan.route_through("Z", "B"));
+    world.reconfigure("Z", |plan| plan.route_through("A", "B"));
+    world.restore(&backup);
+    world.heal();
+    settle(&mut world);
+    assert_eq!([world.received("Z"), world.received("B")], sent);
+}

@@ -82,7 +82,7 @@ fn look(alert: &Alert, status: &Status, shell: &Shell) -> Option<Command> {
             let words = [vec!["ping".into()], stream, operand(zone)].concat();
             shell.command("See where a fact would stop, and why", &words)
         }
-        (Quarantined | ArtifactTooLarge, _) => {
+        (Quarantined | Unproven | ArtifactTooLarge, _) => {
             shell.command("See what is in quarantine", &["quarantine", "list"])
         }
         (Expired | QuarantinedByPeer, _) => {

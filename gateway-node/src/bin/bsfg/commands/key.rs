@@ -33,7 +33,14 @@ pub async fn run(args: Args, context: &Context) -> Result<ExitCode> {
     let config = context.config()?;
     match args.action {
         Action::Show => show(&config.dir)?,
-        Action::Next => next(&config.dir, &config.zone)?,
+        Action::Next => {
+            next(&config.dir, &config.zone)?;
+            if let zones @ [_, ..] = &config.evidence.sign_for[..] {
+                eprintln!(
+                    "This zone signs for {zones:?}. Give both certificates to `bsfg evidence trust` there before the switch too."
+                );
+            }
+        }
         Action::Switch => switch(&config.dir).await?,
     }
     Ok(ExitCode::SUCCESS)

@@ -12,6 +12,7 @@ mod console;
 mod consumer;
 mod demo;
 mod device;
+mod evidence;
 mod fetch;
 mod init;
 mod key;
@@ -72,6 +73,8 @@ enum Command {
     Trace(trace::Args),
     /// List what this zone has sent and no outcome has come back for
     Unanswered(unanswered::Args),
+    /// Sign facts at their origin, require that at their destination, and export and check the proof
+    Evidence(evidence::Args),
     /// Serve a read-only web page about the zone, on loopback
     Console(console::Args),
     /// Put, get or list the files that travel with facts
@@ -118,6 +121,7 @@ impl Cli {
             Command::Status(args) => status::run(args, context).await,
             Command::Trace(args) => trace::run(args, context).await,
             Command::Unanswered(args) => unanswered::run(args, context).await,
+            Command::Evidence(args) => evidence::run(args, context).await,
             Command::Console(args) => console::run(args, context).await,
             Command::Object(args) => object::run(args, context).await,
             Command::Connector(args) => connector::run(args, context).await,

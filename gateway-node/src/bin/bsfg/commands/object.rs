@@ -18,7 +18,7 @@ use bsfg_proto::{
 use bytesize::ByteSize;
 use serde_json::json;
 use tokio::fs::File;
-use tokio::io::{AsyncRead, AsyncWrite};
+use tokio::io::{AsyncRead, AsyncWrite, AsyncWriteExt};
 use tokio::task::block_in_place;
 
 use crate::context::Context;
@@ -168,6 +168,15 @@ async fn get(gateway: &Gateway, request: GetObjectRequest, out: &Path) -> Result
         let device = File::create(out).await.with_context(unwritable)?;
         return download(gateway, request, device).await;
     }
+    write_whole(out, async |file| download(gateway, request, file).await).await
+}
+
+/// Has `write` fill a new file, which then takes the place of `out`, whole and durable.
+pub async fn write_whole(
+    out: &Path,
+    write: impl AsyncFnOnce(&mut File) -> Result<()>,
+) -> Result<()> {
+    let unwritable = || format!("cannot write {}", out.display());
     // A link is written through, and a file that is replaced stays as private as it was.
     let out = fs::canonicalize(out).or_else(|_| std::path::absolute(out))?;
     let mode = fs::metadata(&out).map_or(Permissions::from_mode(0o666), |old| old.permissions());
@@ -178,7 +187,9 @@ async fn get(gateway: &Gateway, request: GetObjectRequest, out: &Path) -> Result
         .permissions(mode)
         .tempfile_in(folder);
     let partial = partial.with_context(unwritable)?;
-    download(gateway, request, File::from(partial.as_file().try_clone()?)).await?;
+    let mut file = File::from(partial.as_file().try_clone()?);
+    write(&mut file).await?;
+    file.flush().await.with_context(unwritable)?;
     let keep = || {
         partial.as_file().sync_all()?;
         partial.persist(&out)?;
@@ -187,7 +198,7 @@ async fn get(gateway: &Gateway, request: GetObjectRequest, out: &Path) -> Result
     block_in_place(keep).with_context(unwritable)
 }
 
-async fn download(
+pub async fn download(
     gateway: &Gateway,
     request: GetObjectRequest,
     out: impl AsyncWrite + Unpin,

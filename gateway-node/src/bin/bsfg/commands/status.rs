@@ -5,7 +5,7 @@ use std::process::ExitCode;
 
 use bsfg_base::text::{printable, printable_json};
 use bsfg_proto::StatusRequest;
-use bsfg_proto::status::{LinkStatus, LogStatus, Status};
+use bsfg_proto::status::{EvidenceRole, EvidenceStatus, LinkStatus, LogStatus, Status};
 use bytesize::ByteSize;
 use itertools::Itertools;
 
@@ -104,6 +104,30 @@ fn print(status: &Status) -> io::Result<()> {
         writeln!(out)?;
         super::connector::print(status)?;
     }
+
+    let evidence = status.evidence.iter().map(|it| {
+        let (verb, counts) = match it.role {
+            EvidenceRole::Signs => ("signs for", None),
+            EvidenceRole::Trusts => ("trusts", Some(it)),
+        };
+        let count = |of: fn(&EvidenceStatus) -> u64| or_dash(counts.map(|it| of(it).to_string()));
+        let tail = counts.map(|it| if it.tail_proven { "proven" } else { "unproven" });
+        [
+            format!("{verb} {}", it.zone),
+            it.stream.clone(),
+            it.proven.to_string(),
+            count(|it| it.unproven),
+            count(|it| it.missing),
+            count(|it| it.waiting),
+            or_dash(tail.map(String::from)),
+        ]
+    });
+    section(
+        [
+            "EVIDENCE", "STREAM", "FACTS", "UNPROVEN", "MISSING", "WAITING", "TAIL",
+        ],
+        evidence,
+    )?;
 
     let used = status
         .logs

@@ -1,7 +1,7 @@
 //! `bsfg peer`: the neighbouring gateways in `bsfg.toml`.
 
 mod behind;
-mod certificate;
+pub mod certificate;
 
 use std::path::PathBuf;
 use std::process::ExitCode;

@@ -1,36 +1,27 @@
 //! One random run: a site is used and abused, then left in peace to drain, and then audited.
 
+mod site;
+
 use std::{
     cell::Cell,
     collections::{BTreeMap, BTreeSet},
-    ops::Range,
     panic,
     sync::Once,
 };
 
-use bsfg_core::{
-    Offset, Refusal,
-    fact::Fact,
-    log::{Policy, WhenFull},
-    route::{LogName, PeerKind},
-    storage::Geometry,
-};
+use bsfg_core::{Offset, Refusal, fact::Fact, route::LogName};
 use fastrand::Rng;
 
 use crate::{
-    Backup, Line, Loss, Name, STREAMS, Target, World,
+    Backup, Line, Loss, Name, Target, World,
     media::{Image, Trouble},
     plan::{Plan, fact},
 };
+use site::{disk_bytes_min, site};
 
 const DEVICE: Name = "PlantA/filler";
 const ZONES: [Name; 5] = [DEVICE, "PlantA", "PlantB", "IDMZ", "Enterprise"];
 const ACTIONS: usize = 250;
-/// The least that other programs leave of a disk in the end. It holds the reserve, every log
-/// when empty, and the largest fact.
-const DISK_BYTES_MIN: u64 = 7000;
-/// And this, for an empty siding to each peer.
-const SIDING_BYTES: u64 = 1000;
 
 type Action = fn(&mut Chaos, Name);
 
@@ -82,7 +73,7 @@ struct Chaos {
 }
 
 /// Runs seeds until one panics, and names that one.
-pub fn run_all(seeds: Range<u64>) {
+pub fn run_all(seeds: impl IntoIterator<Item = u64>) {
     thread_local!(static RUNNING: Cell<Option<u64>> = const { Cell::new(None) });
     // A hook, since a release build aborts without unwinding.
     static HOOK: Once = Once::new();
@@ -102,11 +93,11 @@ pub fn run_all(seeds: Range<u64>) {
     RUNNING.set(None);
 }
 
-/// Runs one seed, and panics if a rule is broken. Returns the world as it ended.
+/// Runs one seed, and panics if a rule is broken. Returns the world as it ended. Odd seeds have evidence.
 pub fn run(seed: u64) -> World {
     let mut rng = Rng::with_seed(seed);
     let mut chaos = Chaos {
-        world: World::new(rng.u64(..), site(&mut rng)),
+        world: World::new(rng.u64(..), site(&mut rng, seed % 2 == 1)),
         busy: [(); 2].map(|()| pick(&mut rng, &ZONES)),
         rng: rng.fork(),
         produced: Vec::new(),
@@ -134,65 +125,6 @@ pub fn run(seed: u64) -> World {
 
 fn pick<T: Copy>(rng: &mut Rng, choices: &[T]) -> T {
     choices[rng.usize(..choices.len())]
-}
-
-/// PlantA reaches the enterprise through the DMZ, or else through PlantB.
-fn site(rng: &mut Rng) -> Vec<Plan> {
-    let [_, a, b, dmz, enterprise] = ZONES;
-    let mut gateways = [
-        (Plan::gateway(a).peer(dmz, &[enterprise]).peer(b, &[])).with(
-            DEVICE,
-            PeerKind::Device,
-            &[],
-        ),
-        Plan::gateway(b)
-            .peer(a, &[])
-            .peer(dmz, &[])
-            .peer(enterprise, &[]),
-        Plan::gateway(dmz)
-            .peer(a, &[])
-            .peer(b, &[])
-            .peer(enterprise, &[]),
-        Plan::gateway(enterprise).peer(dmz, &[a]).peer(b, &[]),
-    ];
-    gateways[0].peers[2].accept_from = vec![enterprise, b];
-    let may_drop = rng.u8(..3) == 0;
-    let streams = pick(rng, &[1, 1, STREAMS.len()]);
-    let sidings = pick(rng, &[0, 1, 2, 3]);
-    for plan in &mut gateways {
-        (plan.streams, plan.sidings) = (streams, sidings);
-        let peers = plan.peers.iter_mut().filter(|peer| peer.zone != DEVICE);
-        peers.for_each(|peer| peer.streams = streams);
-        (plan.inbox, plan.outbox) = (policy(rng, may_drop), policy(rng, may_drop));
-        plan.pull.page_bytes_max = pick(rng, &[1, 300, 3000]);
-        plan.pull.fetches = rng.u8(1..=4);
-        plan.limits.quarantine_facts_max = pick(rng, &[2, 100]);
-        plan.applications = &["mes", "historian"][..rng.usize(1..=2)];
-    }
-    if let Some(plan) = gateways.get_mut(rng.usize(..10)) {
-        plan.disk_bytes = Some(disk_bytes_min(plan) + pick(rng, &[0, 5000]));
-        (plan.inbox.max_bytes, plan.outbox.max_bytes) = (1 << 20, 1 << 20);
-    }
-    let flash = Geometry::flash(pick(rng, &[1536, 2048]), rng.u32(2..=4), 1 << rng.u32(..6));
-    let device = Plan::device(DEVICE, a, flash);
-    [device].into_iter().chain(gateways).collect()
-}
-
-fn disk_bytes_min(plan: &Plan) -> u64 {
-    DISK_BYTES_MIN + SIDING_BYTES * (usize::from(plan.sidings) * plan.streams) as u64
-}
-
-fn policy(rng: &mut Rng, may_drop: bool) -> Policy {
-    use WhenFull::{DropConfirmed, DropOldest, Refuse};
-    let choices = [Refuse, DropConfirmed, DropConfirmed, DropOldest];
-    let when_full = pick(rng, &choices[..3 + usize::from(may_drop)]);
-    // A log that refuses when full and keeps for ever is not meant to drain.
-    let keeps = [Some(0), Some(8), None];
-    Policy {
-        keep_s: pick(rng, &keeps[..2 + usize::from(when_full != Refuse)]),
-        max_bytes: pick(rng, &[900, 2500, 10_000]),
-        when_full,
-    }
 }
 
 impl Chaos {
