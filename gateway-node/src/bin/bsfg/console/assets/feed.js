@@ -60,7 +60,11 @@ export async function follow({ path, body, signal, isCostly }, onAnswer, onRevie
 
 /** @param {string} path @param {object} [body] */
 async function ask(path, body) {
-  const request = { method: body ? "POST" : "GET", body: JSON.stringify(body), signal: AbortSignal.timeout(REQUEST_MS_MAX) };
+  const request = {
+    method: body ? "POST" : "GET",
+    body: JSON.stringify(body),
+    signal: AbortSignal.timeout(REQUEST_MS_MAX),
+  };
   const response = await fetch(path, request).catch(() => {
     throw new Error("bsfg console has stopped, or cannot be reached");
   });

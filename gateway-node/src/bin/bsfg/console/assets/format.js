@@ -27,7 +27,8 @@ export function duration(seconds) {
 }
 
 /** @param {number | null} unixMs @param {Status} status */
-export const ago = (unixMs, status) => (unixMs === null ? "–" : `${duration((status.now_unix_ms - unixMs) / 1000)} ago`);
+export const ago = (unixMs, status) =>
+  unixMs === null ? "–" : `${duration((status.now_unix_ms - unixMs) / 1000)} ago`;
 
 /**
  * In the browser's time zone. Swedish is the locale that writes 2026-03-01 06:00:00.

@@ -7,7 +7,15 @@ import { duration } from "./format.js";
 import { Panel } from "./panel.js";
 import { quiet } from "./parts.js";
 import { chart } from "./views/backlog.js";
-import { factsPage, factsQuery, filterFields, filterPlace, recentFacts, unansweredList, unansweredQuery } from "./views/browse.js";
+import {
+  factsPage,
+  factsQuery,
+  filterFields,
+  filterPlace,
+  recentFacts,
+  unansweredList,
+  unansweredQuery,
+} from "./views/browse.js";
 import { concernList } from "./views/concerns.js";
 import { headline, verdict } from "./views/health.js";
 import { connectorTable, consumerTable, evidenceTable, storage } from "./views/holdings.js";
@@ -75,9 +83,11 @@ function showFreshness({ doubt, asOf }) {
  * @param {[Panel, (answer: T) => Child][]} views
  */
 function watch(question, views) {
-  follow({ ...question, isCostly: true, signal: visit.signal },
+  follow(
+    { ...question, isCostly: true, signal: visit.signal },
     (/** @type {T} */ answer) => views.forEach(([panel, view]) => panel.show(view(answer))),
-    (freshness) => views.forEach(([panel]) => panel.review(freshness)));
+    (freshness) => views.forEach(([panel]) => panel.review(freshness)),
+  );
 }
 
 /** @param {"facts" | "unanswered"} view @param {Status} status */
@@ -96,7 +106,8 @@ function showView(state) {
   for (const link of document.querySelectorAll("nav a")) {
     link.setAttribute("aria-current", link.getAttribute("data-view") === view ? "page" : "false");
   }
-  for (const part of document.querySelectorAll(".view")) part.toggleAttribute("hidden", part.getAttribute("data-view") !== view);
+  for (const part of document.querySelectorAll(".view"))
+    part.toggleAttribute("hidden", part.getAttribute("data-view") !== view);
   [searchBox.value, orderBox.value] = [place.get("value") ?? "", place.get("order_by") ?? ""];
 
   if (view === "site") {
@@ -118,7 +129,10 @@ function showView(state) {
     panels.outcomes.reset(null);
     panels.trace.reset(quiet("Tracing…"));
     const body = { value: place.get("value"), by: place.get("by"), order_by: orderBox.value };
-    watch({ path: "trace", body }, [[panels.outcomes, outcomes], [panels.trace, steps]]);
+    watch({ path: "trace", body }, [
+      [panels.outcomes, outcomes],
+      [panels.trace, steps],
+    ]);
   }
 }
 

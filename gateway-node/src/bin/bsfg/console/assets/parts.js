@@ -21,7 +21,8 @@ export const fold = (key, summary, content) =>
  * @param {Part<unknown>} part @param {string} what
  */
 export const cutShort = ({ shown, total }, what) =>
-  total > shown.length && html("p", { class: "cut" }, `Cut short: this shows ${count(shown.length)} of ${count(total)} ${what}.`);
+  total > shown.length &&
+  html("p", { class: "cut" }, `Cut short: this shows ${count(shown.length)} of ${count(total)} ${what}.`);
 
 /** @typedef {{key: string, cells: Child[], isChosen?: boolean}} Row */
 
@@ -31,11 +32,27 @@ export const cutShort = ({ shown, total }, what) =>
  */
 export function table(headings, rows) {
   const row = (/** @type {Row} */ { key, cells, isChosen }) =>
-    html("tr", { "data-key": key, class: isChosen && "chosen" },
-      cells.map((cell, column) => html(column ? "td" : "th", column ? { "data-label": headings[column] } : { scope: "row" }, cell)));
-  return html("table", {},
-    html("thead", {}, html("tr", {}, headings.map((heading) => html("th", { scope: "col" }, heading)))),
-    html("tbody", {}, rows.map(row)));
+    html(
+      "tr",
+      { "data-key": key, class: isChosen && "chosen" },
+      cells.map((cell, column) =>
+        html(column ? "td" : "th", column ? { "data-label": headings[column] } : { scope: "row" }, cell),
+      ),
+    );
+  return html(
+    "table",
+    {},
+    html(
+      "thead",
+      {},
+      html(
+        "tr",
+        {},
+        headings.map((heading) => html("th", { scope: "col" }, heading)),
+      ),
+    ),
+    html("tbody", {}, rows.map(row)),
+  );
 }
 
 /**
@@ -49,10 +66,14 @@ export const longTable = (headings, rows, shown) => [
 
 /** @param {Command | null} given */
 export const command = (given) =>
-  given && html("div", { class: "command", "data-key": given.purpose },
+  given &&
+  html(
+    "div",
+    { class: "command", "data-key": given.purpose },
     html("small", {}, given.purpose),
     html("code", {}, given.line),
-    html("button", { type: "button", class: "minor copy" }, "Copy"));
+    html("button", { type: "button", class: "minor copy" }, "Copy"),
+  );
 
 document.addEventListener("click", async ({ target }) => {
   const line = target instanceof Element && target.matches(".copy") && target.previousElementSibling;

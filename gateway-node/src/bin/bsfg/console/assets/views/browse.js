@@ -52,16 +52,49 @@ export const unansweredQuery = (place) => ({
  */
 export function filterFields(view, place, status) {
   /** @type {(name: string, label: string, example: string, values: string[]) => Element} */
-  const field = (name, label, example, values) => html("label", {}, label, values.map((value, index) =>
-    html("input", { name, value, placeholder: index ? "or…" : example, "aria-label": label, autocomplete: "off", spellcheck: "false" })));
+  const field = (name, label, example, values) =>
+    html(
+      "label",
+      {},
+      label,
+      values.map((value, index) =>
+        html("input", {
+          name,
+          value,
+          placeholder: index ? "or…" : example,
+          "aria-label": label,
+          autocomplete: "off",
+          spellcheck: "false",
+        }),
+      ),
+    );
   /** @type {(label: string, options: [Record<string, string>, string][], chosen: string) => Element} */
-  const choice = (label, options, chosen) => html("label", {}, label, html("select", { name: "log" },
-    options.map(([log, name]) => html("option", { value: String(new URLSearchParams(log)), selected: name === chosen && "" }, name))));
+  const choice = (label, options, chosen) =>
+    html(
+      "label",
+      {},
+      label,
+      html(
+        "select",
+        { name: "log" },
+        options.map(([log, name]) =>
+          html("option", { value: String(new URLSearchParams(log)), selected: name === chosen && "" }, name),
+        ),
+      ),
+    );
   const streams = [...new Set(status.logs.map(({ stream }) => stream))];
   return [
     view === "facts"
-      ? choice("Log", status.logs.map((log) => [{ stream: log.stream, outbox: log.outbox ?? "" }, logName(log)]), logName(chosenLog(place, status)))
-      : choice("Stream", streams.map((stream) => [{ stream }, stream]), unansweredQuery(place).stream),
+      ? choice(
+          "Log",
+          status.logs.map((log) => [{ stream: log.stream, outbox: log.outbox ?? "" }, logName(log)]),
+          logName(chosenLog(place, status)),
+        )
+      : choice(
+          "Stream",
+          streams.map((stream) => [{ stream }, stream]),
+          unansweredQuery(place).stream,
+        ),
     ...TERMS.map(([name, label, example]) => field(name, label, example, [...place.getAll(name), ""])),
     view === "facts"
       ? field("since", "Since", "2h", [place.get("since") ?? ""])
@@ -82,7 +115,12 @@ export function filterPlace(view, form) {
 }
 
 /** @param {Fact[]} facts */
-const list = (facts) => html("div", { class: "facts", "data-key": "facts" }, facts.map((fact) => factLine(fact)));
+const list = (facts) =>
+  html(
+    "div",
+    { class: "facts", "data-key": "facts" },
+    facts.map((fact) => factLine(fact)),
+  );
 
 /** @param {RecentFacts} recent */
 export const recentFacts = ({ facts, error }) => [
@@ -102,9 +140,18 @@ export function factsPage({ facts, gaps, older, command: whole }, { stream, outb
     return html("a", { href: href(place), "data-key": text }, text);
   };
   return [
-    gaps.map(([first, last, reason]) => html("p", { class: "cut" }, `Offsets ${count(first)} to ${count(last)} are a gap: ${reason}.`)),
-    facts.length ? list(facts) : quiet(older === null ? "No fact in this log matches." : `No match so far, back to offset ${count(older)}.`),
-    html("p", { class: "pages", "data-key": "pages" }, current().has("through") && link("Newest", null), older !== null && link("Older", older)),
+    gaps.map(([first, last, reason]) =>
+      html("p", { class: "cut" }, `Offsets ${count(first)} to ${count(last)} are a gap: ${reason}.`),
+    ),
+    facts.length
+      ? list(facts)
+      : quiet(older === null ? "No fact in this log matches." : `No match so far, back to offset ${count(older)}.`),
+    html(
+      "p",
+      { class: "pages", "data-key": "pages" },
+      current().has("through") && link("Newest", null),
+      older !== null && link("Older", older),
+    ),
     command(whole),
   ];
 }
@@ -112,7 +159,9 @@ export function factsPage({ facts, gaps, older, command: whole }, { stream, outb
 /** @param {Unanswered} unanswered */
 export function unansweredList({ facts, is_complete: isComplete, command: whole }) {
   const { shown, total } = facts;
-  const found = isComplete ? counted(total, "unanswered fact") : `${counted(total, "unanswered fact")} so far, and more to search`;
+  const found = isComplete
+    ? counted(total, "unanswered fact")
+    : `${counted(total, "unanswered fact")} so far, and more to search`;
   return [
     isComplete && shown.length === total
       ? quiet(`${found}.`)

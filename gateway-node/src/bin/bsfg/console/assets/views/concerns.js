@@ -30,12 +30,21 @@ function entry(concern, status) {
   const age = standing === "alert" ? `for ${duration((status.now_unix_ms - since) / 1000)}` : STANDINGS[standing];
   // These are the manual's words. The message may have anybody's, so nothing in it is set as a command.
   const advice = concern.what_to_do.split("`").map((part, index) => (index % 2 ? html("code", {}, part) : part));
-  return html("article", { class: `concern ${toneOf(concern)}`, "data-key": id },
-    html("div", {},
+  return html(
+    "article",
+    { class: `concern ${toneOf(concern)}`, "data-key": id },
+    html(
+      "div",
+      {},
       html("h3", {}, badge(toneOf(concern), code), " ", peer, " ", html("small", {}, age)),
       html("p", { class: "message" }, message),
-      html("p", { class: "advice" }, advice)),
-    html("div", {},
+      html("p", { class: "advice" }, advice),
+    ),
+    html(
+      "div",
+      {},
       concern.commands.map(command),
-      concern.acknowledgement && fold("acknowledge", "Acknowledge", command(concern.acknowledgement))));
+      concern.acknowledgement && fold("acknowledge", "Acknowledge", command(concern.acknowledgement)),
+    ),
+  );
 }

@@ -12,11 +12,22 @@ import { count } from "../format.js";
  */
 export function stopsOf({ name, zone }, status) {
   const known = status.zones.flatMap(({ stops }) => stops);
-  const relayed = status.holds.filter(({ peer, cause }) => peer === name && cause).flatMap(({ stream, flows, waiting }) =>
-    flows
-      .filter(([from, to]) => !known.some((stop) => stop.from === from && stop.to === to))
-      // Flows that share a siding are not counted apart.
-      .map(([from, to]) => ({ stream, from, to, at: status.zone, next: name, waiting: flows.length > 1 ? 0 : waiting, link_down: false })));
+  const relayed = status.holds
+    .filter(({ peer, cause }) => peer === name && cause)
+    .flatMap(({ stream, flows, waiting }) =>
+      flows
+        .filter(([from, to]) => !known.some((stop) => stop.from === from && stop.to === to))
+        // Flows that share a siding are not counted apart.
+        .map(([from, to]) => ({
+          stream,
+          from,
+          to,
+          at: status.zone,
+          next: name,
+          waiting: flows.length > 1 ? 0 : waiting,
+          link_down: false,
+        })),
+    );
   const held = [...(zone?.stops ?? []), ...relayed];
   // A stop with no facts is what any would meet, which those that wait show already.
   return held.some(({ waiting }) => waiting) ? held.filter(({ waiting, stream }) => waiting || stream) : held;
@@ -35,8 +46,11 @@ export function flow({ stream, from, to, at, next, waiting, link_down: isLinkDow
     html("li", { class: style }, html("span", {}, zone, note));
   const held = (waiting > 0 || !isLinkDown) && html("b", {}, waiting ? `${count(waiting)} held` : "stops here");
   const label = `${stream ?? "All"} facts from ${from} to ${to} stop in ${at}`;
-  return html("ol", { class: "flow", "aria-label": label, "data-key": label },
+  return html(
+    "ol",
+    { class: "flow", "aria-label": label, "data-key": label },
     [...before].map((zone) => zone && (zone === at ? hop(zone, "holder", held) : hop(zone, "passed"))),
     [...after].map((zone) => zone && hop(zone, "ahead")),
-    stream && stream !== "operational" && html("small", {}, stream));
+    stream && stream !== "operational" && html("small", {}, stream),
+  );
 }

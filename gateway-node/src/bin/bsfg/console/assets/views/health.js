@@ -8,7 +8,11 @@ const NAMES_MAX = 4;
 /** @type {Tone[]} */
 const TONES_WORST_FIRST = ["bad", "warn", "plain", "good"];
 const CUT_OFF = "cut off";
-const WORDS = new Map([["flow_held", "held"], ["unreachable", "silent"], ["no_progress", "behind"]]);
+const WORDS = new Map([
+  ["flow_held", "held"],
+  ["unreachable", "silent"],
+  ["no_progress", "behind"],
+]);
 const collator = new Intl.Collator("en", { numeric: true });
 
 /** @typedef {Standing & {name: string, zone?: Zone, link?: Link}} Member Another zone of the site. */
@@ -77,7 +81,9 @@ function judge(state) {
     own.length > 0 && "Trouble in this zone",
     troubled.length > 0 && `${counted(troubled.length, own.length ? "other zone" : "zone")} in trouble`,
   ];
-  const calm = unknown.length ? `No alerts, but ${counted(unknown.length, "zone")} not heard from` : "No trouble in sight";
+  const calm = unknown.length
+    ? `No alerts, but ${counted(unknown.length, "zone")} not heard from`
+    : "No trouble in sight";
   const named = troubled.length ? troubled.filter(hasOwnTrouble) : unknown;
   return { tone, title: parts.filter(Boolean).join(", and ") || calm, all, named, own };
 }
@@ -94,7 +100,8 @@ export function verdict(state) {
     named.slice(0, NAMES_MAX).map(({ name, word }) => html("span", { "data-key": name }, zoneLink(name), ` ${word}`)),
     named.length > NAMES_MAX && html("span", {}, `and ${count(named.length - NAMES_MAX)} more`),
     cutOff > 0 && html("span", {}, `${count(cutOff)} ${CUT_OFF}`),
-    tone === "good" && html("span", {}, all.length ? `no alerts, and ${counted(all.length, "other zone")} in reach` : "no alerts"),
+    tone === "good" &&
+      html("span", {}, all.length ? `no alerts, and ${counted(all.length, "other zone")} in reach` : "no alerts"),
   ];
   return html("p", { class: `verdict ${tone}` }, html("b", {}, title), items);
 }

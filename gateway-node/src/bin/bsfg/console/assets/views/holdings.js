@@ -8,13 +8,21 @@ import { badge, longTable, quiet, table } from "../parts.js";
 const LOGS_SHOWN = 5;
 const CONSUMERS_SHOWN = 8;
 /** @type {Map<string, Tone>} */
-const CONNECTOR_TONES = new Map([["running", "good"], ["standing_by", "good"], ["starting", "plain"], ["waiting", "warn"]]);
+const CONNECTOR_TONES = new Map([
+  ["running", "good"],
+  ["standing_by", "good"],
+  ["starting", "plain"],
+  ["waiting", "warn"],
+]);
 
 /** @param {number} percent */
 const meter = (percent) =>
-  html("span", { class: "fill" },
+  html(
+    "span",
+    { class: "fill" },
     html("meter", { value: percent.toFixed(0), max: 100, low: 80, high: 95, optimum: 0, "aria-label": "Fill" }),
-    `${percent.toFixed(0)}%`);
+    `${percent.toFixed(0)}%`,
+  );
 
 /** @param {Log} log */
 const logLink = (log) =>
@@ -25,24 +33,36 @@ export function storage({ status: { disk, artifacts, logs } }) {
   const gauge = (/** @type {string} */ name, /** @type {number} */ share, /** @type {string} */ words) =>
     html("p", { class: "gauge" }, html("b", {}, name), meter(100 * share), html("span", {}, words));
   const used = logs.filter((log) => log.head_offset > 0);
-  const rows = used.sort((a, b) => Math.round(b.fill_percent) - Math.round(a.fill_percent)).map((log) => ({
-    key: logName(log),
-    cells: [
-      logLink(log),
-      count(log.head_offset + 1 - log.first_offset),
-      meter(log.fill_percent),
-      duration(log.seconds_left),
-      duration(log.duplicate_horizon_seconds),
-    ],
-  }));
+  const rows = used
+    .sort((a, b) => Math.round(b.fill_percent) - Math.round(a.fill_percent))
+    .map((log) => ({
+      key: logName(log),
+      cells: [
+        logLink(log),
+        count(log.head_offset + 1 - log.first_offset),
+        meter(log.fill_percent),
+        duration(log.seconds_left),
+        duration(log.duplicate_horizon_seconds),
+      ],
+    }));
   const files = `${counted(artifacts.count, "file")}, ${bytes(artifacts.bytes)} of ${bytes(artifacts.quota_bytes)}`;
   return [
     disk
-      ? gauge("Disk", 1 - disk.available_bytes / disk.total_bytes, `room for ${bytes(disk.available_bytes)} more, of ${bytes(disk.total_bytes)}`)
+      ? gauge(
+          "Disk",
+          1 - disk.available_bytes / disk.total_bytes,
+          `room for ${bytes(disk.available_bytes)} more, of ${bytes(disk.total_bytes)}`,
+        )
       : quiet("The gateway does not know how much room its storage has."),
     artifacts.count + artifacts.bytes > 0 &&
-      gauge("Artifacts", artifacts.bytes / artifacts.quota_bytes, artifacts.damaged ? `${files}, ${count(artifacts.damaged)} damaged` : files),
-    rows.length ? longTable(["Log", "Facts", "Fill", "Full in", "Oldest"], rows, LOGS_SHOWN) : quiet("No log has been used yet."),
+      gauge(
+        "Artifacts",
+        artifacts.bytes / artifacts.quota_bytes,
+        artifacts.damaged ? `${files}, ${count(artifacts.damaged)} damaged` : files,
+      ),
+    rows.length
+      ? longTable(["Log", "Facts", "Fill", "Full in", "Oldest"], rows, LOGS_SHOWN)
+      : quiet("No log has been used yet."),
   ];
 }
 
@@ -51,11 +71,22 @@ export function consumerTable({ status }) {
   const all = status.logs.flatMap((log) => log.consumers.filter((it) => !it.is_peer).map((it) => ({ log, ...it })));
   // By whole minutes, so that those which keep up do not change places.
   const minutes = (/** @type {Consumer} */ consumer) => Math.floor((consumer.lag_seconds ?? 0) / 60);
-  const rows = all.sort((a, b) => minutes(b) - minutes(a)).map(({ log, name, unconfirmed, lag_seconds: lag, leased, filter }) => ({
-    key: `${logName(log)} ${name}`,
-    cells: [name, logLink(log), count(unconfirmed), duration(lag), leased ? "has the lease" : "–", filter && html("code", {}, filter)],
-  }));
-  return rows.length > 0 && longTable(["Consumer", "Log", "Unconfirmed", "Lag", "Worker", "Filter"], rows, CONSUMERS_SHOWN);
+  const rows = all
+    .sort((a, b) => minutes(b) - minutes(a))
+    .map(({ log, name, unconfirmed, lag_seconds: lag, leased, filter }) => ({
+      key: `${logName(log)} ${name}`,
+      cells: [
+        name,
+        logLink(log),
+        count(unconfirmed),
+        duration(lag),
+        leased ? "has the lease" : "–",
+        filter && html("code", {}, filter),
+      ],
+    }));
+  return (
+    rows.length > 0 && longTable(["Consumer", "Log", "Unconfirmed", "Lag", "Worker", "Filter"], rows, CONSUMERS_SHOWN)
+  );
 }
 
 /** @param {State} state */
@@ -74,7 +105,9 @@ export function connectorTable({ status }) {
       [toneOf(it) !== "good" && it.last_error, it.notice].filter(Boolean).join("; "),
     ],
   }));
-  return rows.length > 0 && table(["Connector", "Kind", "State", "Facts", "Last progress", "In quarantine", "Note"], rows);
+  return (
+    rows.length > 0 && table(["Connector", "Kind", "State", "Facts", "Last progress", "In quarantine", "Note"], rows)
+  );
 }
 
 /** @param {number} facts */
@@ -86,9 +119,18 @@ export function evidenceTable({ status: { evidence = [] } }) {
   const sorted = evidence.toSorted((a, b) => b.unproven + b.missing - a.unproven - a.missing);
   const rows = sorted.map(({ zone, stream, role, key, proven, unproven, missing, waiting }) => ({
     key: `${role} ${stream} ${zone}`,
-    cells: role === "signs"
-      ? [`Signs for ${zone}`, stream, `${count(proven)} signed`, "", "", count(waiting), html("code", {}, key)]
-      : [`Trusts ${zone}`, stream, `${count(proven)} proven`, fault(unproven), fault(missing), count(waiting), html("code", {}, key)],
+    cells:
+      role === "signs"
+        ? [`Signs for ${zone}`, stream, `${count(proven)} signed`, "", "", count(waiting), html("code", {}, key)]
+        : [
+            `Trusts ${zone}`,
+            stream,
+            `${count(proven)} proven`,
+            fault(unproven),
+            fault(missing),
+            count(waiting),
+            html("code", {}, key),
+          ],
   }));
   return rows.length > 0 && table(["Flow", "Stream", "Facts", "Unproven", "Missing", "On their way", "Key"], rows);
 }

@@ -30,11 +30,21 @@ export function lanes(steps) {
   });
   const width = (Math.max(...rows.map(({ lane }) => lane)) + 1) * LANE_PX;
   const x = (/** @type {number} */ lane) => (lane + 0.5) * LANE_PX;
-  const rail = (/** @type {number} */ lane, /** @type {number} */ top) => svg("line", { x1: x(lane), x2: x(lane), y1: top, y2: "100%" });
+  const rail = (/** @type {number} */ lane, /** @type {number} */ top) =>
+    svg("line", { x1: x(lane), x2: x(lane), y1: top, y2: "100%" });
   return rows.map(({ step, lane, from, through, hasEffects }) =>
-    svg("svg", { class: "lanes", width, "aria-hidden": "true" },
+    svg(
+      "svg",
+      { class: "lanes", width, "aria-hidden": "true" },
       [...new Set(through)].map((each) => rail(each, 0)),
       hasEffects && rail(lane, DOT_Y_PX),
       from !== undefined && svg("path", { d: `M${x(from)} 0Q${x(from)} ${DOT_Y_PX} ${x(lane)} ${DOT_Y_PX}` }),
-      svg("circle", { class: step.cause ? "loose warn" : (OUTCOME_TONES.get(step.predicate) ?? "plain"), cx: x(lane), cy: DOT_Y_PX, r: 5 })));
+      svg("circle", {
+        class: step.cause ? "loose warn" : (OUTCOME_TONES.get(step.predicate) ?? "plain"),
+        cx: x(lane),
+        cy: DOT_Y_PX,
+        r: 5,
+      }),
+    ),
+  );
 }

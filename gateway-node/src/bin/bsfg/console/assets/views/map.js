@@ -19,7 +19,7 @@ const FLOWS_MAX = 2;
 export function siteMap(state) {
   const { status } = state;
   const all = members(state);
-  if (!all.length) return quiet("This zone has no peers or devices. Add one with ", html("code", {}, "bsfg peer add"), ".");
+  if (!all.length) return quiet("This zone has no peers. Add one with ", html("code", {}, "bsfg peer add"), ".");
   const neighbours = new Set(status.links.map(({ peer }) => peer));
   // A zone that has no route from here is known by where its facts are held.
   const sideOf = (/** @type {Member} */ { name, link, zone }) =>
@@ -27,11 +27,22 @@ export function siteMap(state) {
   // The members are in order, so each side comes where its worst member does.
   const sides = [...new Set(all.map(sideOf))].map((side) => all.filter((member) => sideOf(member) === side));
   const drawn = sides.slice(0, drawnCount(sides.map(([worst]) => worst)));
-  return html("div", { class: "map" },
-    html("div", { class: "node accent here" }, html("b", { class: "name" }, status.zone), html("small", {}, "this zone")),
-    html("ul", { class: "tree" },
+  return html(
+    "div",
+    { class: "map" },
+    html(
+      "div",
+      { class: "node accent here" },
+      html("b", { class: "name" }, status.zone),
+      html("small", {}, "this zone"),
+    ),
+    html(
+      "ul",
+      { class: "tree" },
       drawn.map((side) => branch(side, status)),
-      names(sides.slice(drawn.length).flat())));
+      names(sides.slice(drawn.length).flat()),
+    ),
+  );
 }
 
 /**
@@ -50,10 +61,15 @@ function branch(side, status) {
   const drawn = beyond.slice(0, drawnCount(beyond));
   const twig = (/** @type {Member} */ member) =>
     html("li", { "data-key": member.name }, node(member, status, neighbour?.name));
-  return html("li", { class: "branch", "data-key": neighbour?.name ?? "" },
-    neighbour?.link ? wire(neighbour.link, neighbour) : html("div", { class: "wire plain broken" }, html("b", {}, "no route")),
+  return html(
+    "li",
+    { class: "branch", "data-key": neighbour?.name ?? "" },
+    neighbour?.link
+      ? wire(neighbour.link, neighbour)
+      : html("div", { class: "wire plain broken" }, html("b", {}, "no route")),
     neighbour && node(neighbour, status, neighbour.name),
-    beyond.length > 0 && html("ul", { class: "tree beyond" }, drawn.map(twig), names(beyond.slice(drawn.length))));
+    beyond.length > 0 && html("ul", { class: "tree beyond" }, drawn.map(twig), names(beyond.slice(drawn.length))),
+  );
 }
 
 /** @param {Link} link @param {Standing} standing */
@@ -64,33 +80,44 @@ function wire({ state, transport, waiting, lag_seconds: lag, incoming, quarantin
     quarantined && `${count(quarantined)} in quarantine`,
   ];
   const style = state !== "up" ? "bad broken" : waiting && tone !== "good" ? tone : "good";
-  return html("div", { class: `wire ${style}` },
+  return html(
+    "div",
+    { class: `wire ${style}` },
     html("b", {}, [state, transport].filter(Boolean).join(" · ")),
-    html("small", {}, traffic.filter(Boolean).join(", ")));
+    html("small", {}, traffic.filter(Boolean).join(", ")),
+  );
 }
 
 /** @param {Member} member @param {Status} status @param {string | undefined} via */
 function node(member, status, via) {
   const { name, tone, word, zone, link } = member;
   const stops = stopsOf(member, status).filter((stop) => stop.waiting || !(stop.link_down && stop.at === status.zone));
-  const heard = zone?.reachable === false && zone.last_heard_unix_ms;
+  const heard = zone?.reachable === false ? zone.last_heard_unix_ms : null;
   const notes = [
     link?.kind === "device" && "device",
-    heard && `last heard ${ago(heard, status)}`,
-    !link && zone?.backlog && `${count(zone.backlog)} waiting there`,
+    heard !== null && `last heard ${ago(heard, status)}`,
+    !link && zone?.backlog ? `${count(zone.backlog)} waiting there` : "",
   ];
-  return html("div", { class: `node ${tone}`, "data-key": name },
+  return html(
+    "div",
+    { class: `node ${tone}`, "data-key": name },
     zoneLink(name),
     badge(tone, word),
-    notes.map((note) => note !== 0 && note && html("small", {}, note)),
+    notes.map((note) => note && html("small", {}, note)),
     stops.slice(0, FLOWS_MAX).map((stop) => flow(stop, status.zone, via)),
-    stops.length > FLOWS_MAX && html("small", {}, `and ${counted(stops.length - FLOWS_MAX, "more flow")}`));
+    stops.length > FLOWS_MAX && html("small", {}, `and ${counted(stops.length - FLOWS_MAX, "more flow")}`),
+  );
 }
 
 /** @param {Member} member */
 function chip({ name, tone, link, zone }) {
   const waiting = link?.waiting || zone?.waiting;
-  return html("span", { class: `chip ${tone}`, "data-key": name }, zoneLink(name), waiting ? ` ${count(waiting)} waiting` : "");
+  return html(
+    "span",
+    { class: `chip ${tone}`, "data-key": name },
+    zoneLink(name),
+    waiting ? ` ${count(waiting)} waiting` : "",
+  );
 }
 
 /**
@@ -103,7 +130,10 @@ function names(list) {
     const group = sorted.filter((member) => member.word === word);
     const label = badge(group[0]?.tone ?? "plain", `${count(group.length)} ${word}`);
     const chips = html("div", { class: "chips" }, group.map(chip));
-    return html("li", { class: "group", "data-key": `all that are ${word}` },
-      group.length > NAMED_MAX ? fold(word, label, chips) : [label, chips]);
+    return html(
+      "li",
+      { class: "group", "data-key": `all that are ${word}` },
+      group.length > NAMED_MAX ? fold(word, label, chips) : [label, chips],
+    );
   });
 }

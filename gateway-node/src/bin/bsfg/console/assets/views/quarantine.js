@@ -15,12 +15,25 @@ export function quarantineList({ groups, commands }) {
 function group({ stream, peer, connector, reason, remedy, facts, command: show }) {
   const source = connector ? `the connector ${connector}` : peer;
   const entries = facts.shown.map(({ id, message_id: messageId }) =>
-    html("span", { class: "chip plain", "data-key": id }, html("code", {}, id), " ", connector ? messageId : messageId && traceLink("message_id", messageId)));
-  return html("article", { class: "concern warn", "data-key": JSON.stringify([stream, source, reason, remedy]) },
-    html("div", {},
+    html(
+      "span",
+      { class: "chip plain", "data-key": id },
+      html("code", {}, id),
+      " ",
+      connector ? messageId : messageId && traceLink("message_id", messageId),
+    ),
+  );
+  return html(
+    "article",
+    { class: "concern warn", "data-key": JSON.stringify([stream, source, reason, remedy]) },
+    html(
+      "div",
+      {},
       html("h3", {}, badge("warn", reason), ` ${counted(facts.total, `${stream} fact`)} from ${source}`),
       remedy && html("p", { class: "advice" }, remedy),
       html("div", { class: "chips" }, entries),
-      cutShort(facts, "facts")),
-    html("div", {}, command(show)));
+      cutShort(facts, "facts"),
+    ),
+    html("div", {}, command(show)),
+  );
 }
