@@ -3,6 +3,7 @@
 
 mod artifact;
 mod csv;
+mod evidence;
 mod fact;
 mod hello;
 mod id_index;
@@ -23,9 +24,10 @@ use tempfile::NamedTempFile;
 pub type Target = fn(&[u8]) -> bool;
 
 /// Each has a folder of its name in `corpus/`.
-pub const TARGETS: [(&str, Target); 12] = [
+pub const TARGETS: [(&str, Target); 13] = [
     ("artifact", artifact::run),
     ("csv", csv::run),
+    ("evidence", evidence::run),
     ("fact", fact::run),
     ("hello", hello::run),
     ("id_index", id_index::run),

@@ -6,11 +6,12 @@ use super::{
     Hash, Ledger, MANIFEST_BYTES_MAX, Manifest, Point,
     kept::{Kept, Row},
     manifest::{leaf, salt},
+    stored::{find_retried, oldest_proven},
 };
 use crate::{
     Offset, Refusal,
-    fact::{Draft, Fact, ID_BYTES_MAX, ZONE_BYTES_MAX},
-    log::{Appended, Arrival, Proven, stored_fact},
+    fact::{Fact, ZONE_BYTES_MAX},
+    log::{Appended, Arrival, Proven},
     position::field,
     route::{LogName, Peer, Routes},
     storage::StorageError,
@@ -44,6 +45,8 @@ struct Account {
     is_changed: bool,
     /// Where the stored manifests begin that this page has needed.
     in_use: Vec<Point, 8>,
+    /// The flow's oldest fact in its log, once that has been looked for.
+    oldest: Option<Option<Point>>,
 }
 
 #[derive(Clone, Copy)]
@@ -63,6 +66,20 @@ impl Account {
     fn kept<'a>(&'a self, stream: &'a str) -> Kept<'a> {
         let flow = (&*self.flow[0], &*self.flow[1]);
         Kept { stream, flow }
+    }
+
+    fn may_have_trimmed(
+        &mut self,
+        host: &mut impl Host,
+        log: LogName<'_>,
+        point: Point,
+    ) -> Result<bool, StorageError> {
+        let oldest = match self.oldest {
+            Some(oldest) => oldest,
+            None => host.read(log, |reader| oldest_proven(reader, self.kept("").flow))?,
+        };
+        self.oldest = Some(oldest);
+        Ok(oldest.is_none_or(|oldest| point < oldest))
     }
 }
 
@@ -160,20 +177,27 @@ impl Judge {
                     _ => Refusal::Unproven,
                 });
         };
-        let Account {
-            ledger, is_changed, ..
-        } = &mut self.accounts[account];
-        let is_new = ledger.lacks_any(point.span());
-        if !is_new && !open.row.is_fork && !matches!(arrival, Arrival::Healed) {
+        let account = &mut self.accounts[account];
+        let (is_new, is_healed) = (
+            account.ledger.lacks_any(point.span()),
+            matches!(arrival, Arrival::Healed),
+        );
+        // The log itself knows what it retains, and cannot be misled by a number that is used twice.
+        if !(is_new || is_healed || open.row.is_fork)
+            && account.may_have_trimmed(host, log, point)?
+        {
             return Ok(ABSORBED);
         }
+        let Account {
+            ledger, is_changed, ..
+        } = account;
         let proven = Proven {
             id: u64::from_le_bytes(field(&open.seed, 0)),
             proof: &self.manifest[..open.proof_bytes],
             is_late: ledger.is_overtaken(point),
         };
         let appended = host.append_proven(log, fact, arrival, proven)?;
-        ledger.proven += u64::from(is_new || !appended.duplicate && open.row.is_fork);
+        ledger.proven += u64::from(is_new || !(appended.duplicate || is_healed));
         ledger.fill(point);
         ledger.pass(point);
         *is_changed = true;
@@ -289,49 +313,8 @@ impl Judge {
             ledger: host.keys().map(ledger).unwrap_or_default(),
             is_changed: false,
             in_use: Vec::new(),
+            oldest: None,
         });
         Ok(self.accounts.len() - 1)
     }
-}
-
-/// Counts a listed fact as arrived if the log has its content, and says whether any was. An origin
-/// that has lost a fact signs its retry anew, and a relay that still has the first absorbs that.
-fn find_retried(
-    host: &mut impl Host,
-    routes: &Routes<'_, impl Peer>,
-    manifest: &Manifest<'_>,
-    ledger: &mut Ledger,
-) -> Result<bool, StorageError> {
-    let ((from, to), proof, mut has_any) = (manifest.header().flow, manifest.proof, false);
-    let Ok(log) = routes.log_of((from, to)) else {
-        return Ok(false);
-    };
-    for ((point, id, envelope), wanted) in manifest.entries().zip(proof.statement.leaves) {
-        let (mut probe, mut bytes) = (Draft::new(id, "-", "-", "0"), [0; 2 * ID_BYTES_MAX]);
-        (probe.from_zone, probe.to_zone) = (Some(from), Some(to));
-        let probe = ledger
-            .is_owed(point)
-            .then(|| probe.encode(&mut bytes, &mut []));
-        let Some(Ok(probe)) = probe else { continue };
-        let offset = match host.append(log, &probe, Arrival::Repeated) {
-            Ok(Appended { offset, .. }) | Err(Refusal::ConflictingDuplicate { first: offset }) => {
-                offset
-            }
-            Err(Refusal::StorageFailed) => return Err(StorageError::Failed),
-            Err(_) => continue,
-        };
-        // It may have come in this very page.
-        host.commit()?;
-        let is_same = host.read(log, |reader| {
-            reader.seek(offset.previous());
-            let stored = reader.next_item()?.as_ref().and_then(stored_fact);
-            let content = stored.map(|stored| stored.envelope_and_content().1);
-            Ok(content.is_some_and(|it| leaf(&salt(proof.seed, id), [envelope, it]) == *wanted))
-        })?;
-        if is_same {
-            ledger.fill(point);
-            has_any = true;
-        }
-    }
-    Ok(has_any)
 }

@@ -20,7 +20,8 @@ pub type Salt = [u8; 16];
 const MAGIC: &[u8] = b"BSFG manifest 1\n";
 /// The first byte of a fact's evidence, where that is a manifest.
 const KIND: u8 = 0;
-pub(super) const SUBJECT: &str = "bsfg:evidence";
+/// Of manifests and closings.
+pub const SUBJECT: &str = "bsfg:evidence";
 
 /// Holds one of RSA with 8,192 bits.
 pub const SIGNATURE_BYTES_MAX: usize = 1024;

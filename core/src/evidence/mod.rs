@@ -12,23 +12,19 @@ pub mod kept;
 mod ledger;
 mod manifest;
 mod signer;
+mod stored;
 
 pub use closing::{Closing, content_digest};
 pub use judge::Judge;
 pub use ledger::{Ledger, Point, Span};
 pub use manifest::{
-    Hash, Header, MANIFEST_BYTES_MAX, Manifest, PROOF_BYTES_MAX, Proof, SIGNATURE_BYTES_MAX, Salt,
-    Statement, leaf,
+    Hash, Header, MANIFEST_BYTES_MAX, Manifest, PROOF_BYTES_MAX, Proof, SIGNATURE_BYTES_MAX,
+    SUBJECT, Salt, Statement, leaf,
 };
 pub use signer::Signer;
+pub use stored::proofs_before;
 
-use crate::{
-    fact::Fact,
-    journal::{Item, Reader},
-    position::Offset,
-    storage::StorageError,
-    zone::Host,
-};
+use crate::{fact::Fact, zone::Host};
 
 /// The most facts in one manifest. All of them fit a quarantine, should it come late.
 pub const FACTS_MAX: usize = 256;
@@ -73,25 +69,4 @@ pub(crate) fn facts_listed(fact: &Fact<'_>) -> Option<u64> {
 
 pub(crate) fn checks_any(host: &impl Host) -> bool {
     host.keys().is_some_and(Keys::trusts_any)
-}
-
-/// Shows `visit` each stored proof that could be that of the record at `offset`, the likeliest last.
-pub fn proofs_before(
-    reader: &mut Reader<'_>,
-    offset: Offset,
-    mut visit: impl FnMut(Proof<'_>),
-) -> Result<(), StorageError> {
-    let mut reached = Offset(offset.0.saturating_sub(FACTS_MAX as u64));
-    reader.seek(reached);
-    while reached < offset
-        && let Some(item) = reader.next_item()?
-    {
-        reached = item.end().offset;
-        if let Item::Record(record) = item
-            && let Some(proof) = Proof::parse(record.proof)
-        {
-            visit(proof);
-        }
-    }
-    Ok(())
 }

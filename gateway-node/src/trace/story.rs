@@ -2,6 +2,7 @@
 
 use std::collections::{HashMap, HashSet};
 
+use bsfg_core::evidence;
 use bsfg_core::fact::Fact;
 use bsfg_proto::trace::{Destination, Finding, Subject, Trace, TracedFact, Unlinked};
 use bsfg_zone::Zone;
@@ -187,6 +188,7 @@ fn subjects<'a>(
     facts
         .iter()
         .map(|fact| &*fact.subject)
+        .filter(|&subject| subject != evidence::SUBJECT)
         .unique()
         .map(subject)
         .collect()

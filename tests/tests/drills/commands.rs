@@ -365,6 +365,7 @@ fn the_demo_checks_itself_and_tells_committed_from_accepted() {
             .find(words)
             .unwrap_or_else(|| panic!("no {words:?} in: {story}"))
     };
+    assert!(at("never took place") < at("1 fact unproven") && at("closes") < at("COMPLETE: 2"));
     assert!(at("cut") < at("no outcome") && at("no outcome") < at("accepted_by"));
     for words in ["B1042-decision", "accepted_by", "committed in IDMZ"] {
         assert!(story[at("bsfg trace")..].contains(words), "{story}");

@@ -10,6 +10,7 @@ mod csv;
 mod damage;
 mod delivery;
 mod devices;
+mod evidence;
 mod folder_input;
 mod history;
 mod limits;

@@ -59,6 +59,23 @@ fn the_readmes_three_zones_and_curl_example_work() {
 }
 
 #[test]
+fn the_evidence_guide_ends_with_a_complete_batch() {
+    let zones = &blocks("README.md", "sh")[0];
+    let script = format!(
+        "{zones}{}",
+        blocks("docs/guides/evidence.md", "sh").concat()
+    );
+    let script = script.replace("127.0.0.1:7443", &free_address().to_string());
+    let folder = tempfile::tempdir().unwrap();
+    let printed = shell(folder.path(), &script);
+    assert!(
+        printed.contains("PROVEN AND COMPLETE: 1 fact,"),
+        "{printed}"
+    );
+    assert!(folder.path().join("B7.html").exists());
+}
+
+#[test]
 fn the_tutorial_delivers_each_fact_once_between_two_plants_and_the_enterprise() {
     let script = blocks("docs/start/tutorial.md", "sh").concat();
     assert!(script.contains("127.0.0.1:7443"));

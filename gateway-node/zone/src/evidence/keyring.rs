@@ -18,7 +18,7 @@ pub struct Keyring {
 }
 
 impl Keyring {
-    pub(crate) fn read(config: &Config) -> Result<Self> {
+    pub fn read(config: &Config) -> Result<Self> {
         let sign_for = config.evidence.sign_for.clone();
         let own = (!sign_for.is_empty()).then(|| SigningKey::read(&config.dir));
         let trusted = config.evidence.trust.iter().map(|(origin, certs)| {

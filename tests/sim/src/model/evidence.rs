@@ -35,7 +35,8 @@ impl Model {
         } else {
             let point = self.signed.listed.pop_front().expect("a listed fact");
             let entry = (self.identify(fact), self.serial + u64::from(is_staged));
-            assert!(self.signed.facts.insert(point, entry).is_none());
+            let is_new = self.signed.facts.insert(point, entry).is_none();
+            assert!(is_new || self.has_impostor, "a number was given out twice");
         }
     }
 

@@ -388,6 +388,33 @@ fn facts_that_damage_takes_come_back_with_their_proofs() {
 }
 
 #[test]
+fn an_origin_that_gives_its_numbers_out_again_loses_nothing() {
+    // It has gone on from a snapshot of its memory, with or without a later time.
+    for (later_ms, keep_s) in [(0, None), (1, Some(0))] {
+        let mut world =
+            line(|plan| with_evidence(plan).logs(keep_s, 1 << 20, WhenFull::DropConfirmed));
+        let mut sent = send_batch(&mut world, "C", 1);
+        let mut snapshot = Vec::new();
+        let chains = world.zone("A").chains().unwrap();
+        chains.scan(&[], &mut |key, row| {
+            snapshot.push([key, row].map(<[u8]>::to_vec))
+        });
+        sent.extend(send_batch(&mut world, "C", 3));
+        if later_ms > 0 {
+            world.drain();
+            world.run_for(2000);
+            world.tidy("C");
+        }
+        let chains = world.zone("A").chains().unwrap();
+        snapshot.iter().for_each(|[key, row]| chains.set(key, row));
+        world.admit_impostor();
+        sent.extend(send_batch(&mut world, "C", 2));
+        world.drain();
+        assert_eq!(world.received("C"), sent);
+    }
+}
+
+#[test]
 fn a_retry_is_given_no_manifest() {
     let mut world = line(with_evidence);
     let [first, second] = ["1", "2"].map(|id| fact("A", "C", id, "1"));

@@ -74,7 +74,7 @@ fn is_grave(code: AlertCode, standing: Standing) -> bool {
     match code {
         // It may only be catching up.
         NoProgress if standing == Standing::Early => false,
-        Unreachable | Gap | LostAtEdge | StateDamaged | ClonedZone | Stranded => true,
+        Unreachable | Unproven | Gap | LostAtEdge | StateDamaged | ClonedZone | Stranded => true,
         _ => code.stops_facts(),
     }
 }

@@ -158,3 +158,22 @@ fn a_full_log_a_connector_the_unanswered_and_the_quarantine_each_have_their_plac
     }
     assert_eq!(page.errors(), json!([]));
 }
+
+#[test]
+fn proven_facts_are_marked_and_an_unproven_one_ends_the_green() {
+    let (mut plant, mut enterprise) = (Zone::new("PlantA"), Zone::listening("Enterprise"));
+    link(&plant, &enterprise);
+    plant.start();
+    enterprise.start();
+    crate::evidence::require_evidence(&plant, &enterprise);
+    let (_console, page) = open(&enterprise);
+    plant.append(facts("f", 1..=2, "Enterprise"));
+    page.wait_for_text("#evidence", "2 proven");
+    page.wait_for_text("#recent .marks .badge", "proven");
+    super::wait_until_green(&page);
+
+    plant.ok(&["evidence", "sign", "--for", "Enterprise", "--remove"]);
+    plant.append(facts("f", 3..=3, "Enterprise"));
+    page.wait_for_text("body", "are not proven to be its own");
+    page.wait_for_text(".verdict:not(.good)", "");
+}

@@ -2,6 +2,7 @@
 
 mod cable;
 mod device;
+mod forgery;
 mod site;
 mod story;
 mod zone;

@@ -19,6 +19,7 @@ pub struct Site {
     pub device: Device,
     /// Between the plant and the DMZ.
     pub cable: Cable,
+    dmz_address: SocketAddr,
     processes: Vec<Child>,
 }
 
@@ -59,8 +60,24 @@ impl Site {
             enterprise,
             device,
             cable,
+            dmz_address: address,
             processes,
         })
+    }
+
+    /// Makes and starts a further zone, which reaches the enterprise through the DMZ.
+    pub async fn join_dmz(&mut self, zone: &Zone) -> Result<()> {
+        zone.init(&[]).await?;
+        let route = [
+            "--dial",
+            &self.dmz_address.to_string(),
+            "--behind",
+            self.enterprise.name,
+        ];
+        zone.add_peer(&self.dmz, &route).await?;
+        self.dmz.add_peer(zone, &[]).await?;
+        self.processes.push(zone.start().await?);
+        Ok(())
     }
 
     /// Starts the plant's console, and gives its address.

@@ -122,6 +122,7 @@ pub async fn tell(site: &mut Site, keep: bool) -> Result<()> {
             .run(&["trace", "--correlation", RELEASE], "")
             .await?
     );
+    super::forgery::tell(site).await?;
     if keep {
         println!(
             "\nThe zones run until Ctrl-C. PlantA's console:\n{}#by=correlation_id&value={RELEASE}",

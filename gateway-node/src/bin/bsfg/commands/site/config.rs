@@ -27,6 +27,7 @@ pub async fn run(args: Args, context: &Context) -> Result<ExitCode> {
     let Action::Check = args.action;
     let config = context.config()?;
     network::settings(&config).await?;
+    bsfg_zone::Keyring::read(&config)?;
     for device in &config.devices {
         (key::read(&device.key_file).await).with_context(|| format!("device {:?}", device.name))?;
     }

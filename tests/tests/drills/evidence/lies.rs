@@ -1,0 +1,161 @@
+//! What Enterprise makes of a relay that invents, alters, drops, reorders and replays.
+
+use bsfg_core::fact::Draft;
+use bsfg_tests::harness::*;
+
+use super::liar::Liar;
+use super::{counts, step, wait_for_counts};
+
+fn with_liar() -> (Zone, Liar, Zone) {
+    let [mut plant, dmz, mut enterprise] = three_zones();
+    // The liar does not follow a change of transport.
+    plant.set("transport = 'quic'");
+    enterprise.set("transport = 'quic'");
+    plant.ok(&["evidence", "sign", "--for", "Enterprise"]);
+    enterprise.ok(&[
+        "evidence",
+        "trust",
+        "PlantA",
+        "--cert",
+        &plant.cert(),
+        "--force",
+    ]);
+    plant.start();
+    enterprise.start();
+    let mut liar = Liar::start(&dmz);
+    let first = liar.take(1);
+    liar.give(&first);
+    (plant, liar, enterprise)
+}
+
+/// Appends steps in one call, and gives their manifest and them.
+fn run_of(plant: &Zone, liar: &mut Liar, numbers: std::ops::RangeInclusive<u64>) -> Vec<Vec<u8>> {
+    let file = plant.scratch("steps.jsonl");
+    std::fs::write(
+        &file,
+        lines(numbers.clone().map(|number| step("B1", number))),
+    )
+    .unwrap();
+    plant.ok(&["append", &file]);
+    liar.take(1 + numbers.count())
+}
+
+fn forged(id: &str, from: &str) -> Vec<u8> {
+    let mut draft = Draft::new(id, "s", "p", "1");
+    (draft.from_zone, draft.to_zone, draft.correlation_id) =
+        (Some(from), Some("Enterprise"), Some("B1"));
+    draft
+        .encode(&mut [0; 200], &mut [])
+        .unwrap()
+        .as_bytes()
+        .into()
+}
+
+fn replaced(bytes: &[u8], old: &[u8], new: &[u8]) -> Vec<u8> {
+    let at = bytes.windows(old.len()).rposition(|it| it == old).unwrap();
+    [&bytes[..at], new, &bytes[at + old.len()..]].concat()
+}
+
+fn message(zone: &Zone, code: &str) -> String {
+    zone.wait_for_alert(code);
+    let status = zone.status();
+    let alert = list(&status["alerts"]).iter().find(|it| it["code"] == code);
+    text(&alert.unwrap()["message"]).into()
+}
+
+#[test]
+fn invented_and_altered_facts_are_quarantined_and_the_true_ones_still_arrive() {
+    let (plant, mut liar, enterprise) = with_liar();
+    let run = run_of(&plant, &mut liar, 1..=3);
+    let lies = [
+        forged("B1-`reboot`", "PlantA"),
+        forged("B1-9", "PlantA/scale"),
+        replaced(&run[1], b"filler-3", b"filler-4"),
+        replaced(&run[0], b"B1-2", b"B1-7"),
+    ];
+    liar.give(
+        [&run[0]]
+            .into_iter()
+            .chain(&lies)
+            .chain(&run[1..])
+            .chain(&run),
+    );
+    wait_for_counts(&enterprise, [3, 4, 0, 0]);
+    let facts = enterprise.tail(&[]);
+    assert_eq!(ids(&facts), numbered("B1", 1..=3));
+    assert!(
+        facts
+            .iter()
+            .all(|it| it["proven"] == true && it["late"].is_null())
+    );
+    let said = message(&enterprise, "unproven");
+    assert!(
+        said.contains("\"B1-9\"") && !said.contains("`reboot`"),
+        "{said}"
+    );
+
+    let retried = enterprise.run(&["quarantine", "retry", "--all"]);
+    assert!(
+        retried.code == Some(1) && enterprise.tail(&[]) == facts,
+        "{}",
+        retried.stderr
+    );
+    let trace = enterprise.ok(&["trace", "--correlation", "B1"]).stdout;
+    assert_eq!(trace.matches("proven by its origin").count(), 3, "{trace}");
+    assert_eq!(trace.matches("(unproven)").count(), 3, "{trace}");
+}
+
+#[test]
+fn a_dropped_fact_is_a_gap_until_it_comes_and_is_then_marked_late() {
+    let (plant, mut liar, mut enterprise) = with_liar();
+    let run = run_of(&plant, &mut liar, 1..=3);
+    liar.give([&run[0], &run[1], &run[3]]);
+    let said = message(&enterprise, "gap");
+    assert!(
+        said.starts_with("1 operational") && said.contains("\"B1-2\""),
+        "{said}"
+    );
+    liar.give([&run[2]]);
+    wait_for_counts(&enterprise, [3, 0, 0, 0]);
+    let facts = enterprise.tail(&[]);
+    assert_eq!(ids(&facts), ["B1-1", "B1-3", "B1-2"]);
+    assert!(facts[2]["late"] == true && facts[1]["late"].is_null());
+    wait_until("the gap to clear", || {
+        !enterprise.alerts().contains(&"gap".into())
+    });
+
+    let [lost, next] = [4..=5, 6..=6].map(|numbers| run_of(&plant, &mut liar, numbers));
+    liar.give(&next);
+    wait_for_counts(&enterprise, [4, 0, 2, 0]);
+    enterprise.wait_for_alert("gap");
+    enterprise.ok(&["alert", "ack", "gap"]);
+    liar.give(&lost);
+    wait_for_counts(&enterprise, [6, 0, 0, 0]);
+    enterprise.kill_and_restart();
+    assert_eq!(counts(&enterprise), serde_json::json!([6, 0, 0, 0]));
+}
+
+#[test]
+fn facts_without_their_manifest_wait_in_quarantine_until_it_comes() {
+    let (plant, mut liar, enterprise) = with_liar();
+    let run = run_of(&plant, &mut liar, 1..=2);
+    liar.give(&run[1..]);
+    enterprise.wait_for_alert("unproven");
+    assert!(enterprise.tail(&[]).is_empty());
+    liar.give(&run[..1]);
+    wait_for_counts(&enterprise, [2, 0, 0, 0]);
+    assert_eq!(ids(&enterprise.tail(&[])), numbered("B1", 1..=2));
+}
+
+#[test]
+fn a_cut_tail_is_a_gap_though_nothing_follows_it() {
+    let (plant, mut liar, mut enterprise) = with_liar();
+    let run = run_of(&plant, &mut liar, 1..=2);
+    liar.give(&run);
+    run_of(&plant, &mut liar, 3..=5);
+    assert!(message(&enterprise, "gap").starts_with("3 operational"));
+    wait_for_counts(&enterprise, [2, 0, 0, 3]);
+    enterprise.ok(&["alert", "ack", "gap"]);
+    enterprise.kill_and_restart();
+    assert_eq!(counts(&enterprise), serde_json::json!([2, 0, 0, 0]));
+}
