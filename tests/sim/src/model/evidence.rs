@@ -2,7 +2,7 @@
 //!
 //! | Alarm | It is true, or excused, if |
 //! |---|---|
-//! | a fact is missing | it is not in the destination's history; or that zone's table was damaged; or it was sent twice, and its first copy has been trimmed |
+//! | a fact is missing | it is not in the destination's history; or a copy of it lies in a link's gap; or that zone's table was damaged; or it was sent twice, and its first copy has been trimmed |
 //! | the same, of a fact that a crash kept from being written | the origin has since been restored or damaged, or a gap may have swallowed its word of that |
 //! | a fact is unproven | a gap, damage or a quarantine has parted it from its manifest; or routes, a rewind or a restore have had it sent without that |
 
@@ -46,6 +46,13 @@ impl Model {
         assert!(is_excused, "{zone} takes an honest fact for a forged one");
     }
 
+    /// Whether a link has reported a copy of it as lost, or an operator has dropped one.
+    fn is_given_up(&self, fact: FactId) -> bool {
+        let logs = self.zones.values().flat_map(|zone| zone.logs.values());
+        let mut entries = logs.flat_map(|log| &log.entries);
+        self.discarded.contains(&fact) || entries.any(|it| it.fact == fact && it.is_reported.get())
+    }
+
     pub fn audit_ledger(&self, [origin, zone]: [Name; 2], ledger: &Ledger) {
         let (source, record) = (&self.zones[origin], &self.zones[zone]);
         let is_lossy = self.signed.has_losses || self.zones.values().any(|it| it.is_harmed());
@@ -58,7 +65,9 @@ impl Model {
                     entries.any(|entry| entry.serial == serial)
                 });
                 assert!(is_written || is_lossy, "{zone} misses what never was");
-                let Some(&(fact, _)) = signed else { continue };
+                let Some(&(fact, _)) = signed.filter(|(fact, _)| !self.is_given_up(*fact)) else {
+                    continue;
+                };
                 for log in record.logs.values() {
                     let Some(at) = log.entries.iter().position(|entry| entry.fact == fact) else {
                         continue;
