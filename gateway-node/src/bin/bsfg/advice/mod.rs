@@ -19,6 +19,15 @@ pub struct Command {
     pub line: String,
 }
 
+/// The gateway's, which need not be this program's.
+#[derive(Clone, Copy, Debug, PartialEq, Serialize)]
+#[serde(rename_all = "snake_case")]
+pub enum Release {
+    /// 0.1.0, which has no reports, no ping, no filters and no list of unanswered facts.
+    First,
+    Current,
+}
+
 /// What the list of alerts says to do. A few codes have one row as a condition, and another as an
 /// incident.
 pub fn what_to_do(alert: &Alert) -> String {
@@ -51,9 +60,11 @@ fn without_links(markdown: &str) -> String {
 }
 
 /// The command that mends the cause, if the alert knows one, and those that show more of it.
-pub fn commands(alert: &Alert, status: &Status, shell: &Shell) -> Vec<Command> {
+pub fn commands(alert: &Alert, status: &Status, release: Release, shell: &Shell) -> Vec<Command> {
     let mend = mend::in_message(alert, &status.zone, shell);
-    mend.into_iter().chain(look(alert, status, shell)).collect()
+    mend.into_iter()
+        .chain(look(alert, status, release, shell))
+        .collect()
 }
 
 /// `bsfg alert ack`, which mends nothing, and so is offered apart from the others.
@@ -62,13 +73,17 @@ pub fn acknowledgement(alert: &Alert, shell: &Shell) -> Option<Command> {
     shell.command(purpose, &["alert", "ack", &alert.id])
 }
 
-fn look(alert: &Alert, status: &Status, shell: &Shell) -> Option<Command> {
+fn look(alert: &Alert, status: &Status, release: Release, shell: &Shell) -> Option<Command> {
     use AlertCode::*;
     let stream = alert.stream.as_deref().filter(|&it| it != DEFAULT_STREAM);
     let stream = stream.map_or(Vec::new(), |stream| flag("stream", stream));
     let sends_to = |zone: &str| {
         let mut stops = status.zones.iter().flat_map(|it| &it.stops);
         stops.any(|stop| stop.from == status.zone && stop.to == zone)
+    };
+    let if_current = |purpose: &str, words: &[String]| match release {
+        Release::Current => shell.command(purpose, words),
+        Release::First => shell.command("See how each link and log is", &["status"]),
     };
     match (alert.code, &alert.peer) {
         // A ping follows only the flows that begin here.
@@ -80,14 +95,14 @@ fn look(alert: &Alert, status: &Status, shell: &Shell) -> Option<Command> {
         }
         (Stalled | NoProgress | Unreachable | FlowHeld | Healing | NoRoute, Some(zone)) => {
             let words = [vec!["ping".into()], stream, operand(zone)].concat();
-            shell.command("See where a fact would stop, and why", &words)
+            if_current("See where a fact would stop, and why", &words)
         }
         (Quarantined | Unproven | ArtifactTooLarge, _) => {
             shell.command("See what is in quarantine", &["quarantine", "list"])
         }
         (Expired | QuarantinedByPeer, _) => {
             let words = [vec!["unanswered".into()], stream].concat();
-            shell.command("See which facts have had no answer", &words)
+            if_current("See which facts have had no answer", &words)
         }
         (ConnectorStopped | ConnectorSilent | UnreadFile | LostAtEdge, _) => {
             look_at_connector(alert, status, shell)
@@ -105,8 +120,8 @@ fn look(alert: &Alert, status: &Status, shell: &Shell) -> Option<Command> {
             shell.in_folder("Check what this zone has stored", &[&["verify"]])
         }
         _ => {
-            let words = ["tail", "--stream", "audit", "--since", "1h"];
-            shell.command("See what has happened here lately", &words)
+            let words = ["tail", "--stream", "audit", "--since", "1h"].map(String::from);
+            if_current("See what has happened here lately", &words)
         }
     }
 }
@@ -164,18 +179,35 @@ mod tests {
         }
     }
 
-    #[test]
-    fn every_code_has_a_command_that_the_command_line_takes() {
+    fn status() -> Status {
         let status = serde_json::from_value(json!({
             "zone": "A", "version": "", "uptime_seconds": 0, "now_unix_ms": 0, "links": [], "logs": [], "alerts": [],
             "artifacts": {"count": 0, "bytes": 0, "unlisted": 0, "damaged": 0, "quota_bytes": 0},
             "holds": [{"stream": "lab", "peer": "-B", "siding": "", "flows": [], "waiting": 1}],
         }));
-        let (status, shell): (Status, _) = (status.unwrap(), Shell::local("/a"));
+        status.unwrap()
+    }
+
+    #[test]
+    fn the_first_release_is_offered_no_command_that_it_refuses() {
+        let (status, shell) = (status(), Shell::local("/a"));
+        for code in codes() {
+            let alert = Alert::condition(code, "lab", Some("C"), String::new());
+            let line = look(&alert, &status, Release::First, &shell).unwrap().line;
+            let refused = [" ping ", " unanswered", " --since "];
+            assert!(!refused.iter().any(|word| line.contains(word)), "{line}");
+        }
+    }
+
+    #[test]
+    fn every_code_has_a_command_that_the_command_line_takes() {
+        let (status, shell) = (status(), Shell::local("/a"));
         for code in codes() {
             for peer in [None, Some("-B"), Some("C")] {
                 let alert = Alert::condition(code, "lab", peer, String::new());
-                let line = look(&alert, &status, &shell).unwrap().line;
+                let line = look(&alert, &status, Release::Current, &shell)
+                    .unwrap()
+                    .line;
                 assert!(Cli::try_parse_from(line.split(' ')).is_ok(), "{line}");
             }
         }

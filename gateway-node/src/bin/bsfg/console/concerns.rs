@@ -8,7 +8,7 @@ use bsfg_proto::status::{LinkStatus, Status, ZoneStatus};
 use bsfg_zone::AUDIT_STREAM;
 use serde::Serialize;
 
-use crate::advice::{self, Command, Shell};
+use crate::advice::{self, Command, Release, Shell};
 
 /// A link whose oldest waiting fact is this old is behind, though it is up.
 const LAG_SECONDS_MAX: f64 = 3.0;
@@ -38,7 +38,7 @@ enum Standing {
 }
 
 /// The gravest come first.
-pub fn of(status: &Status, shell: &Shell) -> Vec<Concern> {
+pub fn of(status: &Status, release: Release, shell: &Shell) -> Vec<Concern> {
     let raised = status.alerts.iter().map(|it| (it.clone(), Standing::Alert));
     let acknowledged = status.acknowledged.iter().cloned();
     let mut all: Vec<_> = raised
@@ -56,7 +56,7 @@ pub fn of(status: &Status, shell: &Shell) -> Vec<Concern> {
         what_to_do: advice::what_to_do(&alert),
         commands: match standing {
             Standing::Reported => ask_there(&alert).into_iter().collect(),
-            _ => advice::commands(&alert, status, shell),
+            _ => advice::commands(&alert, status, release, shell),
         },
         acknowledgement: advice::acknowledgement(&alert, shell)
             .filter(|_| standing == Standing::Alert),

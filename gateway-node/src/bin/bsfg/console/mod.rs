@@ -31,7 +31,7 @@ use self::concerns::Concern;
 use self::history::{Backlog, History};
 use self::recent::Recent;
 use self::source::Source;
-use crate::advice::Shell;
+use crate::advice::{Release, Shell};
 use crate::context::Context;
 
 const QUERY_BYTES_MAX: usize = 16 << 10;
@@ -47,6 +47,7 @@ pub struct Console {
 #[derive(Serialize)]
 struct State {
     status: Status,
+    release: Release,
     concerns: Vec<Concern>,
     backlog: Backlog,
 }
@@ -101,11 +102,12 @@ impl Console {
     }
 
     async fn state(&self) -> Result<State> {
-        let status = self.source.status().await?;
+        let (status, release) = self.source.status_and_release().await?;
         Ok(State {
-            concerns: concerns::of(&status, &self.shell),
+            concerns: concerns::of(&status, release, &self.shell),
             backlog: self.history.lock().backlog(&status),
             status,
+            release,
         })
     }
 

@@ -6,8 +6,11 @@ use anyhow::{Context as _, Result};
 use bsfg_client::{Client, Gateway};
 use bsfg_proto::StatusRequest;
 use bsfg_proto::status::Status;
+use serde::Deserialize;
+use serde::de::IgnoredAny;
 use tokio::time::timeout;
 
+use crate::advice::Release;
 use crate::context::Context;
 
 const ANSWER_TIME_MAX: Duration = Duration::from_secs(10);
@@ -25,12 +28,17 @@ impl Source {
         Ok(connected.context(SILENT)??)
     }
 
-    /// After a failure, the next call looks for the active gateway afresh.
     pub async fn status(&self) -> Result<Status> {
+        Ok(self.status_and_release().await?.0)
+    }
+
+    /// After a failure, the next call looks for the active gateway afresh.
+    pub async fn status_and_release(&self) -> Result<(Status, Release)> {
         let client = self.client().await?;
         let ask = async {
             let response = client.operator().status(StatusRequest::default()).await?;
-            anyhow::Ok(serde_json::from_str(response.view().status_json)?)
+            let json = response.view().status_json;
+            anyhow::Ok((serde_json::from_str(json)?, release_of(json)?))
         };
         let status = timeout(ANSWER_TIME_MAX, ask).await;
         let status = status.context(SILENT).flatten();
@@ -38,5 +46,28 @@ impl Source {
             self.0.forget(&client).await;
         }
         status
+    }
+}
+
+/// [`Status`] fills in what release 0.1.0 leaves out, as if there were nothing to tell.
+fn release_of(status_json: &str) -> Result<Release> {
+    #[derive(Deserialize)]
+    struct Keys {
+        zones: Option<IgnoredAny>,
+    }
+    Ok(match serde_json::from_str::<Keys>(status_json)?.zones {
+        Some(_) => Release::Current,
+        None => Release::First,
+    })
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_gateway_that_cannot_tell_of_zones_is_not_taken_for_one_that_has_none() {
+        assert_eq!(release_of(r#"{"zone":"A"}"#).unwrap(), Release::First);
+        assert_eq!(release_of(r#"{"zones":[]}"#).unwrap(), Release::Current);
     }
 }

@@ -83,3 +83,18 @@ fn under_remote_the_page_follows_a_standbys_takeover_and_draws_no_line_across_it
     let ping = paste(&page, " ping ");
     assert!(ping.stdout.contains("is down"), "{ping:?}");
 }
+
+/// The answer is changed on its way, since the drills have no gateway of that release.
+#[test]
+fn a_gateway_of_the_first_release_is_not_taken_to_say_that_all_is_well() {
+    let zone = started("Lab");
+    let (_console, page) = open(&zone);
+    wait_until_green(&page);
+    let age = r#"const ask = fetch;
+        window.fetch = async (...all) => new Response((await (await ask(...all)).text())
+            .replace('"release":"current"', '"release":"first"'))"#;
+    page.script("", age);
+    page.wait_for_text(".verdict.plain", "too old to tell more");
+    page.click("nav [data-view=zones]");
+    page.wait_for_text("#zones", "tells nothing of zones beyond");
+}

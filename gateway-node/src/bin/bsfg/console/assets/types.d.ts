@@ -6,7 +6,7 @@ type Standing = { tone: Tone; word: string };
 type Part<T> = { shown: T[]; total: number };
 type Command = { purpose: string; line: string };
 
-type State = { status: Status; concerns: Concern[]; backlog: Backlog };
+type State = { status: Status; release: "first" | "current"; concerns: Concern[]; backlog: Backlog };
 
 interface Status {
   zone: string;

@@ -8,6 +8,7 @@ const NAMES_MAX = 4;
 /** @type {Tone[]} */
 const TONES_WORST_FIRST = ["bad", "warn", "plain", "good"];
 const CUT_OFF = "cut off";
+export const FIRST_RELEASE = "Release 0.1.0 tells nothing of zones beyond its neighbours, or of acknowledged trouble.";
 const WORDS = new Map([
   ["flow_held", "held"],
   ["unreachable", "silent"],
@@ -76,6 +77,8 @@ function judge(state) {
   const unknown = all.filter(({ tone }) => tone === "plain");
   const own = state.concerns.filter(({ peer }) => !all.some(({ name }) => name === peer));
   const tones = [...all.map(({ tone }) => tone), ...state.concerns.map(toneOf)];
+  const isBlind = state.release === "first";
+  if (isBlind) tones.push("plain");
   const tone = TONES_WORST_FIRST.find((each) => tones.includes(each)) ?? "good";
   const parts = [
     own.length > 0 && "Trouble in this zone",
@@ -83,7 +86,9 @@ function judge(state) {
   ];
   const calm = unknown.length
     ? `No alerts, but ${counted(unknown.length, "zone")} not heard from`
-    : "No trouble in sight";
+    : isBlind
+      ? "No alerts, but the gateway is too old to tell more"
+      : "No trouble in sight";
   const named = troubled.length ? troubled.filter(hasOwnTrouble) : unknown;
   return { tone, title: parts.filter(Boolean).join(", and ") || calm, all, named, own };
 }
@@ -100,6 +105,7 @@ export function verdict(state) {
     named.slice(0, NAMES_MAX).map(({ name, word }) => html("span", { "data-key": name }, zoneLink(name), ` ${word}`)),
     named.length > NAMES_MAX && html("span", {}, `and ${count(named.length - NAMES_MAX)} more`),
     cutOff > 0 && html("span", {}, `${count(cutOff)} ${CUT_OFF}`),
+    state.release === "first" && html("span", {}, FIRST_RELEASE),
     tone === "good" &&
       html("span", {}, all.length ? `no alerts, and ${counted(all.length, "other zone")} in reach` : "no alerts"),
   ];

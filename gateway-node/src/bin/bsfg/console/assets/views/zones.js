@@ -3,7 +3,7 @@
 import { current } from "../address.js";
 import { ago, count, duration } from "../format.js";
 import { badge, quiet, table } from "../parts.js";
-import { members } from "./health.js";
+import { FIRST_RELEASE, members } from "./health.js";
 import { quarantined } from "./holdings.js";
 
 /** @param {State} state */
@@ -34,6 +34,7 @@ export function linkTable(state) {
 
 /** @param {State} state */
 export function zoneTable(state) {
+  if (state.release === "first") return quiet(FIRST_RELEASE);
   const chosen = current().get("zone");
   const rows = members(state).flatMap(({ name, tone, word, zone }) =>
     zone
