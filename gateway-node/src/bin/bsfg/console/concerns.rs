@@ -46,9 +46,9 @@ pub fn of(status: &Status, release: Release, shell: &Shell) -> Vec<Concern> {
         .collect();
     let early = early(status).map(|it| (it, Standing::Early));
     let reported = status.zones.iter().flat_map(reported);
-    for (alert, standing) in early.chain(reported.map(|it| (it, Standing::Reported))) {
-        if !all.iter().any(|(known, _)| covers(known, &alert)) {
-            all.push((alert, standing));
+    for other in early.chain(reported.map(|it| (it, Standing::Reported))) {
+        if !all.iter().any(|known| covers(known, &other)) {
+            all.push(other);
         }
     }
     let concern = |(alert, standing): (Alert, Standing)| Concern {
@@ -79,14 +79,24 @@ fn is_grave(code: AlertCode, standing: Standing) -> bool {
     }
 }
 
-/// Whether `known` says already what `other` would.
-fn covers(known: &Alert, other: &Alert) -> bool {
+/// Whether `known` says already what `other` would, and as gravely.
+fn covers((known, known_as): &(Alert, Standing), (other, other_as): &(Alert, Standing)) -> bool {
     use AlertCode::*;
     let is_a_stop = |code| matches!(code, Stalled | Paused | NoProgress | FlowHeld | Unreachable);
-    let is_alike = known.code == other.code || (is_a_stop(known.code) && is_a_stop(other.code));
+    let are_stops = is_a_stop(known.code) && is_a_stop(other.code);
     // Connectors' alerts name no peer, and have ids of their own.
     let is_of_the_same = known.peer == other.peer && (other.peer.is_some() || known.id == other.id);
-    (is_alike && is_of_the_same) || known.message.contains(&other.message)
+    let is_as_grave = is_grave(known.code, *known_as) >= is_grave(other.code, *other_as);
+    let is_one_stop = are_stops && is_of_the_same && is_as_grave;
+    match other_as {
+        // A stop has two ends, but any other alert of a zone's is not the one here of that code.
+        Standing::Reported => is_one_stop || known.id == other.id,
+        _ => {
+            is_one_stop
+                || (known.code == other.code && is_of_the_same && is_as_grave)
+                || known.message.contains(&other.message)
+        }
+    }
 }
 
 /// Each as the alert that it would become.
@@ -197,6 +207,37 @@ mod tests {
     use serde_json::json;
 
     use super::*;
+
+    /// The codes shown, and which are grave, where facts have waited for B and B reports `codes`.
+    fn shown(alerts: &[Alert], codes: &[&str]) -> Vec<(String, bool)> {
+        let status = serde_json::from_value(json!({
+            "zone": "A", "version": "", "uptime_seconds": 0, "now_unix_ms": 0, "logs": [], "alerts": alerts,
+            "artifacts": {"count": 0, "bytes": 0, "unlisted": 0, "damaged": 0, "quota_bytes": 0},
+            "links": [{"peer": "B", "kind": "peer", "state": "up", "quarantined": 0, "waiting": 1, "lag_seconds": 9}],
+            "zones": [{"zone": "B", "waiting": 0, "alerts": codes}],
+        }));
+        let all = of(&status.unwrap(), Release::Current, &Shell::local("/a"));
+        all.iter()
+            .map(|it| (it.alert.code.to_string(), it.is_grave))
+            .collect()
+    }
+
+    #[test]
+    fn a_slow_link_does_not_hide_that_its_peer_has_stopped() {
+        assert_eq!(shown(&[], &["stalled"])[0], ("stalled".into(), true));
+    }
+
+    #[test]
+    fn another_zones_alert_is_not_hidden_by_one_of_a_like_name() {
+        let count =
+            |all: Vec<(String, bool)>| all.iter().filter(|it| it.0 == "quarantined").count();
+        assert_eq!(
+            count(shown(&[], &["quarantined_by_peer", "quarantined"])),
+            1
+        );
+        let here = Alert::condition(AlertCode::Quarantined, "", Some("B"), "here".into());
+        assert_eq!(count(shown(&[here], &["quarantined"])), 2);
+    }
 
     #[test]
     fn a_link_that_is_up_is_a_concern_once_its_facts_have_waited() {
