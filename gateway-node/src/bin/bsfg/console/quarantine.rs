@@ -48,7 +48,9 @@ pub async fn list(source: &Source, shell: &Shell) -> Result<Quarantine> {
         .await?;
     let facts = listed.into_owned().facts.into_iter();
     let groups = facts.map(split).into_group_map().into_iter();
-    let groups = groups.sorted_by(|a, b| a.0.cmp(&b.0)).collect();
+    let groups = groups.sorted_by(|a, b| a.0.cmp(&b.0)).collect_vec();
+    // No retry lets an unproven fact through.
+    let may_retry = groups.iter().any(|(cause, _)| cause.reason != "unproven");
     let group = |(cause, facts): (Cause, Vec<Entry>)| {
         let show = ["quarantine", "show", &facts[0].id];
         Ok(Group {
@@ -60,7 +62,9 @@ pub async fn list(source: &Source, shell: &Shell) -> Result<Quarantine> {
     let retry = "Once the cause is mended, append them";
     let commands = [
         shell.command("List them all", &["quarantine", "list"]),
-        shell.command(retry, &["quarantine", "retry", "--all"]),
+        shell
+            .command(retry, &["quarantine", "retry", "--all"])
+            .filter(|_| may_retry),
     ];
     Ok(Quarantine {
         groups: Part::of(groups, GROUPS_MAX, group)?,

@@ -8,6 +8,7 @@ use serde_json::{Value, json};
 
 use super::super::browser::{Browser, WINDOWS};
 use super::{open, paste, serve, wait_until_green};
+use crate::evidence::require_evidence;
 
 #[test]
 fn one_stuck_link_among_eight_comes_first_even_once_acknowledged() {
@@ -182,4 +183,29 @@ fn a_devices_link_is_shown_down_and_then_up() {
     wait_until_green(&page);
     page.wait_for_text("#map .wire.good", "nothing waiting");
     page.wait_for_text("#map .node.good", "device");
+}
+
+#[test]
+fn a_fact_without_proof_is_named_as_that_and_drawn_along_the_way_that_it_came() {
+    let mut zones = three_zones();
+    zones.iter_mut().for_each(Zone::start);
+    let [plant, _dmz, enterprise] = &zones;
+    require_evidence(plant, enterprise);
+    let (_console, page) = open(enterprise);
+    page.wait_for_text("#evidence th", "Tail");
+    plant.ok(&["evidence", "sign", "--for", "Enterprise", "--remove"]);
+    plant.append(facts("unsigned", 1..=1, "Enterprise"));
+
+    let operational = "#map .flow[aria-label^=operational] li";
+    let route = ["PlantA", "IDMZ", "Enterprise1 quarantined"];
+    page.wait_for_texts(operational, &route);
+    page.wait_for_text(".verdict.bad", "PlantA unproven");
+    page.click("nav [data-view=quarantine]");
+    page.wait_for_text("#quarantine", "quarantine list");
+    assert!(!page.texts("#quarantine")[0].contains("retry --all"));
+    drop(page);
+
+    let (_console, page) = open(plant);
+    page.wait_for_texts(operational, &route);
+    page.wait_for_text(".verdict.bad", "Enterprise quarantined");
 }

@@ -103,6 +103,7 @@ interface Evidence {
   unproven: number;
   missing: number;
   waiting: number;
+  tail_proven: boolean;
 }
 
 interface Concern {

@@ -2,6 +2,7 @@
 
 import { html } from "../dom.js";
 import { count } from "../format.js";
+import { isQuarantine } from "./health.js";
 
 /** @import { Member } from "./health.js" */
 
@@ -39,12 +40,16 @@ export function stopsOf({ name, zone }, status) {
  * @param {string} here
  * @param {string | null | undefined} via The neighbour that the flow passes.
  */
-export function flow({ stream, from, to, at, next, waiting, link_down: isLinkDown }, here, via) {
-  const before = new Set([from, from === here && at !== here && via, at]);
+export function flow(stop, here, via) {
+  const { stream, from, to, at, next, waiting, link_down: isLinkDown } = stop;
+  const hasPassed = from === here ? at !== here : at === here && next === null && via !== to;
+  const before = new Set([from, hasPassed && via, at]);
   const after = new Set([next, to === here && next !== here && via, to].filter((zone) => !before.has(zone ?? false)));
   const hop = (/** @type {string} */ zone, /** @type {string} */ style, /** @type {Child} */ note = null) =>
     html("li", { class: style }, html("span", {}, zone, note));
-  const held = (waiting > 0 || !isLinkDown) && html("b", {}, waiting ? `${count(waiting)} held` : "stops here");
+  const held =
+    (waiting > 0 || !isLinkDown) &&
+    html("b", {}, waiting ? `${count(waiting)} ${isQuarantine(stop) ? "quarantined" : "held"}` : "stops here");
   const label = `${stream ?? "All"} facts from ${from} to ${to} stop in ${at}`;
   return html(
     "ol",

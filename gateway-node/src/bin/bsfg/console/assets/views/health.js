@@ -24,6 +24,9 @@ export const toneOf = (concern) => (concern.is_grave ? "bad" : "warn");
 /** @param {string} code */
 const spelt = (code) => code.replaceAll("_", " ");
 
+/** Facts that have reached their destination can have stopped nowhere else. @param {Stop} stop */
+export const isQuarantine = ({ at, to, next }) => at === to && next === null;
+
 /**
  * @param {Zone | undefined} zone @param {Link | undefined} link
  * @param {Concern | undefined} concern The gravest that names it.
@@ -32,8 +35,10 @@ const spelt = (code) => code.replaceAll("_", " ");
  */
 function standing(zone, link, concern, status) {
   if (link && link.state !== "up") return { tone: "bad", word: link.state };
-  const stop = zone?.stops[0];
+  const stop = zone?.stops.find((each) => !isQuarantine(each));
   if (stop) return { tone: "bad", word: !stop.link_down ? "held" : stop.at === status.zone ? CUT_OFF : "silent" };
+  // A quarantine holds back no later facts, so whatever is graver is said first.
+  if (zone?.stops.length && !concern?.is_grave) return { tone: "bad", word: "quarantined" };
   if (concern?.code === "flow_held" && status.zones.some(({ stops }) => stops.some(({ at }) => at === concern.peer))) {
     return { tone: "warn", word: "holding" };
   }

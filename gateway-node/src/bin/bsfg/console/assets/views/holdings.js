@@ -117,20 +117,25 @@ export const quarantined = (facts) => (facts ? html("a", { href: href({ view: "q
 export function evidenceTable({ status: { evidence = [] } }) {
   const fault = (/** @type {number} */ facts) => (facts ? badge("bad", count(facts)) : "0");
   const sorted = evidence.toSorted((a, b) => b.unproven + b.missing - a.unproven - a.missing);
-  const rows = sorted.map(({ zone, stream, role, key, proven, unproven, missing, waiting }) => ({
-    key: `${role} ${stream} ${zone}`,
-    cells:
-      role === "signs"
-        ? [`Signs for ${zone}`, stream, `${count(proven)} signed`, "", "", count(waiting), html("code", {}, key)]
-        : [
-            `Trusts ${zone}`,
-            stream,
-            `${count(proven)} proven`,
-            fault(unproven),
-            fault(missing),
-            count(waiting),
-            html("code", {}, key),
-          ],
-  }));
-  return rows.length > 0 && table(["Flow", "Stream", "Facts", "Unproven", "Missing", "On their way", "Key"], rows);
+  const rows = sorted.map(
+    ({ zone, stream, role, key, proven, unproven, missing, waiting, tail_proven: isTailProven }) => ({
+      key: `${role} ${stream} ${zone}`,
+      cells:
+        role === "signs"
+          ? [`Signs for ${zone}`, stream, `${count(proven)} signed`, "", "", count(waiting), "", html("code", {}, key)]
+          : [
+              `Trusts ${zone}`,
+              stream,
+              `${count(proven)} proven`,
+              fault(unproven),
+              fault(missing),
+              count(waiting),
+              isTailProven ? "proven" : "not proven",
+              html("code", {}, key),
+            ],
+    }),
+  );
+  return (
+    rows.length > 0 && table(["Flow", "Stream", "Facts", "Unproven", "Missing", "On their way", "Tail", "Key"], rows)
+  );
 }
