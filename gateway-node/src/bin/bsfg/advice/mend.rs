@@ -86,7 +86,8 @@ mod tests {
         let run = "run `bsfg peer set B --add-behind 'C 1' && bsfg quarantine retry --all`";
         let here =
             "bsfg --dir /a peer set B --add-behind 'C 1' && bsfg --dir /a quarantine retry --all";
-        let there = "bsfg peer set B --add-behind 'C 1' && bsfg quarantine retry --all";
+        let there =
+            "bsfg --dir . peer set B --add-behind 'C 1' && bsfg --dir . quarantine retry --all";
         for (lead, expected) in [
             (r#"in "A","#, here),
             (r#"not behind "B"; if it should be,"#, here),

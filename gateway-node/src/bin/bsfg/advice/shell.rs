@@ -58,7 +58,8 @@ impl Shell {
     /// The same for a `zone` whose folder is not known here.
     pub fn elsewhere(purpose: &str, zone: &str, steps: &[&[impl AsRef<str>]]) -> Option<Command> {
         let purpose = format!("{purpose}; run it in the folder of {zone}");
-        chain(purpose, &["bsfg".into()], steps)
+        // Without the flag, BSFG_DIR would choose another zone.
+        chain(purpose, &["bsfg", "--dir", "."].map(String::from), steps)
     }
 }
 
