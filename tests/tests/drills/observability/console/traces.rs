@@ -171,3 +171,31 @@ fn the_search_takes_whatever_is_pasted_and_back_leaves_the_trace() {
     }
     assert_eq!(page.errors(), json!([]));
 }
+
+#[test]
+fn an_id_is_selected_with_all_its_spaces() {
+    let zone = started("Lab");
+    zone.append(lines([step("lot  7", None, "Lab")]));
+    let (_console, page) = open(&zone);
+    page.submit("#search input", "lot  7");
+    page.wait_for_texts(IDS, &["lot  7"]);
+    let select = "getSelection().selectAllChildren(document.querySelector(selector));
+        return String(getSelection())";
+    for place in [IDS, ".step dd", ".found b"] {
+        assert_eq!(page.script(place, select), "lot  7");
+    }
+}
+
+#[test]
+fn searches_that_the_user_has_left_do_not_use_up_the_browsers_connections() {
+    let mut zone = started("Lab");
+    let (_console, page) = open(&zone);
+    zone.gateway().signal(Signal::STOP);
+    for number in 0..8 {
+        page.submit("#search input", &format!("id-{number}"));
+    }
+    let ask = "return fetch(selector).then((reply) => reply.status)";
+    assert_eq!(page.script("icon.svg?again", ask), 200);
+    zone.gateway().signal(Signal::CONT);
+    page.wait_for_text("#trace", "No fact here");
+}

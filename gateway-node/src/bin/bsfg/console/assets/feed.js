@@ -42,7 +42,7 @@ export async function follow({ path, body, signal, isCostly }, onAnswer, onRevie
     const began = Date.now();
     let pause = PAUSE_MS;
     try {
-      const text = await ask(path, body);
+      const text = await ask(path, body, signal);
       if (signal?.aborted) break;
       if (text !== last) onAnswer(JSON.parse(text));
       const cost = isCostly ? Date.now() - began : 0;
@@ -58,12 +58,16 @@ export async function follow({ path, body, signal, isCostly }, onAnswer, onRevie
   clearInterval(timer);
 }
 
-/** @param {string} path @param {object} [body] */
-async function ask(path, body) {
+/**
+ * A browser has only a few connections, so a question that is no longer wanted must not keep one.
+ * @param {string} path @param {object} [body] @param {AbortSignal} [signal]
+ */
+async function ask(path, body, signal) {
+  const limit = AbortSignal.timeout(REQUEST_MS_MAX);
   const request = {
     method: body ? "POST" : "GET",
     body: JSON.stringify(body),
-    signal: AbortSignal.timeout(REQUEST_MS_MAX),
+    signal: signal ? AbortSignal.any([limit, signal]) : limit,
   };
   const response = await fetch(path, request).catch(() => {
     throw new Error("bsfg console has stopped, or cannot be reached");
