@@ -93,16 +93,17 @@ fn every_query_of_the_dashboard_has_data_and_the_counts_are_the_tests_own() {
         .iter()
         .for_each(|title| wait_for_value(title, Some(0.0)));
 
-    for variable in &list(&dashboard["templating"]["list"])[1..] {
-        let call = text(&variable["query"])
-            .strip_prefix("label_values(")
-            .unwrap();
-        let (series, label) = call.trim_end_matches(')').rsplit_once(", ").unwrap();
-        wait_until(&format!("the values of {label}"), || {
-            let values = prometheus.ask(&format!("label/{label}/values"), "match[]", series);
-            values == json!(["bsfg"]) || list(&values).len() == targets.len()
-        });
-    }
+    let variable = |index: usize, function: &str| {
+        let query = text(&dashboard["templating"]["list"][index]["query"]);
+        let call = query.strip_prefix(function).unwrap();
+        call.strip_suffix(')').unwrap().to_owned()
+    };
+    let gateways = variable(2, "label_values(");
+    let (series, label) = gateways.rsplit_once(", ").unwrap();
+    wait_until("the gateways to choose from", || {
+        let values = prometheus.ask(&format!("label/{label}/values"), "match[]", series);
+        list(&values).len() == targets.len()
+    });
 
     dmz.stop();
     plant.append(facts("out", 1..=12, "IDMZ") + &facts("in", 1..=5, "PlantA"));
@@ -110,6 +111,7 @@ fn every_query_of_the_dashboard_has_data_and_the_counts_are_the_tests_own() {
     plant.wait_for_alert("config_differs");
     for (title, wanted) in [
         ("Gateways not answering", 1.0),
+        ("Zones with no active gateway", 1.0),
         ("Links not up", 1.0),
         ("Zones out of reach", 1.0),
         ("Facts waiting for a peer", 12.0),
@@ -134,7 +136,11 @@ fn every_query_of_the_dashboard_has_data_and_the_counts_are_the_tests_own() {
     // With no gateway left to ask, no figure may read as a healthy zero.
     plant.stop();
     wait_for_value(stats[0], Some(2.0));
-    stats[1..]
+    wait_for_value(stats[1], Some(2.0));
+    stats[2..]
         .iter()
         .for_each(|title| wait_for_value(title, None));
+    // Nor may their job drop out of "All".
+    let jobs = prometheus.ask("query", "query", &variable(1, "query_result("));
+    assert_eq!(jobs["result"][0]["metric"], json!({"job": "bsfg"}));
 }
