@@ -84,7 +84,7 @@ def main(path: str, *certificate_paths: str) -> None:
     certificates = {sha256(it.public_key().public_bytes(*spki)).digest(): it for it in loaded}
     file = Reader(Path(path).read_bytes())
     require(file.take(16) == b"BSFG evidence 1\n", "it is no evidence file")
-    proof, facts, listed, artifacts = None, 0, set[bytes](), set[bytes]()
+    proof, facts, listed, artifacts = None, set[bytes](), set[bytes](), set[bytes]()
     batches, closings = defaultdict(set), defaultdict(list)
     while (header := file.take(9)) != b"E" + bytes(8):
         kind, body = header[:1], Reader(file.take(int.from_bytes(header[1:], "big")))
@@ -106,9 +106,10 @@ def main(path: str, *certificate_paths: str) -> None:
             batch = (extensions.get(1), signer, flow[1])
             if 8 not in extensions:
                 batches[batch].add(content)
-                facts += 1
+                facts.add(body.getvalue())
             elif flow[0] == signer and (closing := Reader(extensions[8])).take(1) == b"\1":
-                closings[batch].append((closing.varint(), closing.read()))
+                count, _since = closing.varint(), closing.varint()
+                closings[batch].append((count, closing.read()))
         else:
             require(kind == b"A", "a record is out of place")
             artifacts.add(sha256(body.getvalue()).digest())
@@ -117,7 +118,7 @@ def main(path: str, *certificate_paths: str) -> None:
     for batch, given in closings.items():
         found = (len(batches[batch]), sha256(b"".join(sorted(batches[batch]))).digest())
         require(found in given and found[0] == max(given)[0], "a closed batch is not complete")
-    print(f"PROVEN: {facts} facts, {len(closings)} complete batches")
+    print(f"PROVEN: {len(facts)} facts, {len(closings)} complete batches")
 
 
 if __name__ == "__main__":

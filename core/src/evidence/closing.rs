@@ -20,6 +20,9 @@ const KIND: u8 = 1;
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub struct Closing {
     pub facts: u64,
+    /// The origin had trimmed no fact that was appended after this, and so may not know of earlier
+    /// ones. It is 0 if it had trimmed none at all.
+    pub since_unix_ms: u64,
     digest: Hash,
 }
 
@@ -38,19 +41,28 @@ impl Closing {
         }
         Self {
             facts,
+            since_unix_ms: 0,
             digest: hasher.finalize().into(),
         }
     }
 
-    /// The closing that a fact carries.
-    pub fn of(fact: &Fact<'_>) -> Option<Self> {
-        let ((KIND, facts, digest), []) = take(fact.evidence()?).ok()? else {
-            return None;
-        };
-        Some(Self { facts, digest })
+    pub fn has_facts_of(&self, other: &Self) -> bool {
+        (self.facts, self.digest) == (other.facts, other.digest)
     }
 
-    /// Writes the fact that carries it to `out`. Closing the same facts again makes a duplicate.
+    /// The closing that a fact carries.
+    pub fn of(fact: &Fact<'_>) -> Option<Self> {
+        let ((KIND, facts, since_unix_ms, digest), []) = take(fact.evidence()?).ok()? else {
+            return None;
+        };
+        Some(Self {
+            facts,
+            since_unix_ms,
+            digest,
+        })
+    }
+
+    /// Writes the fact that carries it to `out`. Closing the same facts again gives it the same id.
     pub fn encode<'o>(
         &self,
         (flow, correlation_id): (Flow<'_>, &str),
@@ -65,7 +77,12 @@ impl Closing {
         carrier(
             draft,
             flow,
-            &[&encode(&(KIND, self.facts, self.digest))],
+            &[&encode(&(
+                KIND,
+                self.facts,
+                self.since_unix_ms,
+                self.digest,
+            ))],
             out,
         )
     }

@@ -54,6 +54,8 @@ struct Open {
     account: usize,
     row: Row,
     is_stored: bool,
+    /// If not, it proves nothing, and serves only to know second copies by.
+    is_true: bool,
     seed: Hash,
     /// Where the leaves begin in the manifest's bytes, and where its proof ends.
     leaves_at: usize,
@@ -132,12 +134,19 @@ impl Judge {
     ) -> Result<Appended, Refusal> {
         let keys = host.keys().ok_or(Refusal::Unproven)?;
         let origin = keys.origin_of(flow.0);
-        if let Some(origin) = origin.filter(|_| !manifest.is_true(keys, routes.stream, flow)) {
-            // A gateway that lies in the origin, or that the origin lies in, may sign as well.
-            let is_anothers = manifest.header().signer != origin;
-            return is_anothers.then_some(ABSORBED).ok_or(Refusal::Unproven);
-        }
         let is_heard = origin.is_none();
+        let is_true = manifest.is_true(keys, routes.stream, flow);
+        if let Some(origin) = origin.filter(|_| !is_true) {
+            // A gateway that lies in the origin, or that the origin lies in, may sign as well.
+            if manifest.header().signer != origin {
+                return Ok(ABSORBED);
+            }
+            // A restore or a rewind may bring back what a key signed that is no longer trusted.
+            let account = self.account(host, routes, flow)?;
+            if self.accounts[account].ledger.lacks_any(manifest.span()) {
+                return Err(Refusal::Unproven);
+            }
+        }
         let account = self.account(host, routes, flow)?;
         if !(is_heard && self.open.is_some_and(|open| open.account == account)) {
             self.keep_open(host, routes)?;
@@ -148,12 +157,12 @@ impl Judge {
         let row = Row {
             span: manifest.span(),
             is_heard,
-            is_fork: !is_heard && ledger.take(&manifest),
+            is_fork: is_true && ledger.take(&manifest),
         };
-        *is_changed = !is_heard;
+        *is_changed |= is_true;
         self.manifest.clear();
         let _ = self.manifest.extend_from_slice(manifest.bytes);
-        self.begin(account, row, false);
+        self.begin(account, (row, is_true), false);
         Ok(ABSORBED)
     }
 
@@ -168,7 +177,8 @@ impl Judge {
         if found.is_none() && self.open_for(host, routes, account, fact)? {
             found = self.locate(account, fact);
         }
-        let Some((open, point)) = found else {
+        let is_healed = matches!(arrival, Arrival::Healed);
+        let Some((open, point)) = found.filter(|(open, _)| open.is_true || !is_healed) else {
             // A second copy of what is in the log adds nothing to it, whoever made the copy.
             return host
                 .append(log, fact, Arrival::Repeated)
@@ -178,14 +188,10 @@ impl Judge {
                 });
         };
         let account = &mut self.accounts[account];
-        let (is_new, is_healed) = (
-            account.ledger.lacks_any(point.span()),
-            matches!(arrival, Arrival::Healed),
-        );
+        let is_new = account.ledger.lacks_any(point.span());
         // The log itself knows what it retains, and cannot be misled by a number that is used twice.
-        if !(is_new || is_healed || open.row.is_fork)
-            && account.may_have_trimmed(host, log, point)?
-        {
+        let is_known = !(is_new || is_healed || open.row.is_fork);
+        if !open.is_true || (is_known && account.may_have_trimmed(host, log, point)?) {
             return Ok(ABSORBED);
         }
         let Account {
@@ -235,7 +241,7 @@ impl Judge {
         };
         let ledger = &self.accounts[account].ledger;
         let listing = |keys| kept.listing((host.rows(), keys), ledger, fact);
-        let Some(row) = host.keys().and_then(listing) else {
+        let Some((row, is_true)) = host.keys().and_then(listing) else {
             return Ok(false);
         };
         self.keep_open(host, routes)?;
@@ -243,16 +249,17 @@ impl Judge {
         kept.load(host.rows(), row, |bytes| {
             _ = self.manifest.extend_from_slice(bytes)
         });
-        self.begin(account, row, true);
+        self.begin(account, (row, is_true), true);
         Ok(true)
     }
 
     /// Opens the manifest whose bytes have just been taken in.
-    fn begin(&mut self, account: usize, row: Row, is_stored: bool) {
+    fn begin(&mut self, account: usize, (row, is_true): (Row, bool), is_stored: bool) {
         self.open = Manifest::parse(&self.manifest).map(|Manifest { bytes, proof, .. }| Open {
             account,
             row,
             is_stored,
+            is_true,
             seed: *proof.seed,
             leaves_at: proof.statement.leaves.as_ptr().addr() - bytes.as_ptr().addr(),
             proof_bytes: proof.bytes.len(),
@@ -274,7 +281,7 @@ impl Judge {
             open.is_stored = true;
             return (account.kept(routes.stream)).put_heard(host, open.row, &self.manifest);
         }
-        if span.len() > 0 && account.ledger.lacks_any(span) {
+        if open.is_true && span.len() > 0 && account.ledger.lacks_any(span) {
             let manifest = Manifest::parse(&self.manifest).ok_or(StorageError::Failed)?;
             account.is_changed |= find_retried(host, routes, &manifest, &mut account.ledger)?;
         }

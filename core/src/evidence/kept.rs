@@ -2,10 +2,13 @@
 
 use serde::{Deserialize, Serialize};
 
-use super::{Keys, Ledger, Manifest, Point, Span, ledger::LEDGER_BYTES_MAX};
+use super::{
+    Keys, Ledger, MANIFEST_BYTES_MAX, Manifest, Point, Span, ledger::LEDGER_BYTES_MAX,
+    stored::find_retried,
+};
 use crate::{
     fact::Fact,
-    route::lies_in,
+    route::{Peer, Routes, lies_in},
     storage::StorageError,
     table::Rows,
     zone::{
@@ -18,7 +21,7 @@ use crate::{
 /// How many manifests of one flow may wait for their facts.
 const MANIFESTS_MAX: usize = 64;
 /// Senders can invent names, so this many flows are followed for each zone that is not trusted yet.
-const HEARD_FLOWS_MAX: usize = 64;
+pub const HEARD_FLOWS_MAX: usize = 256;
 
 /// The row of a manifest, which its bytes follow.
 #[derive(Clone, Copy, Debug, Default, Serialize, Deserialize)]
@@ -120,6 +123,37 @@ impl Kept<'_> {
         host.commit()
     }
 
+    /// Durably counts those of the facts that are owed which the log has after all, and says whether
+    /// it has any. A crash can keep a fact from being counted, and new routes from being judged again.
+    pub fn recount(
+        &self,
+        host: &mut impl Host,
+        routes: &Routes<'_, impl Peer>,
+    ) -> Result<bool, StorageError> {
+        let Some(mut ledger) = host.keys().map(|keys| self.ledger(host.rows(), keys)) else {
+            return Ok(false);
+        };
+        let (manifests, mut has_any) = (self.key(Kind::Manifest), false);
+        let mut key = manifests.clone();
+        while ledger.owed() > 0
+            && let Some(next) = manifests.next_under(host.rows(), &key)
+        {
+            let mut bytes = heapless::Vec::<u8, MANIFEST_BYTES_MAX>::new();
+            next.each(host.rows(), |_, _: Row, it| _ = bytes.extend_from_slice(it));
+            let is_true = |it: &Manifest<'_>| {
+                (host.keys()).is_some_and(|keys| it.is_true(keys, self.stream, self.flow))
+            };
+            if let Some(manifest) = Manifest::parse(&bytes).filter(is_true) {
+                has_any |= find_retried(host, routes, &manifest, &mut ledger)?;
+            }
+            key = next;
+        }
+        if has_any {
+            self.put_ledger(host, &ledger)?;
+        }
+        host.commit().map(|()| has_any)
+    }
+
     /// Visits the ids of the facts that have not come, as far as their manifests have.
     pub fn owed_ids(&self, rows: &dyn Rows, ledger: &Ledger, mut visit: impl FnMut(&str)) {
         self.manifests(rows, |_, manifest| {
@@ -128,24 +162,27 @@ impl Kept<'_> {
         });
     }
 
-    /// The row of a true manifest that lists `fact`, by choice as one that has not come.
+    /// The row of a manifest that lists `fact`, and whether that is true by today's keys. By choice
+    /// it is, and lists the fact as one that has not come. If it is not, all its facts have come.
     pub(super) fn listing(
         &self,
         (rows, keys): (&dyn Rows, &dyn Keys),
         ledger: &Ledger,
         fact: &Fact<'_>,
-    ) -> Option<Row> {
+    ) -> Option<(Row, bool)> {
         let mut found = None;
         self.manifests(rows, |row, manifest| {
-            if let Some(index) = manifest.proof.position(fact)
-                && let point = row.span.at(row.span.after + index as u64 + 1)
-                && (found.is_none() || ledger.lacks_any(point.span()))
-                && (!row.is_heard || manifest.is_true(keys, self.stream, self.flow))
-            {
-                found = Some(row);
+            let index = manifest.proof.position(fact);
+            let Some(point) = index.and_then(|index| row.span.points().nth(index)) else {
+                return;
+            };
+            let is_true = manifest.is_true(keys, self.stream, self.flow);
+            let rank = (is_true, ledger.lacks_any(point.span()));
+            if (is_true || !ledger.lacks_any(row.span)) && found.is_none_or(|(_, it)| it <= rank) {
+                found = Some((row, rank));
             }
         });
-        found
+        found.map(|(row, (is_true, _))| (row, is_true))
     }
 
     /// Shows `take` the bytes of the manifest that has this row.

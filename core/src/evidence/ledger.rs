@@ -100,6 +100,8 @@ impl Ledger {
             ..Self::default()
         };
         ledger.take(last);
+        // Nobody counted which of them came, so any that comes now may be a second copy.
+        ledger.pass(last.span().at(last.span().through));
         ledger.write_off();
         ledger
     }
@@ -122,11 +124,11 @@ impl Ledger {
     /// Takes a manifest that has come in its flow, behind all that was signed before it.
     ///
     /// Says whether it gives numbers out again, as does an origin that goes on from a snapshot of
-    /// its memory. A replayed manifest is never newer than the newest.
+    /// its memory. A fact comes only after its manifest, so a replayed one is never the newest.
     pub(super) fn take(&mut self, manifest: &Manifest<'_>) -> bool {
         let header = manifest.header();
         let is_fork = self.epoch(header.after).is_some_and(|epoch| {
-            header.after.count < epoch.through && header.signed_at_unix_ms > epoch.signed_at_unix_ms
+            header.signed_at_unix_ms > epoch.signed_at_unix_ms && self.has_any(manifest.span())
         });
         self.expect(manifest);
         self.pass(header.previous);
@@ -142,13 +144,23 @@ impl Ledger {
         !is_known || self.holes.iter().any(|hole| hole.span.overlaps(span))
     }
 
+    fn has_any(&self, span: Span) -> bool {
+        let through = self.epoch(span.at(0)).map_or(0, |epoch| epoch.through);
+        let within = |other: Span| other.through.min(span.through) - other.after.max(span.after);
+        let holes = self.holes.iter().filter(|hole| hole.span.overlaps(span));
+        through.min(span.through).saturating_sub(span.after)
+            > holes.map(|hole| within(hole.span)).sum()
+    }
+
     pub(super) fn is_owed(&self, point: Point) -> bool {
         (self.holes.iter()).any(|hole| hole.is_owed && hole.span.overlaps(point.span()))
     }
 
     /// Whether something that was sent after this fact has come.
     pub(super) fn is_overtaken(&self, point: Point) -> bool {
+        let is_later = |epoch: &Epoch| epoch.id > point.epoch && epoch.passed > 0;
         (self.epoch(point)).is_none_or(|epoch| point.count <= epoch.passed)
+            || self.epochs.iter().any(is_later)
     }
 
     pub(super) fn pass(&mut self, point: Point) {

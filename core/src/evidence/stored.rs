@@ -102,6 +102,7 @@ pub(super) fn find_retried(
         })?;
         if is_same {
             ledger.fill(point);
+            ledger.proven += 1;
             has_any = true;
         }
     }

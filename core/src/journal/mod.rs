@@ -87,6 +87,11 @@ impl View {
         self.end
     }
 
+    /// The age of the last record that has been trimmed, if any has.
+    pub fn trimmed_age_s(&self) -> Option<u32> {
+        (self.base().offset > Offset(0)).then_some(self.oldest.age_s)
+    }
+
     /// The age of the last record.
     pub fn age_s(&self) -> u32 {
         self.age_s

@@ -128,6 +128,13 @@ impl<S: Storage, I: IdIndex> Log<S, I> {
         Ok(())
     }
 
+    /// For at least how long no fact has come that it no longer retains, if there is any such.
+    pub fn whole_for_s(&self, context: &Context<'_>) -> Option<u32> {
+        let trimmed_age_s = self.view().trimmed_age_s()?;
+        // Ages are counted in whole seconds.
+        Some(self.age_s(context).saturating_sub(trimmed_age_s + 1))
+    }
+
     /// The oldest segment, if `when_full` lets it go.
     pub fn spare(&mut self, context: &mut Context<'_>) -> Option<Spare> {
         let (_, spare) = self.judge_oldest(context, true).ok()?.ok()?;

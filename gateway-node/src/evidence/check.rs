@@ -1,12 +1,13 @@
 //! Judges an evidence file by some certificates alone.
 
+use std::cmp::Reverse;
 use std::collections::{BTreeMap, BTreeSet};
 use std::io::Read;
 
 use anyhow::{Context, Result, ensure};
 use bsfg_base::tls::identity::Fingerprint;
 use bsfg_base::tls::signature::PublicKey;
-use bsfg_core::evidence::{Closing, Hash, Salt, Statement, content_digest, is_hidden};
+use bsfg_core::evidence::{Closing, Hash, Point, Salt, Statement, content_digest, is_hidden, leaf};
 use bsfg_core::fact::{Digest, Fact, line};
 use bsfg_core::route::lies_in;
 use serde::Serialize;
@@ -24,6 +25,7 @@ pub struct Verdict {
     pub faults: Vec<String>,
     pub signers: Vec<Signer>,
     pub batches: Vec<Batch>,
+    /// Each once, in the order of their signing, whatever the file's order.
     pub facts: Vec<CheckedFact>,
     pub artifacts: Vec<Artifact>,
 }
@@ -52,6 +54,8 @@ pub struct Batch {
     pub closed_with: Option<u64>,
     pub closed_by: Option<String>,
     pub closed_at_unix_ms: Option<u64>,
+    /// The closing says nothing of facts from before this, which the signer may have trimmed.
+    pub since_unix_ms: Option<u64>,
 }
 
 #[derive(Serialize)]
@@ -86,6 +90,8 @@ struct Checker<'a> {
     keys: &'a [(String, PublicKey)],
     verdict: Verdict,
     current: Option<Current>,
+    /// By when they were signed, their statement, their place in it, and their leaf.
+    facts: BTreeMap<(u64, Point, Option<usize>, Hash), CheckedFact>,
     /// By correlation id, signer and destination.
     batches: BTreeMap<[String; 3], Gathered>,
     /// Each that a fact lists, and whether the file has had it.
@@ -99,6 +105,7 @@ pub fn check(input: impl Read, keys: &[(String, PublicKey)]) -> Result<Verdict> 
         keys,
         verdict: Verdict::default(),
         current: None,
+        facts: BTreeMap::new(),
         batches: BTreeMap::new(),
         artifacts: BTreeMap::new(),
     };
@@ -191,7 +198,8 @@ impl Checker<'_> {
             .context("it has a fact before any proof")?;
         current.has_facts = true;
         let statement = Statement::parse(&current.statement).expect("it has been parsed before");
-        let (is_listed, header) = (statement.position(salt, &fact).is_some(), statement.header);
+        let (position, header) = (statement.position(salt, &fact), statement.header);
+        let is_listed = position.is_some();
         let signer = current.signer.filter(|_| is_listed);
         if let (Some(_), Some(id)) = (signer, fact.correlation_id()) {
             let name = [id, header.signer, fact.to_zone()].map(String::from);
@@ -210,12 +218,16 @@ impl Checker<'_> {
         if !is_hidden(&fact) {
             let mut text = String::new();
             line::write(&mut text, &fact, None, None)?;
-            self.verdict.facts.push(CheckedFact {
+            let checked = CheckedFact {
                 proven: signer.is_some(),
                 stream: header.stream.into(),
                 fact: RawValue::from_string(text)?,
-            });
-            signer.inspect(|&signer| self.verdict.signers[signer].facts += 1);
+            };
+            let leaf = leaf(salt, [bytes, &[]]);
+            let place = (header.signed_at_unix_ms, header.after, position, leaf);
+            if let (None, Some(signer)) = (self.facts.insert(place, checked), signer) {
+                self.verdict.signers[signer].facts += 1;
+            }
         }
         for digest in fact.artifacts() {
             self.artifacts.entry(digest).or_default();
@@ -260,8 +272,9 @@ impl Checker<'_> {
         for ([correlation_id, signer, to_zone], gathered) in std::mem::take(&mut self.batches) {
             let found = Closing::over(&gathered.digests);
             // A batch that was closed again has the later closing's facts.
-            let last = (gathered.closings.into_iter())
-                .max_by_key(|(closing, ..)| (closing.facts, *closing == found));
+            let last = (gathered.closings.into_iter()).max_by_key(|(it, ..)| {
+                (it.facts, it.has_facts_of(&found), Reverse(it.since_unix_ms))
+            });
             let mut batch = Batch {
                 correlation_id,
                 signer,
@@ -270,7 +283,8 @@ impl Checker<'_> {
                 ..Batch::default()
             };
             if let Some((closing, by, at_unix_ms)) = last {
-                (batch.closed, batch.complete) = (true, closing == found);
+                (batch.closed, batch.complete) = (true, closing.has_facts_of(&found));
+                batch.since_unix_ms = Some(closing.since_unix_ms).filter(|&it| it > 0);
                 (batch.closed_with, batch.closed_by, batch.closed_at_unix_ms) =
                     (Some(closing.facts), by, at_unix_ms);
                 if !batch.complete {
@@ -279,6 +293,7 @@ impl Checker<'_> {
             }
             self.verdict.batches.push(batch);
         }
+        self.verdict.facts = std::mem::take(&mut self.facts).into_values().collect();
         if self.verdict.facts.is_empty() {
             self.fault("the file has no facts".into());
         }
@@ -293,8 +308,10 @@ fn mismatch(batch: &Batch, closed_with: u64) -> String {
         std::cmp::Ordering::Less => format!("only {facts} are proven here"),
         std::cmp::Ordering::Equal => "those that are proven here are others".into(),
         std::cmp::Ordering::Greater => {
-            format!("{facts} are proven here, so some came after its closing")
+            format!(
+                "{facts} are proven here, so some came after its closing, or its origin had trimmed or lost them by then"
+            )
         }
     };
-    format!("the batch {id:?} was closed with {closed_with} facts, and {here}")
+    format!("the batch {id:?} was closed with a count of {closed_with}, and {here}")
 }

@@ -35,8 +35,10 @@ pub fn close(zone: &Zone, correlation_id: &str, by: &str) -> Result<CloseBatchRe
         };
         return Err(Refusal::new(Code::NotFound, why));
     }
+    let since_unix_ms = whole_since_unix_ms(zone)?;
     let batches = sent.into_iter().map(|(to_zone, sent)| {
-        let (closing, mut out) = (Closing::over(&sent.digests), [0; CLOSING_BYTES_MAX]);
+        let (mut closing, mut out) = (Closing::over(&sent.digests), [0; CLOSING_BYTES_MAX]);
+        closing.since_unix_ms = since_unix_ms;
         let fact = closing.encode(
             ((&here, &to_zone), correlation_id),
             (by, unix_ms()),
@@ -46,10 +48,14 @@ pub fn close(zone: &Zone, correlation_id: &str, by: &str) -> Result<CloseBatchRe
         let object =
             json!({ "correlation_id": correlation_id, "to_zone": to_zone, "facts": closing.facts });
         let append = |_: &mut _| zone.append_closing(&sent.stream, &fact);
+        let duplicate = match zone.audited(("batch_closed", by), object, append) {
+            // The first closing of these facts stands, and has looked further back.
+            Err(refusal) if refusal.code() == Code::ConflictingDuplicate => true,
+            appended => appended?.duplicate,
+        };
         Ok(ClosedBatch {
-            duplicate: zone
-                .audited(("batch_closed", by), object, append)?
-                .duplicate,
+            duplicate,
+            since_unix_ms,
             to_zone,
             facts: closing.facts,
         })
@@ -57,6 +63,17 @@ pub fn close(zone: &Zone, correlation_id: &str, by: &str) -> Result<CloseBatchRe
     Ok(CloseBatchResponse {
         batches: batches.collect::<Result<_, Refusal>>()?,
     })
+}
+
+/// It is asked after the search, so it covers whatever was trimmed meanwhile.
+fn whole_since_unix_ms(zone: &Zone) -> Result<u64, Refusal> {
+    let (layout, mut since_unix_ms) = (zone.layout(), 0);
+    for (stream, log) in layout.logs() {
+        if !layout.routes(stream).ends_in(log.name()) {
+            since_unix_ms = since_unix_ms.max(zone.whole_since_unix_ms(log)?);
+        }
+    }
+    Ok(since_unix_ms)
 }
 
 /// By destination, from every stream.

@@ -116,6 +116,21 @@ fn a_device_added_to_a_running_gateway_exchanges_facts_through_restarts_of_both(
 }
 
 #[test]
+fn a_gateway_signs_for_its_devices_and_reports_how_far_they_have_got() {
+    let mut zones = harness::three_zones();
+    zones.iter_mut().for_each(Zone::start);
+    let [plant, _dmz, enterprise] = &zones;
+    crate::evidence::require_evidence(plant, enterprise);
+    let device = Node::add(plant, "scale", &[]);
+    let _node = Process::with_input(&mut device.command(plant), facts("m", 1..=1, "Enterprise"));
+    assert_eq!(enterprise.wait_for_facts(1)[0]["proven"], true);
+    wait_until("the head of the device's flow", || {
+        let row = &enterprise.status()["evidence"][0];
+        row["proven"] == 1 && row["tail_proven"] == true
+    });
+}
+
+#[test]
 fn a_replaced_key_cuts_the_old_block_off_and_the_new_one_keeps_the_outbox() {
     let mut plant = Zone::new("PlantA");
     let device = Node::add(&plant, "filler-3", &[]);

@@ -48,7 +48,12 @@ pub struct PublicKey {
 impl PublicKey {
     /// That of the first certificate in a file.
     pub fn read(path: &Path) -> anyhow::Result<Self> {
-        Self::of(identity::read_certificates(path)?.swap_remove(0))
+        Ok(Self::read_all(path)?.swap_remove(0))
+    }
+
+    pub fn read_all(path: &Path) -> anyhow::Result<Vec<Self>> {
+        let keys = identity::read_certificates(path)?.into_iter().map(Self::of);
+        (keys.collect::<anyhow::Result<_>>())
             .with_context(|| format!("{} is not an X.509 version 3 certificate", path.display()))
     }
 

@@ -81,6 +81,16 @@ fn check_evidence(config: &Config) -> Result<(), Fault> {
     let Evidence { sign_for, trust } = &config.evidence;
     let is_here =
         |zone: &str| zone == config.zone || config.devices.iter().any(|it| it.name == zone);
+    // A name that is spelt wrongly would otherwise protect nothing, and say nothing.
+    let has_route = |zone: &str| {
+        let peers = config.peers.iter();
+        let known: Vec<_> = (peers.flat_map(|it| it.behind.iter().chain([&it.name]))).collect();
+        let unknown = format!(
+            "evidence names {zone:?}, and no peer leads there; check its spelling against {known:?}, add a route, or first take it out with `--remove`"
+        );
+        let leads_there = |name: &&String| lies_in(zone, name) || lies_in(name, zone);
+        require(known.iter().any(leads_there), unknown)
+    };
     let key = |rule| at(&["evidence", "sign_for"], rule);
     key(zone_names(sign_for))?;
     for zone in sign_for {
@@ -88,6 +98,7 @@ fn check_evidence(config: &Config) -> Result<(), Fault> {
             "no other gateway lies between this one and {zone:?}, so there is nothing to sign"
         );
         key(require(!is_here(zone), here))?;
+        key(has_route(zone))?;
     }
     for (origin, certs) in trust {
         let key = |rule| at(&["evidence", "trust", origin], rule);
@@ -103,6 +114,7 @@ fn check_evidence(config: &Config) -> Result<(), Fault> {
             !certs.0.is_empty(),
             "an origin needs a certificate",
         ))?;
+        key(has_route(origin))?;
     }
     Ok(())
 }

@@ -6,7 +6,7 @@ use bsfg_base::names::DEFAULT_STREAM;
 use bsfg_base::tls::identity::Fingerprint;
 use bsfg_base::{Code, Refusal};
 use bsfg_core::Offset;
-use bsfg_core::evidence::kept::Kept;
+use bsfg_core::evidence::kept::{HEARD_FLOWS_MAX, Kept};
 use bsfg_core::evidence::{Keys, Manifest, chain};
 use bsfg_core::log::stored_fact;
 use bsfg_core::route::lies_in;
@@ -91,6 +91,7 @@ impl Zone {
             let (count, most) = heard.entry(to).or_default();
             (*count, *most) = (*count + 1, announced.max(*most));
         }
+        let flows_heard: usize = heard.values().map(|&(count, _)| count as usize).sum();
         let sign = command("evidence sign --for", &layout.config.zone, "");
         let why = "facts that it sent before it began to sign would be quarantined as forged";
         if heard.is_empty() {
@@ -98,7 +99,8 @@ impl Zone {
                 "no manifest from {origin:?} has come yet, so {why}; run {sign} there and try again, or use --force"
             ))
         } else {
-            heard.values().any(|(count, most)| count < most).then(|| format!(
+            let is_followed = flows_heard < HEARD_FLOWS_MAX;
+            (is_followed && heard.values().any(|(count, most)| count < most)).then(|| format!(
                 "some of the first manifests from {origin:?} are still on their way, so {why}; try again once they have come, or use --force"
             ))
         }

@@ -9,11 +9,13 @@ mod standing;
 use std::collections::HashMap;
 use std::sync::Arc;
 
-use bsfg_base::Refusal;
+use bsfg_base::{Refusal, unix_ms};
 use bsfg_core::evidence::{Keys, chain};
 use bsfg_core::fact::Fact;
+use bsfg_core::log::Room;
 use bsfg_core::zone::siding::peer_of;
 use bsfg_core::zone::{self, Host};
+use bsfg_store::SharedLog;
 use bsfg_store::table::RowMap;
 use parking_lot::{ArcMutexGuard, Mutex, RawMutex};
 
@@ -65,6 +67,16 @@ impl Zone {
             let appended = appended.map_err(|cause| host.explain(&cause, fact))?;
             host.commit()?;
             Ok(appended)
+        })
+    }
+
+    /// The time from which on `log` retains every fact, or 0 if it has trimmed none. It blocks.
+    pub fn whole_since_unix_ms(&self, log: &SharedLog) -> Result<u64, Refusal> {
+        self.on_stream(&log.stream, |host| {
+            let whole_for_s = host.write((log.name(), Room::AMPLE), |writer, context| {
+                writer.log.whole_for_s(context)
+            })?;
+            Ok(whole_for_s.map_or(0, |it| unix_ms().saturating_sub(u64::from(it) * 1000)))
         })
     }
 

@@ -38,6 +38,8 @@ pub(super) struct Review {
 #[derive(Default)]
 struct Clocks {
     proven: u64,
+    /// How many facts were owed when the log was last searched for them.
+    recounted: u64,
     missing: Option<Instant>,
     cut: Option<Instant>,
     waiting: Option<Instant>,
@@ -112,8 +114,10 @@ impl Zone {
             let has_gap = has_lasted(&mut own.missing, missing > 0, MISSING_TIME_MAX);
             let has_no_tail = has_lasted(&mut own.cut, is_cut, CUT_TIME_MAX)
                 | has_lasted(&mut own.waiting, is_waiting, WAITING_TIME_MAX);
+            let is_overdue = (has_gap || has_no_tail)
+                && (std::mem::replace(&mut own.recounted, owed) == owed || !self.recount(&flow));
             clocks.insert(flow.name.clone(), own);
-            if has_gap || has_no_tail {
+            if is_overdue {
                 let key = (flow.name[0].clone(), flow.origin.clone());
                 let count = if has_no_tail { owed } else { missing };
                 overdue.entry(key).or_default().push((flow, count));
@@ -139,6 +143,17 @@ impl Zone {
             }
         });
         alerts.collect()
+    }
+
+    /// Whether any fact that the flow is owed has been found in the log.
+    fn recount(&self, flow: &Inbound) -> bool {
+        let recounted = self.on_stream(&flow.name[0], |host| {
+            let routes = host.routes();
+            let _judging =
+                (routes.side_of(&flow.name[1])).and_then(|it| host.lock_ledgers(&it.name));
+            Ok(flow.kept().recount(host, &routes)?)
+        });
+        recounted == Ok(true)
     }
 
     /// Whether the link that a flow comes by says that it has nothing more in that stream.

@@ -236,7 +236,12 @@ impl<'a> Sorter<'a> {
             self.layout.routes_in(manifest.header().stream),
             bytes.into(),
         );
-        match route(&routes, manifest.header().flow, sender) {
+        // This zone's own heads include those of its devices.
+        let log = match sender {
+            Some(_) => routes.route_flow(manifest.header().flow, sender),
+            None => routes.log_of(manifest.header().flow),
+        };
+        match log {
             Ok(log) if routes.ends_in(log) => self.sorted.heads.push(fact),
             Ok(LogName::Outbox(peer)) if hops <= HOPS_MAX => {
                 self.report_to(peer).heads.push(Head { fact, hops })

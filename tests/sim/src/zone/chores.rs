@@ -1,12 +1,14 @@
 //! What a running zone does by itself, and when its configuration changes.
 
+use std::collections::BTreeSet;
+
 use bsfg_core::{
     Refusal,
-    evidence::chain,
+    evidence::{chain, kept::Kept},
     log::Room,
     storage::StorageError,
     zone::{
-        damage,
+        Host, damage,
         quarantine::Quarantine,
         reconfigure::{Change, Outboxes},
         siding::peer_of,
@@ -74,6 +76,15 @@ impl Zone {
                 if let Some(peer) = name.peer().filter(|_| !plan.trusts.is_empty()) {
                     let spare = &mut [0; FACT_BYTES_MAX];
                     let _ = Quarantine { stream, peer }.release_proven(zone, &routes, spare);
+                } else if name.peer().is_none() {
+                    let mut flows = BTreeSet::new();
+                    Kept::each(zone.rows(), stream, |(from, to)| {
+                        flows.insert([from, to].map(String::from));
+                    });
+                    for [from, to] in &flows {
+                        let flow = (&**from, &**to);
+                        let _ = Kept { stream, flow }.recount(zone, &routes);
+                    }
                 }
             });
         }

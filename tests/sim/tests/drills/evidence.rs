@@ -201,17 +201,70 @@ fn a_late_manifest_releases_its_facts_and_those_that_were_overtaken_are_marked()
 
 #[test]
 fn a_replay_is_absorbed_even_after_the_first_copy_has_been_trimmed() {
-    let mut world = with_liar(|plan| plan.logs(Some(0), 1 << 20, WhenFull::DropConfirmed));
+    let mut world = with_liar(forgetful);
     let sent = send_batch(&mut world, "C", 5);
     let passed = world.retained("A", TO_B);
     deliver(&mut world, &passed);
+    consume_and_trim(&mut world);
+    deliver(&mut world, &passed);
+    assert_eq!(world.received("C"), sent);
+    assert!(world.quarantined("C").is_empty());
+}
+
+fn forgetful(plan: Plan) -> Plan {
+    plan.logs(Some(0), 1 << 20, WhenFull::DropConfirmed)
+}
+
+fn consume_and_trim(world: &mut World) {
     world.consume("C", 0, 100);
     world.run_for(5000);
     world.tidy("C");
     assert!(world.retained("C", LogName::Inbox).is_empty());
-    deliver(&mut world, &passed);
+}
+
+#[test]
+fn facts_that_were_known_of_before_they_came_cannot_be_replayed() {
+    let mut world = with_liar(forgetful);
+    let mut sent = send_batch(&mut world, "C", 1);
+    world.restart("A");
+    sent.extend(send_batch(&mut world, "C", 1));
+    let passed = world.retained("A", TO_B);
+    deliver(&mut world, &passed[2..]);
+    for _ in 0..3 {
+        deliver(&mut world, &passed[..2]);
+        consume_and_trim(&mut world);
+    }
+    sent.reverse();
     assert_eq!(world.received("C"), sent);
+}
+
+#[test]
+fn facts_that_were_overtaken_by_those_of_any_later_start_are_late() {
+    let mut world = with_liar(as_is);
+    let sent = [0; 3].map(|_| {
+        world.restart("A");
+        send_batch(&mut world, "C", 1).remove(0)
+    });
+    let passed = world.retained("A", TO_B);
+    deliver(&mut world, &[&passed[4..], &passed[..2]].concat());
+    let expected = [(2, false), (0, true)].map(|(at, late)| (sent[at].clone(), late));
+    assert_eq!(proven(&mut world), expected);
+}
+
+#[test]
+fn a_key_that_is_no_longer_trusted_proves_nothing_and_its_replays_raise_no_alarm() {
+    let mut world = with_liar(forgetful);
+    let mut sent = send_batch(&mut world, "C", 3);
+    sent.extend(send_batch(&mut world, "C", 2));
+    let passed = world.retained("A", TO_B);
+    deliver(&mut world, &passed[..6]);
+    consume_and_trim(&mut world);
+    world.reconfigure("C", |plan| plan.trusts = vec![("A", 1)]);
+    deliver(&mut world, &passed[..4]);
     assert!(world.quarantined("C").is_empty());
+    deliver(&mut world, &passed[6..]);
+    assert_eq!(world.quarantined("C").len(), 1);
+    assert_eq!(world.received("C"), sent[..4]);
 }
 
 #[test]

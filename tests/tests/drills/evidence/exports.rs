@@ -148,6 +148,28 @@ fn a_closed_batch_is_complete_and_any_change_to_its_file_shows() {
             );
         }
     }
+    let mut places = records(&whole).into_iter();
+    let (_, step) = places.find(|(_, place)| is_step(place)).unwrap();
+    let (front, back) = whole.split_at(step.start);
+    fs::write(&short, [front, &whole[step], back].concat()).unwrap();
+    let doubled = checked(&short, &cert).success().stdout;
+    assert!(
+        doubled.starts_with("PROVEN AND COMPLETE: 4 facts"),
+        "{doubled}"
+    );
+    let steps = list(&verdict["facts"])
+        .iter()
+        .map(|it| text(&it["fact"]["message_id"]));
+    assert!(steps.eq(["B1-1", "B1-2", "B1-3", "B1-4"]));
+
+    let both = enterprise.scratch("both.crt");
+    let certs = [&enterprise.cert(), &cert].map(|it| fs::read(it).unwrap());
+    fs::write(&both, certs.concat()).unwrap();
+    run(
+        bsfg().args(["evidence", "check", &file, "--cert", &both]),
+        "",
+    )
+    .success();
     let other = checked(&file, &enterprise.cert());
     assert!(
         other.code == Some(1)
@@ -203,6 +225,40 @@ fn an_export_says_only_what_it_can_show() {
     );
     plant.ok(&["evidence", "close", "--correlation", "B1"]);
     export_closed(&enterprise, "B1", &cert);
+}
+
+#[test]
+fn a_closing_says_how_far_back_its_origin_could_look() {
+    let mut zones = three_zones();
+    zones[0].configure("[streams.operational.outbox]\nmax_bytes = '64 KiB'");
+    zones.iter_mut().for_each(Zone::start);
+    let [plant, _dmz, enterprise] = &zones;
+    require_evidence(plant, enterprise);
+    plant.append(lines([step("old", 1)]));
+    (plant.try_append(facts("m", 1..=1000, "Enterprise"), &["--wait"])).success();
+    enterprise.wait_for_facts(1001);
+    (plant.try_append(lines([step("old", 2), step("new", 1)]), &["--wait"])).success();
+    enterprise.wait_for_facts(1003);
+    let close = |batch| {
+        plant
+            .ok(&["evidence", "close", "--correlation", batch])
+            .stderr
+    };
+    assert!(close("old").contains("only if the batch began after"));
+    close("new");
+    assert!(close("new").contains("already"));
+    let file = export_closed(enterprise, "new", &plant.cert());
+    let said = checked(&file, &plant.cert()).stdout;
+    assert!(
+        said.contains("none left out of those appended since"),
+        "{said}"
+    );
+    enterprise.ok(&["evidence", "export", "--correlation", "old", "--out", &file]);
+    assert!(
+        checked(&file, &plant.cert())
+            .stdout
+            .contains("had trimmed or lost them")
+    );
 }
 
 #[test]

@@ -49,6 +49,12 @@ fn trust_waits_for_the_first_manifest_and_for_the_right_certificate() {
     assert_eq!(plant.tail(&["--outbox", "IDMZ"]).len(), 7);
     assert_eq!(plant.ok(&["unanswered", "--json"]).json_lines().len(), 7);
 
+    let path = enterprise.dir.join("bsfg.toml");
+    let settings = std::fs::read_to_string(&path).unwrap();
+    std::fs::write(&path, settings.replace("\nPlantA =", "\nPlanta =")).unwrap();
+    (enterprise.run(&["config", "check"])).refused("check its spelling");
+    std::fs::write(&path, settings).unwrap();
+
     enterprise.ok(&["evidence", "trust", "PlantA", "--remove"]);
     plant.ok(&["evidence", "sign", "--for", "Enterprise", "--remove"]);
     plant.append(facts("plain", 1..=1, "Enterprise"));
@@ -187,5 +193,5 @@ fn standbys_at_both_ends_take_over_without_an_alarm() {
         ids(&wait_for_proven(&zones[1], 1001)),
         numbered("m", 1..=1001)
     );
-    assert_eq!(counts(&zones[1]), json!([1001, 0, 0, 0]));
+    wait_for_counts(&zones[1], [1001, 0, 0, 0]);
 }

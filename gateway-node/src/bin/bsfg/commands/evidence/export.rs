@@ -77,7 +77,7 @@ pub async fn run(args: Args, context: &Context) -> Result<()> {
     );
     if exported.unproven > 0 {
         eprintln!(
-            "Left out: {} that came while no evidence was required of the sender.",
+            "Left out: {} that came while no evidence was required of the sender. A batch that has any of them cannot pass as complete.",
             count(exported.unproven, "further fact")
         );
     }

@@ -92,6 +92,9 @@ async fn close(correlation_id: String, context: &Context) -> Result<()> {
             "{correlation_id:?} is{already} closed with {facts} for {:?}",
             batch.to_zone
         );
+        if batch.since_unix_ms > 0 && !batch.duplicate {
+            eprintln!("{}", words::unknown_before(batch.since_unix_ms));
+        }
     }
     Ok(())
 }
@@ -129,8 +132,16 @@ async fn check(args: Check) -> Result<ExitCode> {
 }
 
 fn judge(path: &Path, certificates: &[PathBuf]) -> Result<Verdict> {
-    let key = |path: &PathBuf| Ok((path.display().to_string(), PublicKey::read(path)?));
-    let keys = certificates.iter().map(key).collect::<Result<Vec<_>>>()?;
+    let mut keys = Vec::new();
+    for path in certificates {
+        let named = |key| (path.display().to_string(), key);
+        keys.extend(PublicKey::read_all(path)?.into_iter().map(named));
+    }
+    anyhow::ensure!(
+        !path.is_dir(),
+        "{} is a folder; name the file that `bsfg evidence export` wrote",
+        path.display()
+    );
     let file = File::open(path).with_context(|| format!("cannot read {}", path.display()))?;
     check::check(BufReader::with_capacity(1 << 18, file), &keys).with_context(|| {
         format!(

@@ -4,8 +4,6 @@ use std::path::PathBuf;
 
 use anyhow::{Result, ensure};
 use bsfg_base::text::printable;
-use bsfg_core::route::lies_in;
-use bsfg_zone::config::Config;
 use bsfg_zone::config::edit::{Edit, strings};
 use itertools::Itertools;
 use toml_edit::Item;
@@ -66,9 +64,6 @@ pub async fn sign(
         (strings(zones), format!("signs for {destination:?}"))
     };
     edit.table("evidence")["sign_for"] = zones;
-    if !remove {
-        ensure_route(&edit.after()?, &destination)?;
-    }
     commit_and_tell(edit, false, &note).await?;
     if !remove {
         let next = format!(
@@ -90,7 +85,6 @@ pub async fn trust(args: Trust, context: &Context) -> Result<()> {
         edit.inner_table("evidence", "trust")[origin] = Item::None;
         return commit_and_tell(edit, false, &format!("no longer trusts {origin:?}")).await;
     }
-    ensure_route(&config, origin)?;
     let accept = |path: &PathBuf| Certificate::accept(path, &config, origin, args.force);
     let certificates: Vec<_> = args.cert.iter().map(accept).try_collect()?;
     let kept: Vec<_> = certificates
@@ -105,20 +99,4 @@ pub async fn trust(args: Trust, context: &Context) -> Result<()> {
         &format!("trusts {origin:?} with the key {keys}"),
     )
     .await
-}
-
-/// A name that is spelt wrongly would otherwise protect nothing, and say nothing.
-fn ensure_route(config: &Config, zone: &str) -> Result<()> {
-    let known = config
-        .peers
-        .iter()
-        .flat_map(|peer| peer.behind.iter().chain([&peer.name]));
-    ensure!(
-        known
-            .clone()
-            .any(|name| lies_in(zone, name) || lies_in(name, zone)),
-        "no peer leads to {zone:?}; check its spelling against {:?}, or add a route first",
-        known.collect_vec()
-    );
-    Ok(())
 }

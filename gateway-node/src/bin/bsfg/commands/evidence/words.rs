@@ -25,7 +25,10 @@ pub fn headline(verdict: &Verdict) -> String {
     if !verdict.proven {
         "NOT PROVEN: this file must not be relied on as a whole.".into()
     } else if verdict.batches.iter().all(is_complete) && in_batches >= verdict.facts.len() as u64 {
-        format!("PROVEN AND COMPLETE: {facts}, unchanged, and none left out.")
+        let since = (verdict.batches.iter().flat_map(|it| it.since_unix_ms).max())
+            .map(|since| format!(" of those appended since {}", time(since)));
+        let since = since.unwrap_or_default();
+        format!("PROVEN AND COMPLETE: {facts}, unchanged, and none left out{since}.")
     } else {
         format!("PROVEN: {facts}, unchanged. Nothing shows that there were no others.")
     }
@@ -53,7 +56,7 @@ pub fn sections(verdict: &Verdict) -> Vec<(&'static str, Vec<String>)> {
     let limits = [
         "That a reading was true, or that the origin's clock was right.",
         "That the certificate is the origin's, or that nobody else had its key. Compare the key with `bsfg key show` there.",
-        "That the origin appended nothing more to a batch after closing it.",
+        "That the origin appended nothing more to a batch after closing it, or had lost none of it in a restore before.",
         "That no relay read or delayed the facts, or that any application accepted them.",
     ];
     let sections = [
@@ -106,8 +109,9 @@ fn closed(batch: &Batch) -> String {
             count(batch.facts, "fact")
         );
     };
+    let since = batch.since_unix_ms.map(unknown_before);
     format!(
-        "{name} was closed by {:?} at {} with {}, and is {}.",
+        "{name} was closed by {:?} at {} with {}, and is {}.{}",
         batch.closed_by.as_deref().unwrap_or_default(),
         time(batch.closed_at_unix_ms.unwrap_or_default()),
         count(closed_with, "fact"),
@@ -115,6 +119,14 @@ fn closed(batch: &Batch) -> String {
             "complete"
         } else {
             "NOT complete"
-        }
+        },
+        since.map(|it| format!(" {it}")).unwrap_or_default()
+    )
+}
+
+pub fn unknown_before(since_unix_ms: u64) -> String {
+    format!(
+        "Its origin has trimmed facts from before {}, so the closing holds only if the batch began after that.",
+        time(since_unix_ms)
     )
 }

@@ -27,7 +27,9 @@ pub async fn run(args: Args, context: &Context) -> anyhow::Result<ExitCode> {
         to_zone: args.zone,
         stream: args.stream,
     };
-    let response = context.connect().await?.operator().ping(request).await?;
+    let client = context.connect().await?;
+    client.require("this command").await?;
+    let response = client.operator().ping(request).await?;
     let json = response.view().ping_json;
     let ping: Ping = serde_json::from_str(json)?;
     if args.json {
