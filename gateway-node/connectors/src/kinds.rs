@@ -10,15 +10,20 @@ use toml::{Table, Value};
 
 use crate::keys::{self, Flags, Keys};
 use crate::runtime::{Connector, Identity, Reading, Work, input, output};
-use crate::{exec, folder, http, mqtt, postgres};
+use crate::{exec, folder, http, modbus, mqtt, opcua, postgres};
 
-fn source(kind: &str, keys: &mut Keys) -> Result<Box<dyn Work>> {
+fn source(name: &str, kind: &str, keys: &mut Keys) -> Result<Box<dyn Work>> {
     Ok(match kind {
         "exec" => input(exec::Lines::new(keys.parse()?)?),
         "folder" => input(folder::Watch::new(keys)?),
+        "modbus" => input(modbus::Poller::new(name, keys)?),
         "mqtt" => input(mqtt::inbound::Subscriber::new(keys.parse()?)?),
+        "opcua" => input(opcua::Client::new(name, keys.parse()?)?),
+        "sparkplug" => input(mqtt::sparkplug::Host::new(name, keys.parse()?)?),
         "sql" => input(postgres::Query::new(keys.parse()?)?),
-        _ => bail!("an input's kind is exec, folder, mqtt or sql, and not {kind:?}"),
+        _ => bail!(
+            "an input's kind is exec, folder, modbus, mqtt, opcua, sparkplug or sql, and not {kind:?}"
+        ),
     })
 }
 
@@ -43,15 +48,21 @@ struct File {
     outputs: Vec<Table>,
 }
 
+impl File {
+    fn parse(text: &str) -> Result<Self> {
+        toml::from_str(text).map_err(|error| {
+            let line = error
+                .span()
+                .map_or(0, |span| text[..span.start].matches('\n').count())
+                + 1;
+            anyhow!("line {line}: {}", error.message())
+        })
+    }
+}
+
 /// The connectors in a TOML file, or only the one that is `wanted`: at least one. It opens no file.
 pub fn configured(text: &str, wanted: Option<&str>) -> Result<Vec<Connector>> {
-    let file: File = toml::from_str(text).map_err(|error| {
-        let line = error
-            .span()
-            .map_or(0, |span| text[..span.start].matches('\n').count())
-            + 1;
-        anyhow!("line {line}: {}", error.message())
-    })?;
+    let file = File::parse(text)?;
     let inputs = file.inputs.into_iter().map(|table| (table, false));
     let (mut all, mut names) = (Vec::new(), HashSet::new());
     for (table, is_output) in inputs.chain(file.outputs.into_iter().map(|table| (table, true))) {
@@ -76,6 +87,24 @@ pub fn configured(text: &str, wanted: Option<&str>) -> Result<Vec<Connector>> {
     }
 }
 
+/// What an `opcua` input's server has under `place`, as lines of TOML. The input need name no node yet.
+pub async fn browse(text: &str, name: &str, place: &str) -> Result<String> {
+    let has = |table: &Table, key, value| table.get(key).and_then(Value::as_str) == Some(value);
+    let mut inputs = File::parse(text)?.inputs.into_iter();
+    let mut table = inputs
+        .find(|table| has(table, "name", name) && has(table, "kind", "opcua"))
+        .with_context(|| {
+            format!("there is no `opcua` input {name:?}, and no other kind can be browsed")
+        })?;
+    table.retain(|key, _| !["name", "kind", "stream", "silent_after", "nodes"].contains(&key));
+    let mut keys = Keys {
+        table,
+        flags: Flags::default(),
+    };
+    let lines = opcua::browse(name, keys.parse()?, place).await;
+    lines.map_err(|error| anyhow!(keys.flags.spell(&format!("{error:#}"))))
+}
+
 fn connector(name: String, is_output: bool, mut keys: Keys) -> Result<Connector> {
     let mut identity = Identity {
         name,
@@ -93,7 +122,7 @@ fn connector(name: String, is_output: bool, mut keys: Keys) -> Result<Connector>
         identity.silent_after = time
             .transpose()
             .map_err(|why| anyhow!("silent_after: {why}"))?;
-        source(&identity.kind, &mut keys)
+        source(&identity.name, &identity.kind, &mut keys)
     };
     let work = work.map_err(|error| anyhow!(keys.flags.spell(&format!("{error:#}"))))?;
     Ok(Connector::new(identity, work, keys.flags))

@@ -4,6 +4,7 @@
 //! A kind implements `Source` or `Sink`, and has a line in `kinds.rs`. The rest is in `runtime`.
 
 mod dial;
+mod equipment;
 mod exec;
 mod folder;
 pub mod formats;
@@ -11,9 +12,11 @@ mod http;
 mod keys;
 mod kinds;
 mod mapping;
+mod modbus;
 pub mod mqtt;
+mod opcua;
 mod postgres;
 mod runtime;
 
-pub use self::kinds::configured;
+pub use self::kinds::{browse, configured};
 pub use self::runtime::{Connector, OnFault};

@@ -1,4 +1,4 @@
-//! The `mqtt` input and output.
+//! The `mqtt` input and output, and the `sparkplug` input.
 
 mod broker;
 pub mod inbound;
@@ -7,6 +7,7 @@ pub mod outbound;
 mod packet;
 mod rejects;
 mod session;
+pub(crate) mod sparkplug;
 mod topic;
 
 /// The user property that names each zone which a message has been through.

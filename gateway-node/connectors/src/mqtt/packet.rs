@@ -123,7 +123,10 @@ pub fn write(version: Version, packet: v5::Packet, out: &mut BytesMut) -> Result
         }),
         v5::Packet::Publish(message) => v4::Packet::Publish(v4::Publish {
             dup: false,
-            qos: old::QoS::AtLeastOnce,
+            qos: match message.qos {
+                new::QoS::AtMostOnce => old::QoS::AtMostOnce,
+                _ => old::QoS::AtLeastOnce,
+            },
             retain: message.retain,
             pkid: message.pkid,
             topic: String::from_utf8(message.topic.into())?,

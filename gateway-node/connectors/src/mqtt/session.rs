@@ -83,12 +83,17 @@ impl Session {
     /// Keeps the connection alive while its packets are left unread.
     pub async fn hold(&mut self) -> Trouble {
         loop {
-            if let Err(trouble) = self.pump(self.incoming.len() < AHEAD_BYTES_MAX).await {
+            if let Err(trouble) = self.pump(!self.is_backed_up()).await {
                 // Its last packet may say why.
                 let mut rest = std::iter::from_fn(|| self.take().transpose());
                 return rest.find_map(Result::err).unwrap_or(trouble);
             }
         }
+    }
+
+    /// Whether [`hold`](Self::hold) has stopped reading, so that the broker has to queue.
+    pub fn is_backed_up(&self) -> bool {
+        self.incoming.len() >= AHEAD_BYTES_MAX
     }
 
     /// Writes, reads or pings once. It is safe to drop.

@@ -129,7 +129,7 @@ impl<'a> Link<'a> {
         }
     }
 
-    /// Raises an alert about files, or with no text ends it.
+    /// Raises an alert about files or points that cannot be read, or with no text ends it.
     pub fn set_unread(&self, text: &str) {
         let text = self.flags.spell(text);
         if std::mem::replace(&mut self.health().unread, text.clone()) != text {

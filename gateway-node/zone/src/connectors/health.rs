@@ -53,7 +53,11 @@ impl Zone {
             }
             if !live.report.unread.is_empty() && live.is_alive() {
                 let unread = &live.report.unread;
-                raise(AlertCode::UnreadFile, unread, Vec::new(), unread.clone());
+                let code = match &*status.kind {
+                    "folder" => AlertCode::UnreadFile,
+                    _ => AlertCode::ConnectorSilent,
+                };
+                raise(code, unread, Vec::new(), unread.clone());
             }
             if let count @ 1.. = status.quarantined {
                 let what =

@@ -1,7 +1,7 @@
 //! The `mqtt` input: a message is acknowledged only once it is durable, as a fact or in quarantine.
 
 mod facts;
-mod subscription;
+pub(super) mod subscription;
 
 use std::cell::Cell;
 use std::convert::Infallible;

@@ -1,6 +1,6 @@
 //! `bsfg connector`: the inputs and outputs.
 
-use std::io::{self, BufRead, Read};
+use std::io::{self, BufRead, Read, Write};
 use std::path::{self, PathBuf};
 use std::process::ExitCode;
 use std::time::Duration;
@@ -11,7 +11,7 @@ use bsfg_base::connector::State;
 use bsfg_base::names::CONFIG_FILE;
 use bsfg_base::text::{self, printable};
 use bsfg_client::Gateway;
-use bsfg_connectors::{Connector, OnFault, configured};
+use bsfg_connectors::{Connector, OnFault, browse, configured};
 use bsfg_proto::status::Status;
 use bsfg_proto::{ForgetConnectorRequest, StatusRequest};
 use futures::future::try_join_all;
@@ -36,6 +36,15 @@ enum Action {
     /// Connect, and show the first facts, without storing or delivering any
     Check {
         name: String,
+        #[command(flatten)]
+        file: File,
+    },
+    /// Show what an OPC UA server has, as lines to paste
+    Browse {
+        /// An input of the kind `opcua`, which need name no node yet
+        name: String,
+        /// Where to start: a path such as 'Line 1/Filler', or a node's id [default: the top]
+        path: Option<String>,
         #[command(flatten)]
         file: File,
     },
@@ -67,9 +76,13 @@ struct File {
 }
 
 impl File {
+    fn path(self, context: &Context) -> io::Result<PathBuf> {
+        path::absolute(self.config.unwrap_or(context.dir.join(CONFIG_FILE)))
+    }
+
     /// Moves into the file's folder, from which its paths and commands start.
     fn open(self, name: Option<&str>, context: &Context) -> Result<(Vec<Connector>, Gateway)> {
-        let path = path::absolute(self.config.unwrap_or(context.dir.join(CONFIG_FILE)))?;
+        let path = self.path(context)?;
         let connectors = configured(&text::read(&path)?, name);
         let connectors = connectors.with_context(|| path.display().to_string())?;
         let mut remote = context.remote();
@@ -94,6 +107,13 @@ pub async fn run(args: Args, context: &Context) -> Result<ExitCode> {
         Action::Check { name, file } => {
             let (connectors, gateway) = file.open(Some(&name), context)?;
             connectors[0].check(gateway).await?;
+        }
+        Action::Browse { name, path, file } => {
+            let file = file.path(context)?;
+            let config = text::read(&file)?;
+            env::set_current_dir(file.with_file_name(""))?;
+            let lines = browse(&config, &name, &path.unwrap_or_default()).await?;
+            writeln!(io::stdout(), "{lines}")?;
         }
         Action::Run {
             supervised: true, ..

@@ -1,0 +1,132 @@
+//! The user that a session has: nobody, a name with a password, or a certificate.
+
+use std::path::PathBuf;
+
+use anyhow::{Context, Result, anyhow, bail, ensure};
+use itertools::Itertools;
+use opcua_crypto::{SecurityPolicy, create_signature_data, legacy_encrypt_secret};
+use opcua_types::{
+    ActivateSessionRequest, AnonymousIdentityToken, ByteString, EndpointDescription,
+    ExtensionObject, UserNameIdentityToken, UserTokenPolicy, UserTokenType, X509IdentityToken,
+};
+
+use super::security::{Identity, Protection, first_cert};
+use crate::dial;
+
+const PASSWORD_VARIABLE: &str = "BSFG_OPCUA_PASSWORD";
+
+#[derive(clap::Args)]
+#[group(id = "login")]
+pub struct Options {
+    #[arg(long)]
+    username: Option<String>,
+    #[arg(long, requires = "username")]
+    password_file: Option<PathBuf>,
+    #[arg(long, requires = "user_key_file", conflicts_with = "username")]
+    user_cert_file: Option<PathBuf>,
+    #[arg(long, requires = "user_cert_file")]
+    user_key_file: Option<PathBuf>,
+}
+
+impl Options {
+    /// `nonce` is the last that the server gave for the session.
+    pub fn request(
+        &self,
+        endpoint: &EndpointDescription,
+        protection: Option<&Protection>,
+        nonce: &[u8],
+    ) -> Result<ActivateSessionRequest> {
+        let channel_policy = protection.map_or(SecurityPolicy::None, |it| it.policy);
+        let (token, policy) = self.token_policy(endpoint, channel_policy)?;
+        let server = first_cert(endpoint.server_certificate.as_ref());
+        let sign = |identity: &Identity, policy| {
+            let server = server.as_ref().map(|it| it.as_byte_string());
+            let nonce = ByteString::from(nonce);
+            create_signature_data(&identity.key, policy, &server.unwrap_or_default(), &nonce)
+                .map_err(|why| anyhow!("cannot sign the login: {why}"))
+        };
+        let mut request = ActivateSessionRequest::default();
+        if let Some(protection) = protection {
+            request.client_signature = sign(&protection.own, channel_policy)?;
+        }
+        let policy_id = token.policy_id.clone();
+        let files = self
+            .user_cert_file
+            .as_ref()
+            .zip(self.user_key_file.as_ref());
+        request.user_identity_token = match (&self.username, files) {
+            (Some(name), _) => {
+                ensure!(
+                    server.is_some() || policy == SecurityPolicy::None,
+                    "the server wants the password encrypted, and shows no certificate"
+                );
+                let password = dial::secret(self.password_file.as_ref(), PASSWORD_VARIABLE)?;
+                let sealed = legacy_encrypt_secret(
+                    channel_policy,
+                    endpoint.security_mode,
+                    token,
+                    nonce,
+                    &server,
+                    password.unwrap_or_default().as_bytes(),
+                );
+                let sealed = sealed.map_err(|why| anyhow!("cannot send the password: {why}"))?;
+                ExtensionObject::new(UserNameIdentityToken {
+                    policy_id,
+                    user_name: name.into(),
+                    password: sealed.secret,
+                    encryption_algorithm: sealed.encryption_algorithm,
+                })
+            }
+            (_, Some((cert_file, key_file))) => {
+                let user = Identity::read(cert_file, key_file).context("--user-cert-file")?;
+                request.user_token_signature = sign(&user, policy)?;
+                ExtensionObject::new(X509IdentityToken {
+                    policy_id,
+                    certificate_data: user.cert.as_byte_string(),
+                })
+            }
+            _ => ExtensionObject::new(AnonymousIdentityToken { policy_id }),
+        };
+        Ok(request)
+    }
+
+    /// Of the server's ways to take this kind of user, the best protected.
+    fn token_policy<'a>(
+        &self,
+        endpoint: &'a EndpointDescription,
+        channel_policy: SecurityPolicy,
+    ) -> Result<(&'a UserTokenPolicy, SecurityPolicy)> {
+        let wanted = match (&self.username, &self.user_cert_file) {
+            (Some(_), _) => UserTokenType::UserName,
+            (_, Some(_)) => UserTokenType::Certificate,
+            _ => UserTokenType::Anonymous,
+        };
+        let offered = || endpoint.user_identity_tokens.iter().flatten();
+        let usable = (offered().filter(|it| it.token_type == wanted))
+            .map(|it| match it.security_policy_uri.as_ref() {
+                "" => (it, channel_policy),
+                uri => (it, SecurityPolicy::from_uri(uri)),
+            })
+            .filter(|(_, policy)| {
+                *policy != SecurityPolicy::Unknown || wanted == UserTokenType::Anonymous
+            });
+        let weakness = |policy: SecurityPolicy| match policy {
+            SecurityPolicy::None | SecurityPolicy::Unknown => 2,
+            _ => u8::from(policy.is_deprecated()),
+        };
+        if let Some(best) = usable.min_by_key(|(_, policy)| weakness(*policy)) {
+            return Ok(best);
+        }
+        let ways = offered().filter(|it| it.token_type != wanted);
+        let ways = ways.filter_map(|it| match it.token_type {
+            UserTokenType::Anonymous => Some("no user"),
+            UserTokenType::UserName => Some("--username and --password-file"),
+            UserTokenType::Certificate => Some("--user-cert-file and --user-key-file"),
+            UserTokenType::IssuedToken => None,
+        });
+        match ways.unique().join(", or ").as_str() {
+            "" => bail!("the server offers no way to log in that this input has"),
+            ways => bail!("the server does not take this kind of login; give {ways}"),
+        }
+    }
+}
