@@ -3,6 +3,7 @@
 use std::collections::HashMap;
 use std::time::Duration;
 
+use bsfg_base::unix_ms;
 use serde::{Deserialize, Serialize};
 use tokio::time::Instant;
 
@@ -31,11 +32,15 @@ impl Coverage {
     pub async fn load(link: &Link<'_>, points: &[Point]) -> Result<Self, Trouble> {
         let mark: Option<Mark> = link.marks().await?.remove(MARK_KEY);
         let times: HashMap<_, _> = mark.into_iter().flat_map(|it| it.0).collect();
+        let read_at_unix_ms = Vec::from_iter(points.iter().map(|it| times.get(&key(it)).copied()));
+        // A crash just after a point's first reading must not leave the span from there unreported.
+        if read_at_unix_ms.contains(&None) {
+            let times = (points.iter().zip(&read_at_unix_ms))
+                .map(|(point, time)| (key(point), time.unwrap_or_else(unix_ms)));
+            link.set_mark(MARK_KEY, &Mark(times.collect())).await?;
+        }
         Ok(Self {
-            read_at_unix_ms: points
-                .iter()
-                .map(|it| times.get(&key(it)).copied())
-                .collect(),
+            read_at_unix_ms,
             losses: Losses::default(),
             reported_at: None,
             marked_at: None,

@@ -1,5 +1,6 @@
 //! One connection's polls.
 
+use std::collections::{HashMap, VecDeque};
 use std::convert::Infallible;
 use std::time::Duration;
 
@@ -18,8 +19,10 @@ use crate::runtime::{Link, Trouble};
 const SILENT_POLLS_MAX: u32 = 3;
 /// A point that misses single polls has them reported as losses. After so long, it is an alert too.
 const UNREAD_TIME: Duration = Duration::from_secs(10);
-/// A device that has not answered is left alone for so long, so that it does not slow the others.
-const SILENT_DEVICE_PAUSE: Duration = Duration::from_secs(5);
+/// After so many unanswered requests in a row, a device gets no more in that poll.
+const SILENCES_MAX: u8 = 2;
+/// Points that have twice had no answer are left alone for so long, so that they do not slow the others.
+const SILENT_PAUSE: Duration = Duration::from_secs(5);
 const NO_ANSWER: &str = "no answer";
 
 pub struct Polling<'a> {
@@ -44,11 +47,21 @@ struct State {
 /// A point's index, its value in JSON, and when the reply came.
 type Sample = (usize, String, u64);
 
+#[derive(Default)]
+struct Poll {
+    samples: Vec<Sample>,
+    /// Spent on the requests that were answered.
+    time: Duration,
+    /// By unit.
+    silences: HashMap<u8, u8>,
+    unanswered: Vec<Block>,
+}
+
 impl<'a> Polling<'a> {
     pub async fn start(poller: &'a Poller, link: &'a Link<'a>) -> Result<Self, Trouble> {
         Ok(Self {
-            coverage: Coverage::load(link, &poller.points).await?,
             connection: poller.line.connect().await?,
+            coverage: Coverage::load(link, &poller.points).await?,
             blocks: plan::blocks(&poller.points),
             states: vec![State::default(); poller.points.len()],
             poller,
@@ -59,28 +72,18 @@ impl<'a> Polling<'a> {
     pub async fn run(&mut self) -> Result<Infallible, Trouble> {
         let (mut ticks, mut silent_polls) = (interval(self.poller.interval), 0);
         ticks.set_missed_tick_behavior(MissedTickBehavior::Skip);
-        let mut quickest = Duration::MAX;
+        let mut last_time = Duration::ZERO;
         loop {
             ticks.tick().await;
-            let began = Instant::now();
-            let samples = self.poll().await?;
+            let Poll { samples, time, .. } = self.poll().await?;
             if samples.is_empty() {
                 silent_polls += 1;
                 self.judge_silence(silent_polls)?;
                 continue;
             }
-            if self
-                .states
-                .iter()
-                .all(|it| it.rests_until.is_none_or(|time| time < began))
-            {
-                quickest = quickest.min(began.elapsed());
-            }
-            silent_polls = 0;
-            let period = match quickest {
-                Duration::MAX => self.poller.interval.max(began.elapsed()),
-                _ => self.poller.interval.max(quickest),
-            };
+            // One slow poll misses others. A line that is always so slow sets the pace.
+            let period = self.poller.interval.max(time.min(last_time));
+            (silent_polls, last_time) = (0, time);
             self.link.set_notice(match period > self.poller.interval {
                 true => "a poll takes longer than `interval`, so polls come less often",
                 false => "",
@@ -124,57 +127,85 @@ impl<'a> Polling<'a> {
         troubles.collect()
     }
 
-    async fn poll(&mut self) -> Result<Vec<Sample>, Trouble> {
-        let (points, mut samples, mut at) = (&self.poller.points, Vec::new(), 0);
-        // A device's first silence in a poll may be one request's, and its second is its own.
-        let mut silences = [0u8; 256];
+    async fn poll(&mut self) -> Result<Poll, Trouble> {
+        let (mut poll, mut waiting) = (
+            Poll::default(),
+            VecDeque::from(std::mem::take(&mut self.blocks)),
+        );
         let is_any_well = self.states.iter().any(|it| it.trouble.is_none());
-        while let Some(block) = self.blocks.get(at).cloned() {
-            at += 1;
-            let (request, first) = (
-                plan::request(&points[block.clone()]),
-                &self.states[block.start],
-            );
-            let silences = &mut silences[usize::from(request.unit_id)];
-            if is_any_well && first.rests_until.is_some_and(|it| Instant::now() < it) {
-                continue;
-            }
-            let outcome = match *silences >= 2 && first.trouble.is_none() {
-                true => None,
-                false => self.connection.read(request).await?,
-            };
-            match outcome {
-                Some(Ok(data)) => {
-                    *silences = 0;
-                    let now = unix_ms();
-                    for index in block {
-                        (self.states[index].trouble, self.states[index].rests_until) = (None, None);
-                        samples.push((index, points[index].value(request, &data), now));
-                    }
-                }
-                // Halving finds the points that the device lacks, and the most that it gives at once.
-                Some(Err(2..=4)) if block.len() > 1 => {
-                    let middle = block.start + block.len() / 2;
-                    at -= 1;
-                    self.blocks
-                        .splice(at..=at, [block.start..middle, middle..block.end]);
-                }
-                Some(Err(code @ 1..=4)) => {
-                    self.fail(block, &refusal(code, request.address), Duration::ZERO)
-                }
-                Some(Err(5 | 6)) => self.fail(block, NO_ANSWER, UNREAD_TIME),
-                Some(Err(10 | 11)) | None => {
-                    *silences = silences.saturating_add(1);
-                    for state in &mut self.states[block.clone()] {
-                        let is_again = state.trouble.is_some();
-                        state.rests_until = is_again.then(|| Instant::now() + SILENT_DEVICE_PAUSE);
-                    }
-                    self.fail(block, NO_ANSWER, UNREAD_TIME);
-                }
-                Some(Err(code)) => self.fail(block, &format!("exception {code}"), Duration::ZERO),
+        while let Some(block) = waiting.pop_front() {
+            let rests_until = self.states[block.start].rests_until;
+            match is_any_well && rests_until.is_some_and(|it| Instant::now() < it) {
+                true => self.blocks.push(block),
+                false => self.read(block, &mut poll, &mut waiting).await?,
             }
         }
-        Ok(samples)
+        // They go last, so that requests which a device ignores do not starve its others.
+        self.blocks.append(&mut poll.unanswered);
+        Ok(poll)
+    }
+
+    /// Puts the block back for the next poll, or else its halves into `waiting`.
+    async fn read(
+        &mut self,
+        block: Block,
+        poll: &mut Poll,
+        waiting: &mut VecDeque<Block>,
+    ) -> Result<(), Trouble> {
+        let points = &self.poller.points;
+        let (request, began) = (plan::request(&points[block.clone()]), Instant::now());
+        let silences = poll.silences.entry(request.unit_id).or_default();
+        if *silences >= SILENCES_MAX {
+            self.fall_silent(block.clone());
+            self.blocks.push(block);
+            return Ok(());
+        }
+        // A bridge to a serial line tells of a silent device with an exception.
+        let Some(outcome) =
+            (self.connection.read(request).await?).filter(|it| !matches!(it, Err(10 | 11)))
+        else {
+            *silences += 1;
+            self.fall_silent(block.clone());
+            poll.unanswered.push(block);
+            return Ok(());
+        };
+        (*silences, poll.time) = (0, poll.time + began.elapsed());
+        match outcome {
+            Ok(data) => {
+                let now = unix_ms();
+                for index in block.clone() {
+                    (self.states[index].trouble, self.states[index].rests_until) = (None, None);
+                    poll.samples
+                        .push((index, points[index].value(request, &data), now));
+                }
+            }
+            // Halving finds the points that the device lacks, and the most that it gives at once.
+            Err(2..=4) if block.len() > 1 => {
+                let middle = block.start + block.len() / 2;
+                waiting.push_front(middle..block.end);
+                waiting.push_front(block.start..middle);
+                return Ok(());
+            }
+            // It is busy.
+            Err(5 | 6) => self.fail(block.clone(), NO_ANSWER, UNREAD_TIME),
+            Err(code) => self.fail(
+                block.clone(),
+                &refusal(code, request.address),
+                Duration::ZERO,
+            ),
+        }
+        self.blocks.push(block);
+        Ok(())
+    }
+
+    fn fall_silent(&mut self, block: Block) {
+        for state in self.states[block.clone()]
+            .iter_mut()
+            .filter(|it| it.trouble.is_some())
+        {
+            state.rests_until = Some(Instant::now() + SILENT_PAUSE);
+        }
+        self.fail(block, NO_ANSWER, UNREAD_TIME);
     }
 
     /// It is an alert once the points have given nothing for `grace`.
@@ -235,6 +266,7 @@ fn refusal(code: u8, address: u16) -> String {
         ),
         (2, _) => "the device has no such address".into(),
         (3, _) => "the device refuses the request".into(),
-        _ => "the device has failed to read it".into(),
+        (4, _) => "the device has failed to read it".into(),
+        _ => format!("exception {code}"),
     }
 }

@@ -57,6 +57,8 @@ pub struct Session {
     token: NodeId,
     /// Absent if the session cannot safely be taken up again.
     pub ticket: Option<Ticket>,
+    /// Whether it is the one that the last connection had.
+    pub is_resumed: bool,
     pub batch: usize,
 }
 
@@ -97,7 +99,7 @@ impl Server {
             && let Ok(identifier) = token.1.parse::<Identifier>()
         {
             let mut session = self.dial(protection).await?;
-            session.token = NodeId::new(token.0, identifier);
+            (session.token, session.is_resumed) = (NodeId::new(token.0, identifier), true);
             if (self
                 .activate(&mut session, &endpoint, protection, &nonce)
                 .await?)
@@ -138,6 +140,7 @@ impl Server {
                 channel,
                 token: NodeId::null(),
                 ticket: None,
+                is_resumed: false,
                 batch: BATCH_MAX,
             }),
             (Err(_), Some(status), Some(_)) => Err(refused(status, protection)),
@@ -266,7 +269,8 @@ impl Session {
         attribute: AttributeId,
     ) -> Result<Vec<DataValue>, Trouble> {
         let mut all = Vec::new();
-        for nodes in nodes.chunks(self.batch) {
+        let mut waiting = Vec::from_iter(nodes.chunks(self.batch).rev());
+        while let Some(nodes) = waiting.pop() {
             let wanted = nodes
                 .iter()
                 .map(|it| ReadValueId::new(it.clone(), attribute));
@@ -276,6 +280,15 @@ impl Session {
                 ..Default::default()
             };
             let reply = self.try_call(request).await?;
+            // One value may be the cause.
+            if matches!(
+                reply,
+                Err(StatusCode::BadDecodingError | StatusCode::BadResponseTooLarge)
+            ) && nodes.len() > 1
+            {
+                waiting.extend(nodes.chunks(nodes.len().div_ceil(2)).rev());
+                continue;
+            }
             let absent = DataValue {
                 status: Some(
                     *reply

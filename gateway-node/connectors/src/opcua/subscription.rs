@@ -106,39 +106,32 @@ impl Collector<'_> {
         let Some(Subscription { id, next, .. }) = self.ledger.position.subscription else {
             return Ok(false);
         };
-        let mut answer = self.republish(next).await?;
-        if answer
-            .as_ref()
-            .is_err_and(|it| *it != StatusCode::BadMessageNotAvailable)
-        {
-            let request = TransferSubscriptionsRequest {
-                subscription_ids: Some(vec![id]),
-                ..Default::default()
-            };
-            let results = match may_transfer {
-                true => self
-                    .session
-                    .try_call(request)
-                    .await?
-                    .ok()
-                    .and_then(|it| it.results),
-                false => None,
-            };
-            let is_transferred = results
-                .into_iter()
-                .flatten()
-                .any(|it| it.status_code.is_good());
-            // A server that has no Republish has not said that the subscription is gone.
-            if !is_transferred && answer != Err(StatusCode::BadServiceUnsupported) {
-                return Ok(false);
-            }
-            answer = self.republish(next).await?;
+        let is_kept = self.session.is_resumed
+            && self.republish(next).await?.err() != Some(StatusCode::BadSubscriptionIdInvalid);
+        if !(is_kept || may_transfer && self.transfer(id).await?) {
+            return Ok(false);
         }
-        while let Ok(message) = answer {
+        while let Ok(message) = self.republish(self.subscription().next).await? {
             self.take_message(message).await?;
-            answer = self.republish(self.subscription().next).await?;
         }
         Ok(true)
+    }
+
+    async fn transfer(&mut self, id: u32) -> Result<bool, Trouble> {
+        let request = TransferSubscriptionsRequest {
+            subscription_ids: Some(vec![id]),
+            ..Default::default()
+        };
+        let results = self
+            .session
+            .try_call(request)
+            .await?
+            .ok()
+            .and_then(|it| it.results);
+        Ok(results
+            .into_iter()
+            .flatten()
+            .any(|it| it.status_code.is_good()))
     }
 
     async fn subscribe(&mut self, doubt: Doubt) -> Result<(), Trouble> {

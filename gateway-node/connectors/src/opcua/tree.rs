@@ -13,6 +13,8 @@ use crate::runtime::Trouble;
 
 /// A server has few continuation points, and one reply has all the children of these.
 const PARENTS_MAX: usize = 50;
+/// What a server says of itself.
+const STANDARD_OBJECTS: [ObjectId; 3] = [ObjectId::Server, ObjectId::Aliases, ObjectId::Locations];
 
 pub struct Branch {
     pub id: NodeId,
@@ -66,9 +68,10 @@ impl Session {
     }
 
     /// `root` and the objects and variables under it, the nearest first, and a few more than `max` at most.
-    /// Properties are left out, and so is what the server says of itself.
+    /// Properties and the standard objects are left out.
     pub async fn walk(&mut self, root: Branch, max: usize) -> Result<Vec<Branch>, Trouble> {
-        let mut seen = HashSet::from([root.id.clone(), ObjectId::Server.into()]);
+        let mut seen = HashSet::from(STANDARD_OBJECTS.map(NodeId::from));
+        seen.insert(root.id.clone());
         let (mut all, mut done) = (vec![root], 0);
         while done < all.len() && all.len() <= max {
             let parents = all[done..]

@@ -3,6 +3,7 @@
 mod artifact;
 mod catch_up;
 mod connectors;
+mod equipment;
 mod file;
 mod hub;
 mod idle;
@@ -49,6 +50,8 @@ pub enum Group {
     Postgres,
     /// The PostgreSQL output, and MQTT in, out and from broker to broker
     Connectors,
+    /// 5,000 OPC UA nodes, beside asyncua and Node-RED
+    Equipment,
     /// Large CSV files, a folder of small ones, and workbooks past a limit; one round only
     Tables,
 }
@@ -69,6 +72,7 @@ impl Group {
             Self::Artifact => artifact::run(bench).await,
             Self::Postgres => postgres::run(bench).await,
             Self::Connectors => connectors::run(bench).await,
+            Self::Equipment => equipment::run(bench).await,
             Self::Tables => tables::run(bench).await,
         }
     }

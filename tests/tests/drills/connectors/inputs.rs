@@ -1,5 +1,6 @@
 //! One drill for every kind of input.
 
+use std::collections::BTreeMap;
 use std::io::Write;
 use std::ops::RangeInclusive;
 use std::path::Path;
@@ -8,18 +9,34 @@ use serde_json::json;
 
 use super::*;
 
-trait Origin: FarEnd {
+pub trait Origin: FarEnd {
     const POISON_ALERT: &str = "quarantined";
-    /// Each is to become the fact `m-NUMBER`.
+    /// How many messages come at a time. Forty times as many fill the log.
+    const FEED: u64 = 100;
+
     fn produce(&mut self, numbers: RangeInclusive<u64>);
     fn poison(&mut self);
+
+    /// Of the message that a fact has come from, unless it is none of them.
+    fn number(fact: &Value) -> Option<u64> {
+        let id = text(&fact["message_id"]);
+        Some(id.strip_prefix("m-").unwrap().parse().unwrap())
+    }
+
+    /// Called once the connector runs.
+    fn begin(&mut self) {}
+
+    /// For a source that keeps nothing: when it produced each message.
+    fn journal(&self) -> Option<BTreeMap<u64, u64>> {
+        None
+    }
 }
 
 struct InputDrill<O> {
     zone: Zone,
     far: O,
     sent: u64,
-    read: Vec<String>,
+    read: Vec<u64>,
 }
 
 impl<O: Origin> InputDrill<O> {
@@ -39,27 +56,35 @@ impl<O: Origin> Drill for InputDrill<O> {
     }
 
     fn feed(&mut self) {
-        self.produce(100);
+        self.produce(O::FEED);
     }
 
     fn drain(&mut self) {
+        let last = self.sent;
         wait_until("every message", || {
             let page = self
                 .zone
                 .ok(&["fetch", "--consumer", "c", "--all", "--confirm"]);
-            self.read.extend(ids(&page.json_lines()));
-            self.read.len() as u64 >= self.sent
+            self.read
+                .extend(page.json_lines().iter().filter_map(O::number));
+            let is_done = self.read.iter().any(|&number| number >= last);
+            // The last one may be among the lost.
+            if !is_done && self.far.journal().is_some() {
+                self.produce(1);
+            }
+            is_done
         });
     }
 }
 
-fn conforms<O: Origin>(far: O) {
+pub fn conforms<O: Origin>(mut far: O) {
     let zone = zone_with(&format!(
         "{SMALL_LOG}[[inputs]]\nname = '{NAME}'\nto = 'PlantA'\n{}",
         far.keys()
     ));
     zone.ok(&["consumer", "add", "c"]);
     wait_for_state(&zone, NAME, "running");
+    far.begin();
     let mut drill = InputDrill {
         zone,
         far,
@@ -68,7 +93,7 @@ fn conforms<O: Origin>(far: O) {
     };
     drill.survive_kills_and_freezes();
 
-    drill.produce(4000);
+    drill.produce(40 * O::FEED);
     assert!(alert(&drill.zone, "connector_stopped").contains("stream_full"));
     drill.recover();
 
@@ -76,13 +101,16 @@ fn conforms<O: Origin>(far: O) {
     drill.feed();
     drill.recover();
     drill.zone.wait_for_alert(O::POISON_ALERT);
-    assert!(
-        drill.read == numbered("m", 1..=drill.sent),
-        "{} of {}: {:?}",
-        drill.read.len(),
-        drill.sent,
-        drill.read
-    );
+    match drill.far.journal() {
+        Some(journal) => assert!(equipment::lost(&drill.zone, &journal, &drill.read) > 0),
+        None => assert!(
+            drill.read.iter().copied().eq(1..=drill.sent),
+            "{} of {}: {:?}",
+            drill.read.len(),
+            drill.sent,
+            drill.read
+        ),
+    }
 }
 
 #[test]

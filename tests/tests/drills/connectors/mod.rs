@@ -1,6 +1,7 @@
 //! The connectors' runtime, and each kind against a real far end.
 
 mod database;
+mod equipment;
 mod inputs;
 mod outputs;
 mod runtime;
@@ -100,7 +101,7 @@ fn side_by_side(drills: &[(&str, fn())]) {
 }
 
 /// What can befall the other end of a connector.
-trait FarEnd {
+pub trait FarEnd {
     /// The connector's own keys.
     fn keys(&self) -> String;
     fn set_up(&mut self, is_up: bool);
@@ -115,7 +116,7 @@ const SMALL_LOG: &str = "[streams.operational.inbox]\nmax_bytes = '256 KiB'\n";
 trait Drill {
     fn zone(&mut self) -> &mut Zone;
     fn far(&mut self) -> &mut dyn FarEnd;
-    /// Gives the connector a hundred more messages to carry.
+    /// Gives the connector more messages to carry.
     fn feed(&mut self);
     /// Waits until it has carried them all.
     fn drain(&mut self);
