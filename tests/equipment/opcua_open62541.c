@@ -3,7 +3,7 @@
  * Settings: FIRST, the counter's first value. QUEUE, the longest queue that it grants. HISTORY, how many
  * values that keeps. CERT, KEY and TRUST, files in DER, with which it takes only the user "bsfg" with
  * the password "secret". SHIFT puts another namespace first. NODES adds so many under "Many".
- * Commands: `huge` and `latin` set the node Text. `delete` and `add` act on the node Spare. */
+ * Commands: `text WORD`, `huge` and `latin` set the node Text. `delete` and `add N` act on the node Spare. */
 
 #include <open62541/plugin/accesscontrol_default.h>
 #include <open62541/plugin/historydata/history_data_backend_memory.h>
@@ -74,7 +74,7 @@ static void secure(UA_ServerConfig *config) {
     UA_ServerConfig_setDefaultWithSecurityPolicies(config, 0, &cert, &key, &trusted, 1, NULL, 0, NULL, 0);
     UA_AccessControl_default(config, false, NULL, 1, &login);
     /* So that a drill sees its keys renewed. */
-    config->maxSecurityTokenLifetime = 6000;
+    config->maxSecurityTokenLifetime = 15000;
 }
 
 static void add_nodes(UA_ServerConfig *config) {
@@ -109,11 +109,15 @@ static void add_nodes(UA_ServerConfig *config) {
 
 static void obey(const char *line, long *interval_ms) {
     static UA_Byte huge[300000];
+    char word[32];
     long number;
     if (sscanf(line, "count %ld", &number) == 1) {
         while (number--) count();
     } else if (sscanf(line, "add %ld", &number) == 1) {
         add_variable(named("Filler"), named("Spare"), "Spare", number, false);
+    } else if (sscanf(line, "text %31s", word) == 1) {
+        UA_String text = UA_STRING(word);
+        set(named("Text"), &text, UA_TYPES_STRING);
     } else if (!strcmp(line, "delete\n")) {
         UA_Server_deleteNode(server, named("Spare"), true);
     } else if (!strcmp(line, "huge\n")) {

@@ -152,6 +152,17 @@ impl Line {
 impl Connection<'_> {
     /// Gives nothing if no answer comes in time.
     pub async fn read(&mut self, request: Request) -> Result<Option<Outcome>, Trouble> {
+        match self.try_read(request).await {
+            // Many devices close a connection that has been idle.
+            Err(_) if self.line.address.is_some() => {
+                *self = self.line.connect().await?;
+                self.try_read(request).await
+            }
+            outcome => outcome,
+        }
+    }
+
+    async fn try_read(&mut self, request: Request) -> Result<Option<Outcome>, Trouble> {
         let Some(pending) = &self.line.pending else {
             return self.exchange(request).await;
         };

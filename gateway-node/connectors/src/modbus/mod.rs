@@ -63,7 +63,6 @@ pub struct Poller {
 impl Poller {
     pub fn new(name: &str, keys: &mut Keys) -> Result<Self> {
         let tables: Vec<Table> = keys.take("points")?.unwrap_or_default();
-        let options: Options = keys.parse()?;
         ensure!(
             !tables.is_empty(),
             r#"it needs `points`, such as [{{ name = "level", table = "holding", address = 0 }}]"#
@@ -72,6 +71,7 @@ impl Poller {
             tables.len() <= POINTS_MAX,
             "an input takes up to {POINTS_MAX} points"
         );
+        let options: Options = keys.parse()?;
         let points = tables.into_iter().enumerate().map(|(index, table)| {
             let name = table.get("name").and_then(Value::as_str);
             let place = name.map_or(format!("point {}", index + 1), |it| format!("point {it:?}"));

@@ -123,14 +123,7 @@ impl Point {
             },
             deadband,
             kind,
-            // The input's order is about numbers of several registers.
-            order: keys
-                .word_order
-                .unwrap_or(if count > 1 && kind != Kind::String {
-                    order
-                } else {
-                    Order::Abcd
-                }),
+            order: keys.word_order.unwrap_or(order),
             bit: keys.bit,
             scale: keys.scale.and_then(|it| Decimal::parse(&it.to_string())),
             unit: keys.unit,

@@ -8,7 +8,8 @@ use serde_json::json;
 use super::Options;
 use super::ledger::Ledger;
 use super::selection::Place;
-use super::session::{Server, Session};
+use super::server::Server;
+use super::session::Session;
 use super::value::{self, Namespaces};
 use crate::runtime::{Trouble, say};
 

@@ -6,7 +6,7 @@ use bsfg_core::fact::line::Quoted;
 use opcua_types::type_loader::ByteStringBody;
 use opcua_types::{
     AttributeId, DataChangeNotification, DataValue, DateTime, EventNotificationList,
-    NotificationMessage, StatusCode,
+    NotificationMessage, StatusCode, Variant,
 };
 
 use super::Client;
@@ -21,8 +21,9 @@ use crate::runtime::{Link, Trouble};
 
 /// A shorter queue is often full with nothing dropped, as long as it is emptied on time.
 pub const SHORT_QUEUE: u32 = 10;
-/// These say nothing of the process: the node is gone, or closed to this user.
-const UNREADABLE: [StatusCode; 4] = [
+/// These say nothing of the process: the node is gone, has no value, or is closed to this user.
+const UNREADABLE: [StatusCode; 5] = [
+    StatusCode::BadAttributeIdInvalid,
     StatusCode::BadNodeIdInvalid,
     StatusCode::BadNodeIdUnknown,
     StatusCode::BadNotReadable,
@@ -158,7 +159,7 @@ impl<'a> Collector<'a> {
             return Ok(());
         }
         let mut samples = Samples::new();
-        for (index, data) in self.read(&values).await? {
+        for (index, data) in self.read(&values, AttributeId::Value).await? {
             match self.sample(index, &data) {
                 // With no time, it is the request's failure and not the node's state.
                 Some(_) if data.server_timestamp.or(data.source_timestamp).is_none() => {
@@ -175,20 +176,28 @@ impl<'a> Collector<'a> {
         self.commit().await
     }
 
-    pub async fn read(&mut self, indexes: &[usize]) -> Result<Vec<(usize, DataValue)>, Trouble> {
+    pub async fn read(
+        &mut self,
+        indexes: &[usize],
+        attribute: AttributeId,
+    ) -> Result<Vec<(usize, DataValue)>, Trouble> {
         let ids = Vec::from_iter(indexes.iter().map(|&it| self.found.nodes[it].id.clone()));
-        let values = self.session.read(&ids, AttributeId::Value).await?;
+        let values = self.session.read(&ids, attribute).await?;
         Ok(indexes.iter().copied().zip(values).collect())
     }
 
     /// For a check: the present values, with no subscription.
     pub async fn preview(&mut self) -> Result<Vec<Reading>, Trouble> {
         self.find_nodes().await?;
-        let indexes = (0..self.found.nodes.len()).filter(|&it| !self.found.nodes[it].has_events);
-        for (index, data) in self.read(&indexes.collect::<Vec<_>>()).await? {
-            if let Some(status @ StatusCode::BadAttributeIdInvalid) = data.status {
-                self.found.nodes[index].trouble = Some(value::status(status));
-            } else if let Some((index, sample)) = self.sample(index, &data) {
+        let (notifiers, variables): (Vec<_>, _) =
+            (0..self.found.nodes.len()).partition(|&it| self.found.nodes[it].has_events);
+        for (index, data) in self.read(&notifiers, AttributeId::EventNotifier).await? {
+            if !matches!(data.value, Some(Variant::Byte(bits)) if bits & 1 == 1) {
+                self.found.nodes[index].trouble = Some("it is no source of events".into());
+            }
+        }
+        for (index, data) in self.read(&variables, AttributeId::Value).await? {
+            if let Some((index, sample)) = self.sample(index, &data) {
                 self.admit(index, &sample);
             }
         }

@@ -47,7 +47,6 @@ impl Gap {
 }
 
 /// A page of history, and how to get the next.
-#[derive(Default)]
 struct Page {
     samples: Vec<Sample>,
     continuation: ByteString,
@@ -105,21 +104,15 @@ impl Scan {
 impl Collector<'_> {
     /// Ends the doubt of each node, by its index. The caller admits the gaps' ends before it commits.
     pub async fn fill(&mut self, gaps: BTreeMap<usize, Gap>) -> Result<(), Trouble> {
-        for has_events in [false, true] {
-            let open = (gaps.iter()).filter(|&(&index, &gap)| {
-                gap != Gap::Empty && self.found.nodes[index].has_events == has_events
-            });
-            let open: Vec<_> = open.collect();
-            let ids = Vec::from_iter(open.iter().map(|it| self.found.nodes[*it.0].id.clone()));
-            let attribute = match has_events {
-                true => AttributeId::EventNotifier,
-                false => AttributeId::AccessLevel,
-            };
-            let levels = self.session.read(&ids, attribute).await?;
-            for ((&index, &gap), level) in open.into_iter().zip(levels) {
-                let has_history = matches!(level.value, Some(Variant::Byte(bits)) if bits & HISTORY_READ_BIT != 0);
-                self.fill_one(index, gap, has_history).await?;
-            }
+        let open = gaps.iter().filter(|(_, gap)| **gap != Gap::Empty);
+        let (notifiers, variables): (Vec<_>, _) =
+            (open.map(|(index, _)| *index)).partition(|&it| self.found.nodes[it].has_events);
+        let mut levels = self.read(&notifiers, AttributeId::EventNotifier).await?;
+        levels.extend(self.read(&variables, AttributeId::AccessLevel).await?);
+        for (index, level) in levels {
+            let has_history =
+                matches!(level.value, Some(Variant::Byte(bits)) if bits & HISTORY_READ_BIT != 0);
+            self.fill_one(index, gaps[&index], has_history).await?;
         }
         for index in gaps.into_keys() {
             self.ledger.track(self.found.nodes[index].key).doubt = None;
@@ -144,11 +137,11 @@ impl Collector<'_> {
         }
         let mut scan = Scan::new(&track, gap);
         let (mut from, mut continuation) = (start, ByteString::null());
-        loop {
-            let (page, before) = (
-                self.page(index, from, end, continuation).await?,
-                scan.reached,
-            );
+        let is_whole = loop {
+            let Some(page) = self.page(index, from, end, continuation).await? else {
+                break false;
+            };
+            let before = scan.reached;
             if let (None, Some(first)) = (before, page.samples.first())
                 && first.time > start
             {
@@ -161,22 +154,29 @@ impl Collector<'_> {
                 self.commit().await?;
             }
             continuation = page.continuation;
-            if continuation.is_null_or_empty() || page.samples.is_empty() {
-                // Some servers cut a page short with no continuation point.
-                match scan.reached {
-                    Some(time) if !scan.is_done && time > from && time < end => from = time,
-                    _ => break,
+            let has_more = !continuation.is_null_or_empty();
+            match scan.reached {
+                _ if scan.is_done && !has_more => break true,
+                None => break false,
+                // With no sample to end at, the end of history is the end of the gap.
+                reached if reached == before => {
+                    break scan.is_done || (!has_more && gap == Gap::Until(end));
                 }
-                continuation = ByteString::null();
-                scan.start_at(self.ledger.track(self.found.nodes[index].key));
+                Some(_) if has_more => {}
+                // Some servers cut a page short with no continuation point.
+                Some(time) => {
+                    from = time.max(start);
+                    scan.start_at(self.ledger.track(self.found.nodes[index].key));
+                }
             }
-        }
-        match (scan.reached, gap) {
-            (None, _) => self.lose(index, doubt, start, end),
-            (Some(time), Gap::Before(..)) if !scan.is_done => {
-                self.lose(index, doubt, time.max(start), end)
-            }
-            _ => {}
+        };
+        if !is_whole {
+            self.lose(
+                index,
+                doubt,
+                scan.reached.unwrap_or(start).clamp(start, end),
+                end,
+            );
         }
         Ok(())
     }
@@ -186,14 +186,14 @@ impl Collector<'_> {
         (self.losses).add(doubt.cause(), name, unix_ms(start), unix_ms(end));
     }
 
-    /// A refusal is an empty page.
+    /// Absent if the server refuses.
     async fn page(
         &mut self,
         index: usize,
         start: Ticks,
         end: Ticks,
         continuation_point: ByteString,
-    ) -> Result<Page, Trouble> {
+    ) -> Result<Option<Page>, Trouble> {
         let node = &self.found.nodes[index];
         // Servers differ in whether a range has its ends, and in how finely they keep time.
         let (start_time, end_time) = ((start - TICKS_PER_MS).into(), (end + TICKS_PER_MS).into());
@@ -228,7 +228,7 @@ impl Collector<'_> {
             .and_then(|it| it.results);
         let result = results.into_iter().flatten().next();
         let Some(result) = result.filter(|it| !it.status_code.is_bad()) else {
-            return Ok(Page::default());
+            return Ok(None);
         };
         let mut samples = Vec::new();
         if let Some(data) = result.history_data.inner_as::<HistoryData>() {
@@ -241,9 +241,9 @@ impl Collector<'_> {
             }));
         }
         samples.retain(|it| it.time > 0);
-        Ok(Page {
+        Ok(Some(Page {
             samples,
             continuation: result.continuation_point,
-        })
+        }))
     }
 }

@@ -10,7 +10,8 @@ use opcua_types::{
     ExtensionObject, UserNameIdentityToken, UserTokenPolicy, UserTokenType, X509IdentityToken,
 };
 
-use super::security::{Identity, Protection, first_cert};
+use super::certificates::{Identity, first_cert};
+use super::security::Protection;
 use crate::dial;
 
 const PASSWORD_VARIABLE: &str = "BSFG_OPCUA_PASSWORD";

@@ -5,6 +5,7 @@
 //! which is read from history, and reported as far as history does not cover it.
 
 mod browse;
+mod certificates;
 mod channel;
 mod collector;
 mod decoding;
@@ -12,9 +13,11 @@ mod history;
 mod items;
 mod ledger;
 mod login;
+mod messages;
 mod sample;
 mod security;
 mod selection;
+mod server;
 mod services;
 mod session;
 mod subscription;
@@ -33,7 +36,7 @@ pub use self::browse::browse;
 use self::collector::Collector;
 use self::ledger::Ledger;
 use self::selection::{NODES_MAX, Selection};
-use self::session::Server;
+use self::server::Server;
 use crate::equipment::{self, Facts, Reading};
 use crate::keys;
 use crate::runtime::{Link, Source, Trouble};
@@ -42,7 +45,7 @@ use crate::runtime::{Link, Source, Trouble};
 #[group(id = "opcua")]
 pub struct Options {
     #[command(flatten)]
-    server: session::Options,
+    server: server::Options,
     #[command(flatten)]
     selection: Selection,
     #[arg(long, value_parser = keys::duration)]
@@ -102,6 +105,7 @@ impl Source for Client {
             return std::future::pending().await;
         }
         let Err(trouble) = collector.run().await;
+        self.server.batch.set(collector.session.batch);
         if collector.session.ticket.is_none() {
             collector.session.close().await;
         }

@@ -1,21 +1,16 @@
-//! The subscription: taking it up again, and getting each of its messages once and in order.
+//! The subscription: taking it up again, replacing one that is dead, and keeping it in order.
 
 use std::convert::Infallible;
 use std::time::Duration;
 
-use itertools::Itertools;
 use opcua_types::{
-    CreateSubscriptionRequest, DeleteSubscriptionsRequest, NotificationMessage, PublishRequest,
-    PublishResponse, RepublishRequest, StatusChangeNotification, StatusCode,
-    SubscriptionAcknowledgement, TransferSubscriptionsRequest,
+    CreateSubscriptionRequest, DeleteSubscriptionsRequest, StatusCode, TransferSubscriptionsRequest,
 };
 use tokio::time::Instant;
 
-use super::channel::Answer;
 use super::collector::Collector;
 use super::ledger::{Doubt, Subscription};
-use super::session::failed;
-use super::value;
+use super::messages::GRACE;
 use crate::runtime::Trouble;
 
 const PUBLISHING_MS: u32 = 250;
@@ -23,8 +18,6 @@ const KEEP_ALIVE_MS: u32 = 1000;
 /// For how long the server is asked to keep the subscription, and its queues, without us.
 const LIFETIME_MS: u32 = 3_600_000;
 const MESSAGE_SAMPLES_MAX: u32 = 5000;
-/// How overdue a keep-alive may be.
-const GRACE: Duration = Duration::from_secs(4);
 /// So many Publish requests in a row may fail, on a server that answers others.
 const FAILURES_MAX: u32 = 2;
 const UPKEEP_INTERVAL: Duration = Duration::from_secs(5);
@@ -51,23 +44,30 @@ impl Collector<'_> {
                 self.subscribe(doubt).await?;
                 upkeep_at = Instant::now() + UPKEEP_INTERVAL;
             }
-            self.take_all(upkeep_at).await?;
+            let has_lived = self.take_all(upkeep_at).await?;
             self.abandon(self.subscription().id).await?;
+            if doubt.is_some() && !has_lived {
+                let why = "the server grants a subscription, and then sends nothing for it";
+                return Err(Trouble::Outage(why.into()));
+            }
             doubt = Some(Doubt::Unwatched);
         }
     }
 
-    /// Takes the subscription's messages, and returns if it is dead.
-    async fn take_all(&mut self, mut upkeep_at: Instant) -> Result<(), Trouble> {
+    /// Takes the subscription's messages until it is dead. Says whether any came.
+    async fn take_all(&mut self, mut upkeep_at: Instant) -> Result<bool, Trouble> {
         let (mut durable, mut failures, mut searched_at) = (Vec::new(), 0, Instant::now());
-        let on_time = Duration::from_millis(self.subscription().publishing_ms);
+        let mut has_lived = false;
         while failures < FAILURES_MAX {
             let Some(reply) = self.publish(&mut durable).await? else {
                 failures += 1;
                 continue;
             };
             let (is_drained, replied_at) = (!reply.more_notifications, Instant::now());
-            (durable, failures) = (self.take_reply(reply).await?, 0);
+            (durable, failures, has_lived) = (self.take_reply(reply).await?, 0, true);
+            let pace = Duration::from_millis(
+                (self.subscription().publishing_ms).max(self.ledger.position.granted_ms),
+            );
             if is_drained && replied_at >= upkeep_at {
                 if self
                     .search_interval()
@@ -76,8 +76,7 @@ impl Collector<'_> {
                     self.find_nodes().await?;
                     searched_at = Instant::now();
                 }
-                let sampling = Duration::from_millis(self.ledger.position.granted_ms);
-                self.watch(on_time.saturating_add(sampling).saturating_add(GRACE))
+                self.watch(pace.saturating_mul(2).saturating_add(GRACE))
                     .await?;
                 self.settle().await?;
                 self.renew_items(self.subscription().id).await?;
@@ -85,9 +84,9 @@ impl Collector<'_> {
             }
             self.tell_troubles()?;
             self.link.running();
-            self.is_late = (self.is_late && !is_drained) || replied_at.elapsed() > on_time;
+            self.is_late = (self.is_late && !is_drained) || replied_at.elapsed() > pace;
         }
-        Ok(())
+        Ok(has_lived)
     }
 
     fn search_interval(&self) -> Option<Duration> {
@@ -97,7 +96,7 @@ impl Collector<'_> {
         }
     }
 
-    fn subscription(&self) -> Subscription {
+    pub fn subscription(&self) -> Subscription {
         (self.ledger.position.subscription).expect("it is set before any message is asked for")
     }
 
@@ -164,176 +163,11 @@ impl Collector<'_> {
         self.tell_troubles()
     }
 
-    async fn abandon(&mut self, id: u32) -> Result<(), Trouble> {
+    pub async fn abandon(&mut self, id: u32) -> Result<(), Trouble> {
         let request = DeleteSubscriptionsRequest {
             subscription_ids: Some(vec![id]),
             ..Default::default()
         };
         self.session.try_call(request).await.map(drop)
-    }
-
-    /// Acknowledges the `durable` messages, and waits for the next. Gives nothing if the server is
-    /// there and the subscription may not be.
-    async fn publish(
-        &mut self,
-        durable: &mut Vec<u32>,
-    ) -> Result<Option<PublishResponse>, Trouble> {
-        let Subscription {
-            id, keep_alive_ms, ..
-        } = self.subscription();
-        loop {
-            let acknowledgements =
-                durable
-                    .drain(..)
-                    .map(|sequence_number| SubscriptionAcknowledgement {
-                        subscription_id: id,
-                        sequence_number,
-                    });
-            let request = PublishRequest {
-                subscription_acknowledgements: Some(acknowledgements.collect()),
-                ..Default::default()
-            };
-            let patience = Duration::from_millis(keep_alive_ms.min(LIFETIME_MS.into())) + GRACE;
-            match self.session.ask(request, patience).await? {
-                Some(Ok(reply)) if reply.subscription_id == id => {
-                    return Ok(Some(reply).filter(|it| !is_farewell(&it.notification_message)));
-                }
-                // It was made just before a crash.
-                Some(Ok(reply)) if reply.subscription_id != 0 => {
-                    self.abandon(reply.subscription_id).await?
-                }
-                // The next message shows what is missing.
-                Some(Err(StatusCode::BadDecodingError | StatusCode::BadResponseTooLarge)) => {}
-                Some(Err(StatusCode::BadNoSubscription | StatusCode::BadTimeout) | Ok(_)) => {
-                    return Ok(None);
-                }
-                Some(Err(status)) => return Err(failed::<PublishRequest>(status)),
-                None => {
-                    self.link.busy();
-                    self.is_late = true;
-                    return self.session.about().await.map(|_| None);
-                }
-            }
-        }
-    }
-
-    /// Stores a reply's message, after any that it has overtaken. Gives the numbers to acknowledge.
-    async fn take_reply(&mut self, reply: PublishResponse) -> Result<Vec<u32>, Trouble> {
-        let (message, mut kept) = (
-            reply.notification_message,
-            reply.available_sequence_numbers.unwrap_or_default(),
-        );
-        let (number, next) = (message.sequence_number, self.subscription().next);
-        let overtaken = kept
-            .iter()
-            .filter(|&&it| !is_before(it, next) && is_before(it, number));
-        for &number in overtaken.sorted_by_key(|it| it.wrapping_sub(next)) {
-            if let Ok(message) = self.republish(number).await? {
-                self.take_message(message).await?;
-            }
-        }
-        kept.extend((!is_keep_alive(&message)).then_some(number));
-        self.take_message(message).await?;
-        let next = self.subscription().next;
-        Ok(kept
-            .into_iter()
-            .filter(|&it| is_before(it, next))
-            .unique()
-            .collect())
-    }
-
-    async fn republish(&mut self, number: u32) -> Result<Answer<NotificationMessage>, Trouble> {
-        let request = RepublishRequest {
-            subscription_id: self.subscription().id,
-            retransmit_sequence_number: number,
-            ..Default::default()
-        };
-        let answer = self.session.try_call(request).await?;
-        // Some servers answer with an empty message for one that they do not have.
-        Ok(answer.and_then(|reply| {
-            Some(reply.notification_message)
-                .filter(|it| it.sequence_number == number && !is_keep_alive(it))
-                .ok_or(StatusCode::BadMessageNotAvailable)
-        }))
-    }
-
-    async fn take_message(&mut self, message: NotificationMessage) -> Result<(), Trouble> {
-        self.now = value::ticks(message.publish_time).unwrap_or(self.now);
-        let subscription = self.subscription();
-        let Some(step) = Step::to(&message, subscription.next) else {
-            return Ok(());
-        };
-        if step.skips {
-            self.ledger.change_each(|it| it.suspect(Doubt::Dropped));
-        }
-        self.take(message).await?;
-        self.ledger.position.subscription = Some(Subscription {
-            next: step.next,
-            ..subscription
-        });
-        self.commit().await
-    }
-}
-
-/// What a message does to the place in its subscription.
-#[derive(Debug, PartialEq)]
-struct Step {
-    skips: bool,
-    next: u32,
-}
-
-impl Step {
-    /// Absent if it brings nothing new. A keep-alive has the number of the message that is yet to come.
-    fn to(message: &NotificationMessage, expected: u32) -> Option<Self> {
-        let number = message.sequence_number;
-        let next = match is_keep_alive(message) {
-            true => number,
-            false => number.checked_add(1).unwrap_or(1),
-        };
-        is_before(expected, next).then_some(Self {
-            skips: number != expected,
-            next,
-        })
-    }
-}
-
-/// Sequence numbers wrap.
-fn is_before(a: u32, b: u32) -> bool {
-    b.wrapping_sub(a).cast_signed() > 0
-}
-
-fn is_keep_alive(message: &NotificationMessage) -> bool {
-    message.notification_data.as_ref().is_none_or(Vec::is_empty)
-}
-
-/// Whether it says that the subscription has timed out, or has gone to another session.
-fn is_farewell(message: &NotificationMessage) -> bool {
-    (message.notification_data.iter().flatten()).any(|it| it.inner_is::<StatusChangeNotification>())
-}
-
-#[cfg(test)]
-mod tests {
-    use opcua_types::ExtensionObject;
-
-    use super::*;
-
-    fn step(expected: u32, sequence_number: u32, has_data: bool) -> Option<(bool, u32)> {
-        let message = NotificationMessage {
-            sequence_number,
-            notification_data: has_data.then(|| vec![ExtensionObject::null()]),
-            ..Default::default()
-        };
-        Step::to(&message, expected).map(|it| (it.skips, it.next))
-    }
-
-    #[test]
-    fn numbers_wrap_to_one_and_a_keep_alive_uses_none_up() {
-        assert_eq!(step(u32::MAX, u32::MAX, true), Some((false, 1)));
-        assert_eq!(step(u32::MAX, 1, true), Some((true, 2)));
-        assert_eq!(step(1, u32::MAX, true), None);
-        assert_eq!(step(7, 7, false), None);
-        assert_eq!(step(7, 7, true), Some((false, 8)));
-        assert_eq!(step(7, 8, false), Some((true, 8)));
-        assert_eq!(step(7, 6, true), None);
     }
 }

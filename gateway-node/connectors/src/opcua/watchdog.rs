@@ -3,6 +3,7 @@
 
 use std::time::Duration;
 
+use opcua_types::AttributeId;
 use tokio::time::Instant;
 
 use super::collector::Collector;
@@ -14,8 +15,8 @@ const NODES_MAX: usize = 500;
 
 #[derive(Clone, Copy, Default)]
 pub struct Visit {
-    /// Of the node's last sample, at the last visit.
-    time: Option<Ticks>,
+    /// The time and the digest of the node's last sample, at the last visit.
+    last: (Option<Ticks>, Option<u32>),
     /// Since when the node has had another value than that sample.
     differs_since: Option<Instant>,
 }
@@ -28,16 +29,16 @@ impl Collector<'_> {
             self.visited = (self.visited + 1) % count;
             let node = &mut self.found.nodes[self.visited];
             let track = &self.ledger.tracks()[&node.key];
-            if node.visit.time != track.time {
+            if node.visit.last != (track.time, track.digest) {
                 node.visit = Visit {
-                    time: track.time,
+                    last: (track.time, track.digest),
                     differs_since: None,
                 };
             } else if track.item.is_some() && !node.has_events {
                 quiet.push(self.visited);
             }
         }
-        for (index, data) in self.read(&quiet).await? {
+        for (index, data) in self.read(&quiet, AttributeId::Value).await? {
             let Some((_, sample)) = self.sample(index, &data) else {
                 continue;
             };

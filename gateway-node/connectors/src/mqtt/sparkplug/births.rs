@@ -42,6 +42,8 @@ pub struct State {
     pub bd_seq: Option<u64>,
     /// The `seq` and the time of its last message.
     pub last: Option<(u8, u64)>,
+    /// How often `seq` has wrapped since its birth.
+    pub laps: u64,
     /// The devices that have been born since the last hole in `seq`, if there has been one.
     /// Any other may have been born again, with other aliases.
     pub born_since_hole: Option<BTreeSet<u64>>,

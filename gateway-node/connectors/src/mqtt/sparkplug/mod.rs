@@ -1,11 +1,12 @@
 //! The `sparkplug` input. Edge nodes publish at QoS 0, so it cannot prevent losses, and reports them.
 
 mod births;
+mod flat;
+mod rebirths;
 mod schema;
 mod tracker;
 mod value;
 
-use std::collections::HashMap;
 use std::convert::Infallible;
 use std::time::Duration;
 
@@ -14,13 +15,12 @@ use bsfg_base::{Code, unix_ms};
 use bsfg_client::Batch;
 use bsfg_client::proto::Refusal;
 use itertools::Itertools;
-use prost::Message as _;
-use rumqttc::v5::mqttbytes::QoS;
-use rumqttc::v5::mqttbytes::v5::{Packet, PubAck, Publish};
+use rumqttc::v5::mqttbytes::v5::{Packet, PubAck};
 use serde::{Deserialize, Serialize};
 use tokio::time::Instant;
 
 use self::births::Nodes;
+use self::rebirths::Rebirths;
 use self::tracker::{NAMESPACE, Tracker};
 use super::broker::{self, Broker};
 use super::inbound::subscription::{Retained, Subscription};
@@ -35,8 +35,6 @@ use crate::runtime::{Link, Source, Trouble};
 /// A batch ends at the first of these.
 const BATCH_MESSAGES_MAX: usize = 500;
 const BATCH_READINGS: usize = 5000;
-/// The least time between two requests to one node.
-const REBIRTH_INTERVAL: Duration = Duration::from_secs(10);
 /// A broker drops messages for a client that reads none for long.
 const UNREAD_TIME_MAX: Duration = Duration::from_secs(1);
 
@@ -157,7 +155,7 @@ impl Host {
         session: &mut Session,
         mut tracker: Tracker,
     ) -> Result<Infallible, Trouble> {
-        let (mut asked_at, mut is_subscribed) = (HashMap::new(), false);
+        let (mut rebirths, mut is_subscribed) = (Rebirths::new(self.asks_for_rebirth), false);
         let mut heard_unix_ms = tracker.nodes.heard_unix_ms;
         loop {
             let (mut items, mut ids) = (Vec::new(), Vec::new());
@@ -194,10 +192,7 @@ impl Host {
             if ids.is_empty() && !is_new {
                 continue;
             }
-            self.tell(link, &tracker);
-            if self.asks_for_rebirth && !link.is_check() {
-                ask_for_rebirths(session, &tracker, &mut asked_at)?;
-            }
+            rebirths.see_to(link, session, &tracker)?;
             // What the broker had queued comes first, and must not hide the absence before it.
             heard_unix_ms = if is_subscribed {
                 Some(unix_ms())
@@ -237,27 +232,6 @@ impl Host {
             tracker.losses.add(cause, filter, since, unix_ms());
         }
     }
-
-    fn tell(&self, link: &Link<'_>, tracker: &Tracker) {
-        let remedy = match self.asks_for_rebirth {
-            true => "a rebirth has been asked for",
-            false => "restart the node, or set rebirth = true",
-        };
-        let named = |paths: &std::collections::BTreeSet<String>| {
-            equipment::some_of(&paths.iter().cloned().collect_vec())
-        };
-        link.set_unread(&match tracker.unborn.is_empty() {
-            true => String::new(),
-            false => format!(
-                "has had no birth from {}, so metrics lack their names or types; {remedy}",
-                named(&tracker.unborn)
-            ),
-        });
-        link.set_notice(&match tracker.unconfirmed.is_empty() {
-            true => String::new(),
-            false => format!("a birth of {} may have been missed, so names from aliases are unconfirmed; {remedy}", named(&tracker.unconfirmed)),
-        });
-    }
 }
 
 fn items_of(tracker: &mut Tracker, message: Message) -> Vec<Item> {
@@ -269,40 +243,4 @@ fn items_of(tracker: &mut Tracker, message: Message) -> Vec<Item> {
             why,
         }],
     }
-}
-
-/// This is all that the input ever publishes.
-fn ask_for_rebirths(
-    session: &mut Session,
-    tracker: &Tracker,
-    asked_at: &mut HashMap<String, Instant>,
-) -> Result<(), Trouble> {
-    for path in tracker.unborn.iter().chain(&tracker.behind) {
-        let (group, node) = path.split('/').next_tuple().expect("a path has both");
-        let topic = format!("{NAMESPACE}/{group}/NCMD/{node}");
-        if asked_at
-            .get(&topic)
-            .is_some_and(|at| at.elapsed() < REBIRTH_INTERVAL)
-        {
-            continue;
-        }
-        let command = schema::Payload {
-            timestamp: Some(unix_ms()),
-            metrics: vec![schema::Metric {
-                name: Some("Node Control/Rebirth".into()),
-                datatype: Some(value::BOOLEAN),
-                boolean_value: Some(true),
-                ..Default::default()
-            }],
-            ..Default::default()
-        };
-        session.send(Packet::Publish(Publish::new(
-            &topic,
-            QoS::AtMostOnce,
-            command.encode_to_vec(),
-            None,
-        )))?;
-        asked_at.insert(topic, Instant::now());
-    }
-    Ok(())
 }

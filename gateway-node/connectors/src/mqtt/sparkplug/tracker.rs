@@ -6,12 +6,12 @@ use prost::Message as _;
 use serde_json::json;
 
 use super::births::{Birth, Definition, Node, Nodes};
-use super::schema::{Metric, Payload};
+use super::flat::{BD_SEQ, Flat, bd_seq, flattened};
+use super::schema::Payload;
 use crate::equipment::{Losses, Reading, hash};
 use crate::mqtt::message::Message;
 
 pub const NAMESPACE: &str = "spBv1.0";
-const BD_SEQ: &str = "bdSeq";
 const COMPRESSED: &str = "SPBV1.0_COMPRESSED";
 
 #[derive(Default)]
@@ -73,17 +73,25 @@ impl Tracker {
         );
         // A will was stamped when its session began.
         let is_will = kind == Kind::Death && device.is_empty();
-        let salt = if stamp.is_some() {
-            0
-        } else {
-            message.received_at_unix_ms
+        let unix_ms = stamp
+            .filter(|_| !is_will)
+            .unwrap_or(message.received_at_unix_ms);
+        if let Some(seq) = payload.seq.filter(|_| !is_will) {
+            self.count(
+                &name,
+                seq as u8,
+                unix_ms,
+                kind == Kind::Birth && device.is_empty(),
+            );
+        }
+        // Where a clock stands still, the same bytes can come again as a new message.
+        let salt = match stamp {
+            None => message.received_at_unix_ms,
+            Some(_) if message.packet_id == 0 => self.nodes.node(&name).state.laps,
+            Some(_) => 0,
         };
         let origin = Origin {
-            path: if device.is_empty() {
-                name.clone()
-            } else {
-                format!("{name}/{device}")
-            },
+            path: format!("{name}/{device}").trim_end_matches('/').into(),
             device,
             id: hash(
                 [
@@ -93,14 +101,8 @@ impl Tracker {
                 ]
                 .concat(),
             ),
-            unix_ms: stamp
-                .filter(|_| !is_will)
-                .unwrap_or(message.received_at_unix_ms),
+            unix_ms,
         };
-        if let Some(seq) = payload.seq.filter(|_| !is_will) {
-            let starts_over = kind == Kind::Birth && device.is_empty();
-            self.count(&name, seq as u8, origin.unix_ms, starts_over);
-        }
         let metrics = flattened(&payload.metrics);
         let readings = match kind {
             Kind::Birth => self.birth(&name, &origin, &metrics),
@@ -124,6 +126,11 @@ impl Tracker {
 
     fn count(&mut self, name: &str, seq: u8, unix_ms: u64, starts_over: bool) {
         let state = &mut self.nodes.node(name).state;
+        state.laps = match state.last {
+            _ if starts_over => 0,
+            Some((last, _)) if seq < last => state.laps + 1,
+            _ => state.laps,
+        };
         // The same again is a message that the broker has sent twice.
         if let Some((last, since)) = state.last.replace((seq, unix_ms))
             && !starts_over
@@ -249,51 +256,4 @@ impl Origin<'_> {
             object_json: json!({"bd_seq": bd_seq}).to_string(),
         }
     }
-}
-
-fn bd_seq(metrics: &[Flat<'_>]) -> Option<u64> {
-    let metric = metrics
-        .iter()
-        .find(|it| it.name().as_deref() == Some(BD_SEQ))?
-        .metric;
-    metric.long_value.or(metric.int_value.map(u64::from))
-}
-
-/// A metric, or a member of one that is a template.
-struct Flat<'a> {
-    top: &'a Metric,
-    /// The names from there, each after a `/`.
-    members: String,
-    metric: &'a Metric,
-}
-
-impl Flat<'_> {
-    fn name(&self) -> Option<String> {
-        let top = self.top.name.as_ref().filter(|it| !it.is_empty())?;
-        Some(format!("{top}{}", self.members))
-    }
-}
-
-/// A template's definition has no values, and is left out.
-fn flattened(metrics: &[Metric]) -> Vec<Flat<'_>> {
-    let tops = metrics.iter().rev().map(|top| Flat {
-        top,
-        members: String::new(),
-        metric: top,
-    });
-    let (mut open, mut all) = (Vec::from_iter(tops), Vec::new());
-    while let Some(flat) = open.pop() {
-        if let Some(template) = &flat.metric.template_value {
-            if template.is_definition == Some(true) {
-                continue;
-            }
-            open.extend(template.metrics.iter().rev().map(|metric| Flat {
-                top: flat.top,
-                members: format!("{}/{}", flat.members, metric.name()),
-                metric,
-            }));
-        }
-        all.push(flat);
-    }
-    all
 }

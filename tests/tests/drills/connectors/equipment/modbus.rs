@@ -175,3 +175,22 @@ fn a_bad_address_or_a_silent_unit_costs_only_its_points_and_a_deadband_holds_sma
     );
     assert!(message.contains("a manual's 40003 is 2"), "{message}");
 }
+
+#[test]
+fn a_connection_that_the_device_closes_between_polls_repeats_no_value() {
+    let mut meter = Wired::start(Program::Pymodbus, &[]);
+    let address = meter.cable.address();
+    let zone = zone_reading(&format!(
+        "kind = 'modbus'\nendpoint = '{address}'\n{}",
+        counters()
+    ));
+    zone.wait_for_facts(20);
+    meter.cable.cut();
+    let reads = meter.server.said("read ").len();
+    wait_until("more polls", || {
+        meter.server.said("read ").len() > reads + 1
+    });
+    meter.server.tell("count 1");
+    wait_for_value(&zone, "copy-19", 1);
+    assert_eq!(zone.tail(&[]).len(), 40);
+}

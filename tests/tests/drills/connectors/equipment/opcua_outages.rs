@@ -247,3 +247,32 @@ fn a_change_of_keys_keeps_what_the_server_had_queued() {
     wait_for_value(&zone, "Spare", 0);
     assert_complete(&zone, &plc, &counted_to(&zone, 50));
 }
+
+#[test]
+fn notifications_that_a_restored_zone_lacks_are_made_up_for_or_reported() {
+    let mut plc = Wired::start(Program::Open62541, &[("HISTORY", "1000")]);
+    let mut zone = zone_reading(&open(&plc, "under = 'Line 1'"));
+    wait_for_value(&zone, "Text", 0);
+    zone.stop();
+    let copy = zone.scratch("copy");
+    zone.copy_to(&copy);
+    zone.start();
+    plc.server.tell("text new");
+    // The second notification shows that the first was acknowledged.
+    for last in [20, 40] {
+        plc.server.tell("count 20");
+        counted_to(&zone, last);
+    }
+    zone.stop();
+    fs::remove_dir_all(&zone.dir).unwrap();
+    fs::rename(copy, &zone.dir).unwrap();
+    zone.start();
+    assert!(counted_to(&zone, 40).into_iter().eq(1..=40));
+    // It has no history, and does not change again.
+    wait_for_value(&zone, "Text", "new");
+    let loss = alert(&zone, "lost_at_edge");
+    assert!(
+        loss.contains("notifications were lost") && loss.ends_with(": nsu=urn:plant;s=Text"),
+        "{loss}"
+    );
+}

@@ -104,6 +104,18 @@ fn a_wrong_certificate_or_login_is_refused_with_what_to_do() {
 }
 
 #[test]
+fn a_channels_keys_are_renewed_with_no_new_connection() {
+    let trust = Trust::new();
+    let mut plc = trust.server(&[]);
+    let zone = zone_reading(&trust.keys(&plc, "under = 'Line 1'"));
+    let connections = plc.cable.connections();
+    // The server's keys last for 300 of these.
+    plc.server.tell("run 50");
+    assert!(counted_to(&zone, 400).starts_with(&Vec::from_iter(1..=400)));
+    assert_eq!(plc.cable.connections(), connections);
+}
+
+#[test]
 fn a_subscription_is_transferred_when_its_session_cannot_be_taken_up() {
     let (trust, mut plc) = (Trust::new(), Wired::start(Program::NodeOpcua, &[]));
     let mut zone = zone_reading(&format!(
