@@ -8,10 +8,12 @@ use bsfg_core::zone::holds;
 use bsfg_core::zone::siding::{is_siding, peer_of, sendable_after};
 use bsfg_proto::Filter;
 use bsfg_proto::status::{
-    ArtifactStatus, ConsumerStatus, HoldStatus, LinkStatus, LogStatus, Status, ZoneStatus,
+    ArtifactStatus, ConsumerStatus, DiskStatus, EvidenceRole, EvidenceStatus, FlowStop, HoldStatus,
+    LinkStatus, LogStatus, Status, ZoneStatus,
 };
 use bsfg_store::SharedLog;
-use bsfg_zone::{FarZone, LogRef, Neighbour, Stream, Zone};
+use bsfg_zone::{FarZone, LogRef, Neighbour, Standing, Stream, Zone};
+use itertools::Itertools;
 
 /// It may block.
 pub fn status(zone: &Zone) -> Status {
@@ -51,6 +53,7 @@ pub fn status(zone: &Zone) -> Status {
             .for_each(|link| link.quarantined += count);
     }
     let usage = zone.artifact_usage();
+    let (alerts, acknowledged) = zone.alerts_and_acknowledged();
     Status {
         zone: layout.config.zone.clone(),
         version: env!("CARGO_PKG_VERSION").into(),
@@ -60,6 +63,7 @@ pub fn status(zone: &Zone) -> Status {
         logs,
         holds,
         connectors: zone.connectors(),
+        evidence: zone.evidence().into_iter().map(evidence_status).collect(),
         artifacts: ArtifactStatus {
             count: usage.count,
             bytes: usage.bytes,
@@ -67,7 +71,12 @@ pub fn status(zone: &Zone) -> Status {
             damaged: usage.damaged,
             quota_bytes: layout.config.artifacts.quota_bytes,
         },
-        alerts: zone.alerts(),
+        disk: zone.disk_space().map(|space| DiskStatus {
+            total_bytes: space.total_bytes,
+            available_bytes: space.available_bytes(spare_bytes),
+        }),
+        alerts,
+        acknowledged,
         zones: zone.fleet().into_iter().map(zone_status).collect(),
     }
 }
@@ -84,14 +93,42 @@ fn hold_status(zone: &Zone, log: &SharedLog, waiting: u64) -> HoldStatus {
     }
 }
 
+fn evidence_status(standing: Standing) -> EvidenceStatus {
+    EvidenceStatus {
+        zone: standing.zone,
+        stream: standing.stream,
+        role: match standing.is_trusted {
+            true => EvidenceRole::Trusts,
+            false => EvidenceRole::Signs,
+        },
+        key: standing.keys.iter().join(" "),
+        proven: standing.proven,
+        unproven: standing.unproven,
+        missing: standing.missing,
+        waiting: standing.waiting,
+        tail_proven: standing.has_heads,
+    }
+}
+
 fn zone_status((zone, far): (String, FarZone)) -> ZoneStatus {
     let summary = far.summary.as_ref();
+    let stops = far.stops.into_iter().map(|stop| FlowStop {
+        stream: stop.stream,
+        from: stop.from,
+        to: stop.to,
+        at: stop.at,
+        next: stop.next,
+        waiting: stop.facts,
+        link_down: stop.is_link_down,
+    });
     ZoneStatus {
         zone,
+        via: far.via,
         reachable: far.is_reachable,
         last_heard_unix_ms: far.heard_unix_ms,
         waiting: far.waiting,
         trouble: far.trouble,
+        stops: stops.collect(),
         version: summary.map(|it| it.version.clone()),
         links: summary.map(|it| it.links),
         links_up: summary.map(|it| it.links_up),

@@ -23,7 +23,7 @@ use parking_lot::Mutex;
 use tokio::sync::{Notify, watch};
 use tokio::time::{sleep, timeout};
 
-pub use self::fleet::{FarZone, Fleet};
+pub use self::fleet::{FarZone, Fleet, Stoppage};
 use self::observe::{Observed, Tallies};
 pub use self::probe::{Hop, Probe, Verdict};
 pub use self::report::Report;
@@ -143,6 +143,7 @@ impl Zone {
                 review.alerts.extend(self.stop_alerts(&layout, peer, stops));
             }
             review.inputs = Some((Arc::downgrade(&layout), heard, observed));
+            self.evidence.hear_heads(&layout, sorted.heads);
             site.told.send_replace(sorted.reports);
         }
         for far in site.fleet.lock().values_mut() {

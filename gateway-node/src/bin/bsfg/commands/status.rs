@@ -5,10 +5,11 @@ use std::process::ExitCode;
 
 use bsfg_base::text::{printable, printable_json};
 use bsfg_proto::StatusRequest;
-use bsfg_proto::status::{LinkStatus, LogStatus, Status};
+use bsfg_proto::status::{EvidenceRole, EvidenceStatus, LinkStatus, LogStatus, Status};
 use bytesize::ByteSize;
 use itertools::Itertools;
 
+use crate::advice::what_to_do;
 use crate::context::Context;
 use crate::output::table;
 
@@ -65,6 +66,9 @@ fn print(status: &Status) -> io::Result<()> {
         ]
     });
     section(["ALERT", "CODE", "FOR", "WHAT"], alerts)?;
+    let advice = status.alerts.iter();
+    let advice = advice.map(|alert| [alert.code.to_string(), what_to_do(alert)]);
+    section(["CODE", "WHAT TO DO"], advice.unique())?;
 
     let links = status.links.iter().map(|link| {
         let progress = link
@@ -100,6 +104,30 @@ fn print(status: &Status) -> io::Result<()> {
         writeln!(out)?;
         super::connector::print(status)?;
     }
+
+    let evidence = status.evidence.iter().map(|it| {
+        let (verb, counts) = match it.role {
+            EvidenceRole::Signs => ("signs for", None),
+            EvidenceRole::Trusts => ("trusts", Some(it)),
+        };
+        let count = |of: fn(&EvidenceStatus) -> u64| or_dash(counts.map(|it| of(it).to_string()));
+        let tail = counts.map(|it| if it.tail_proven { "proven" } else { "unproven" });
+        [
+            format!("{verb} {}", it.zone),
+            it.stream.clone(),
+            it.proven.to_string(),
+            count(|it| it.unproven),
+            count(|it| it.missing),
+            count(|it| it.waiting),
+            or_dash(tail.map(String::from)),
+        ]
+    });
+    section(
+        [
+            "EVIDENCE", "STREAM", "FACTS", "UNPROVEN", "MISSING", "WAITING", "TAIL",
+        ],
+        evidence,
+    )?;
 
     let used = status
         .logs
