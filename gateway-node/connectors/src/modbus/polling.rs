@@ -262,7 +262,7 @@ fn refusal(code: u8, address: u16) -> String {
         (1, _) => "the device has no such table".into(),
         (2, 10_001..20_000 | 30_001..50_000) => format!(
             "the device has no such address; addresses start at 0, so a manual's {address} is {}",
-            address % 10_000 - u16::from(address % 10_000 > 0)
+            (address % 10_000).saturating_sub(1)
         ),
         (2, _) => "the device has no such address".into(),
         (3, _) => "the device refuses the request".into(),

@@ -1,5 +1,6 @@
 //! The input's marks: its session, its place in the subscription, and the last sample of each node.
 
+use std::collections::btree_map::Entry;
 use std::collections::{BTreeMap, BTreeSet};
 
 use serde::{Deserialize, Serialize};
@@ -177,8 +178,8 @@ impl Ledger {
 
     /// The URI that `key` has always stood for. The first time, that is `present`.
     pub fn namespace(&mut self, key: u64, present: Option<&String>) -> Option<String> {
-        if !self.namespaces.contains_key(&key) {
-            self.namespaces.insert(key, present?.clone());
+        if let Entry::Vacant(unseen) = self.namespaces.entry(key) {
+            unseen.insert(present?.clone());
             self.new_namespaces.push(key);
         }
         self.namespaces.get(&key).cloned()

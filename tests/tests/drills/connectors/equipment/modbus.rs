@@ -143,7 +143,7 @@ fn a_bad_address_or_a_silent_unit_costs_only_its_points_and_a_deadband_holds_sma
     let mut device = Equipment::start(Program::Pymodbus, &[("RTU", "tcp")]);
     device.tell("refuse 1");
     let zone = zone_reading(&format!(
-        "kind = 'modbus'\nendpoint = 'rtu+tcp://{}'\ninterval = '50ms'\nunit_id = 2\npoints = [
+        "kind = 'modbus'\nendpoint = 'rtu+tcp://{}'\ninterval = '50ms'\ntimeout = '5s'\nunit_id = 2\npoints = [
             {{ name = 'Counter', table = 'holding', address = 0 }},
             {{ name = 'bad', table = 'holding', address = 1 }},
             {{ name = 'level', table = 'holding', address = 2, scale = 0.1, deadband = 0.3, unit = 'm' }},
@@ -181,7 +181,7 @@ fn a_connection_that_the_device_closes_between_polls_repeats_no_value() {
     let mut meter = Wired::start(Program::Pymodbus, &[]);
     let address = meter.cable.address();
     let zone = zone_reading(&format!(
-        "kind = 'modbus'\nendpoint = '{address}'\n{}",
+        "kind = 'modbus'\nendpoint = '{address}'\ntimeout = '1min'\n{}",
         counters()
     ));
     zone.wait_for_facts(20);
