@@ -1,6 +1,6 @@
 //! A point's keys, and its value in a device's registers.
 
-use anyhow::{Result, bail, ensure};
+use anyhow::{Result, anyhow, bail, ensure};
 use serde::Deserialize;
 use serde_json::Value;
 
@@ -49,7 +49,7 @@ pub enum Order {
 pub struct Keys {
     name: String,
     table: Table,
-    address: u16,
+    address: i64,
     #[serde(rename = "type")]
     kind: Option<Kind>,
     word_order: Option<Order>,
@@ -76,6 +76,9 @@ pub struct Point {
 impl Point {
     /// The other arguments are the input's own keys.
     pub fn new(keys: Keys, unit_id: u8, order: Order) -> Result<Self> {
+        let address = u16::try_from(keys.address).map_err(|_| {
+            anyhow!("`address` is from 0 to 65535; a manual's 400001 is 0 in the table \"holding\"")
+        })?;
         let has_bits = keys.table.has_bits();
         let is_bit = has_bits || keys.bit.is_some();
         let kind = keys
@@ -96,7 +99,7 @@ impl Point {
             "`bit` is one of a register's, from 0 for the lowest to 15"
         );
         ensure!(
-            keys.address.checked_add(count - 1).is_some(),
+            address.checked_add(count - 1).is_some(),
             "it ends past the last address"
         );
         ensure!(
@@ -118,7 +121,7 @@ impl Point {
             request: Request {
                 unit_id: keys.unit_id.unwrap_or(unit_id),
                 table: keys.table,
-                address: keys.address,
+                address,
                 count,
             },
             deadband,

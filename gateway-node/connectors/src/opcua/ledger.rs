@@ -28,6 +28,8 @@ pub struct Position {
     /// The server's own start, which tells whether it has restarted.
     pub server_started: Option<Ticks>,
     pub subscription: Option<Subscription>,
+    /// Since that start, the server has granted a transfer and then sent nothing more.
+    pub transfers_are_dead: bool,
     /// A hash of the keys that chose the nodes.
     pub selection: u64,
     /// The sampling interval that the items were asked for, and the longest that one got.

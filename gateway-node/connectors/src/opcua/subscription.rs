@@ -11,7 +11,7 @@ use tokio::time::Instant;
 use super::collector::Collector;
 use super::ledger::{Doubt, Subscription};
 use super::messages::GRACE;
-use crate::runtime::Trouble;
+use crate::runtime::{Trouble, say};
 
 const PUBLISHING_MS: u32 = 250;
 const KEEP_ALIVE_MS: u32 = 1000;
@@ -31,6 +31,7 @@ impl Collector<'_> {
         self.ledger.save(self.link).await?;
         let started = self.find_nodes().await?;
         let earlier = std::mem::replace(&mut self.ledger.position.server_started, started);
+        self.ledger.position.transfers_are_dead &= earlier == started;
         // After a restart, our subscription's number may be another client's.
         let mut doubt = match earlier == started {
             false => Some(Doubt::Restart),
@@ -46,9 +47,14 @@ impl Collector<'_> {
             }
             let has_lived = self.take_all(upkeep_at).await?;
             self.abandon(self.subscription().id).await?;
-            if doubt.is_some() && !has_lived {
+            if !has_lived && doubt.is_some() {
                 let why = "the server grants a subscription, and then sends nothing for it";
                 return Err(Trouble::Outage(why.into()));
+            } else if !has_lived && !self.session.is_resumed {
+                say(
+                    "the server sends nothing after a transfer, so each connection gets a new subscription",
+                );
+                self.ledger.position.transfers_are_dead = true;
             }
             doubt = Some(Doubt::Unwatched);
         }
@@ -100,7 +106,7 @@ impl Collector<'_> {
         (self.ledger.position.subscription).expect("it is set before any message is asked for")
     }
 
-    /// Says whether the last subscription is this session's now, and stores what it had unacknowledged.
+    /// Stores what the last subscription had unacknowledged, and says whether it goes on in this session.
     async fn resume(&mut self, may_transfer: bool) -> Result<bool, Trouble> {
         let Some(Subscription { id, next, .. }) = self.ledger.position.subscription else {
             return Ok(false);
@@ -113,7 +119,11 @@ impl Collector<'_> {
         while let Ok(message) = self.republish(self.subscription().next).await? {
             self.take_message(message).await?;
         }
-        Ok(true)
+        let is_dead = !is_kept && self.ledger.position.transfers_are_dead;
+        if is_dead {
+            self.abandon(id).await?;
+        }
+        Ok(!is_dead)
     }
 
     async fn transfer(&mut self, id: u32) -> Result<bool, Trouble> {

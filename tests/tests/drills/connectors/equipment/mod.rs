@@ -169,7 +169,7 @@ fn mistakes_in_the_keys_are_refused_with_their_cause() {
             "keep credentials out",
         ),
         (modbus.into(), "needs `points`"),
-        (point("address = 400001"), "address"),
+        (point("address = 400001"), "400001 is 0"),
         (
             point("address = 65535, type = 'F32'"),
             "past the last address",

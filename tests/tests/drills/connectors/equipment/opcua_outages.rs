@@ -166,29 +166,24 @@ fn a_queue_of_one_is_named_and_what_it_drops_in_an_outage_is_reported() {
 
 #[test]
 fn a_subscription_that_stays_dead_is_replaced_and_history_is_believed_only_as_far_as_it_reaches() {
-    /// Gives how many values were lost. The first few may be in a notification that is sent again.
-    fn outage(history: &str, count: usize) -> (Zone, usize) {
-        let mut plc = Wired::start(Program::Asyncua, &[("HISTORY", history)]);
-        let zone = zone_reading(&counter_of(&plc));
+    let mut plc = Wired::start(Program::Asyncua, &[("HISTORY", "2000")]);
+    let zone = zone_reading(&counter_of(&plc));
+    // Gives how many values are lost. The first few may be in a notification that is sent again.
+    let mut outage_until = |last: usize| {
         plc.set_up(false);
-        plc.server.tell("run 2");
-        wait_until("the values", || plc.server.journal().len() > count);
+        plc.server.tell("run 1");
+        wait_until("the values", || plc.server.journal().len() > last);
         plc.server.tell("run 0");
         plc.set_up(true);
         let journal = plc.server.journal();
-        let lost = lost(&zone, &journal, &counted_to(&zone, journal.len() as u64));
-        (zone, lost)
-    }
-    side_by_side(&[
-        ("long", || {
-            let (zone, lost) = outage("100000", 1500);
-            assert_eq!((lost, losses(&zone)), (0, Vec::new()));
-        }),
-        ("short", || {
-            let (zone, lost) = outage("50", 1500);
-            assert!(lost > 0 && zone.tail(&[]).len() >= 50);
-        }),
-    ]);
+        lost(&zone, &journal, &counted_to(&zone, journal.len() as u64))
+    };
+    assert_eq!((outage_until(1200), losses(&zone)), (0, Vec::new()));
+    let before = zone.tail(&[]).len();
+    assert!(outage_until(before + 3000) > 0);
+    assert!(zone.tail(&[]).len() >= before + 2000);
+    // It waits for a dead subscription only once.
+    assert_eq!(zone.log().matches("nothing after a transfer").count(), 1);
 }
 
 #[test]
