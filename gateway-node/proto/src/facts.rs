@@ -61,18 +61,9 @@ pub fn put_new(request: &mut Vec<u8>, draft: &Draft<'_>) {
     nested(request, 2, |out| put_envelope_and_fact(out, draft));
 }
 
-pub fn put_stored(
-    response: &mut Vec<u8>,
-    fact: &Fact<'_>,
-    place: (u64, u64),
-    is_redelivered: bool,
-) {
-    put_marked(response, fact, place, [is_redelivered, false, false]);
-}
-
 /// Adds `fact` to the `facts` of an encoded `FetchFactsResponse`. The marks are `redelivered`,
 /// `proven` and `late`.
-pub fn put_marked(
+pub fn put_stored(
     response: &mut Vec<u8>,
     fact: &Fact<'_>,
     (offset, committed_at_unix_ms): (u64, u64),
@@ -202,7 +193,7 @@ mod tests {
             &mut response,
             &Encoder::default().encode(&draft).unwrap(),
             (300, 9),
-            true,
+            [true, false, false],
         );
         let response = FetchFactsResponse::decode_from_slice(&response).unwrap();
         let envelope = json!({

@@ -73,7 +73,7 @@ impl Reply {
                 stamp.marks.is_proven(),
                 stamp.marks.is_late(),
             ];
-            proto::facts::put_marked(&mut message, &fact, place, marks);
+            proto::facts::put_stored(&mut message, &fact, place, marks);
             if message.len() > room_bytes {
                 message.truncate(before);
                 end = last;

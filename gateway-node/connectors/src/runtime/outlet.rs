@@ -304,6 +304,10 @@ fn encode(line: &str) -> Result<Vec<u8>> {
         appended_by: Option<String>,
         #[serde(default)]
         redelivered: bool,
+        #[serde(default)]
+        proven: bool,
+        #[serde(default)]
+        late: bool,
     }
     let (place, mut scratch) = (serde_json::from_str::<Place>(line)?, vec![0; line.len()]);
     let parsed = parse_draft(line.as_bytes(), &mut scratch)?;
@@ -315,7 +319,7 @@ fn encode(line: &str) -> Result<Vec<u8>> {
         &mut page,
         &fact,
         (place.offset, place.committed_at_unix_ms),
-        place.redelivered,
+        [place.redelivered, place.proven, place.late],
     );
     Ok(page)
 }

@@ -25,7 +25,7 @@ pub async fn run(bench: &Bench) -> Result<()> {
     let mut rounds = Vec::new();
     for _ in bench.rounds() {
         rounds.push([
-            bsfg_rate(bench, &facts).await?,
+            pair_rate(bench, Zone::pair(bench)?, &facts).await?,
             nats_rate(bench, &facts, mode).await?,
         ]);
     }
@@ -44,8 +44,11 @@ fn name((copying, persist_async): Mode) -> String {
 }
 
 /// The clock includes the receiver's start and its handshake.
-async fn bsfg_rate(bench: &Bench, facts: &Facts) -> Result<f64> {
-    let (source, receiver) = Zone::pair(bench)?;
+pub async fn pair_rate(
+    bench: &Bench,
+    (source, receiver): (Zone, Zone),
+    facts: &Facts,
+) -> Result<f64> {
     let source = source.start().await?;
     fill(&source, facts, modes::in_flight(bench).await?).await?;
     let mut watch = bench.time("catch up", &[source.process()])?;

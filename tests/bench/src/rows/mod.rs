@@ -4,6 +4,7 @@ mod artifact;
 mod catch_up;
 mod connectors;
 mod equipment;
+mod evidence;
 mod file;
 mod hub;
 mod idle;
@@ -52,6 +53,8 @@ pub enum Group {
     Connectors,
     /// 5,000 OPC UA nodes, beside asyncua and Node-RED
     Equipment,
+    /// Appends, catch-up and a lone fact with and without evidence, and an export at 10M facts
+    Evidence,
     /// Large CSV files, a folder of small ones, and workbooks past a limit; one round only
     Tables,
 }
@@ -73,6 +76,7 @@ impl Group {
             Self::Postgres => postgres::run(bench).await,
             Self::Connectors => connectors::run(bench).await,
             Self::Equipment => equipment::run(bench).await,
+            Self::Evidence => evidence::run(bench).await,
             Self::Tables => tables::run(bench).await,
         }
     }

@@ -63,7 +63,11 @@ async fn trial_rate<S: Server>(bench: &Bench, pair: &[S; 2]) -> Result<f64> {
 }
 
 /// Our median and theirs, then our 99th percentile and theirs.
-async fn in_turns(bench: &Bench, ours: &[impl Server; 2], theirs: &[Nats; 2]) -> Result<[f64; 4]> {
+pub async fn in_turns(
+    bench: &Bench,
+    ours: &[impl Server; 2],
+    theirs: &[impl Server; 2],
+) -> Result<[f64; 4]> {
     let processes = [
         ours.each_ref().map(Server::process),
         theirs.each_ref().map(Server::process),

@@ -2,7 +2,6 @@
 
 use bsfg_tests::harness::*;
 use bsfg_tests::postgres::Postgres;
-use serde_json::json;
 
 use super::{counts, require_evidence, site, step, wait_for_counts, wait_for_proven};
 
