@@ -301,3 +301,50 @@ fn a_provisioning_block_is_read_back_or_refused_with_its_cause() {
         Err(ProvisioningError::Invalid)
     );
 }
+
+#[test]
+fn a_session_is_of_the_highest_version_that_both_ends_speak() {
+    for limited in [None, Some(0), Some(1)] {
+        let mut pair = Pair::new();
+        if let Some(end) = limited.map(|place: usize| &mut pair.ends[place]) {
+            let spare = End::new(Role::Device, 0, 0).link;
+            end.link = std::mem::replace(&mut end.link, spare).limited_to(1);
+        }
+        pair.until_messages_pass();
+        let speaks = |end: &End| end.link.speaks(link::REPORT_VERSION);
+        assert_eq!(pair.ends.each_ref().map(speaks), [limited.is_none(); 2]);
+    }
+}
+
+#[test]
+fn a_block_is_of_the_first_version_unless_it_sets_the_instrument() {
+    let mut provisioning = Provisioning::new("A/b", "A", "B", [7; 32]);
+    assert_eq!(provisioning.encode(&mut [0; _]).unwrap()[8], 1);
+    provisioning.instrument.parity = link::Parity::Odd;
+    provisioning.instrument.lines = Some(link::TextLines {
+        subject: "s",
+        predicate: "p",
+        poll: b"SI",
+        poll_every_ms: 500,
+    });
+    let block = provisioning.encode(&mut [0; _]).unwrap().to_vec();
+    assert_eq!(
+        (block[8], Provisioning::parse(&block)),
+        (2, Ok(provisioning))
+    );
+}
+
+#[test]
+fn requests_that_cross_and_are_both_answered_end_in_one_session() {
+    let mut pair = Pair::connected();
+    pair.now_ms += link::SILENCE_MS_MAX;
+    let ([device, gateway], now_ms) = (&mut pair.ends, pair.now_ms);
+    // The device notices the silence first, so the gateway has an answer due when it does.
+    device.speak(now_ms);
+    gateway.hear(&device.speak(now_ms), now_ms);
+    let [_, request, answer] = [(); 3].map(|()| gateway.speak(now_ms));
+    device.hear(&request, now_ms);
+    gateway.hear(&device.speak(now_ms), now_ms);
+    device.hear(&answer, now_ms);
+    assert!(pair.until_messages_pass() < link::HEARTBEAT_MS);
+}

@@ -15,7 +15,13 @@ fn check(block: &[u8]) -> bool {
 pub fn run(bytes: &[u8]) -> bool {
     check(bytes);
     // The same bytes as the fields of a block whose checksum holds.
-    let mut block = b"BSFGPROV\x01".to_vec();
+    [1, 2]
+        .map(|version| check_fields(version, bytes))
+        .contains(&true)
+}
+
+fn check_fields(version: u8, bytes: &[u8]) -> bool {
+    let mut block = [&b"BSFGPROV"[..], &[version]].concat();
     block.extend((bytes.len() as u16).to_le_bytes());
     block.extend(bytes);
     block.extend(crc32fast::hash(&block).to_le_bytes());

@@ -6,15 +6,24 @@
 //! Whichever end has no session asks for one. A request can be replayed, so its answer is only
 //! an offer: the session in use stays until a frame arrives under the offered keys.
 
+pub mod clock;
 mod frame;
+mod instrument;
 mod noise;
 mod provisioning;
+pub mod report;
 
-use core::fmt;
+use core::{fmt, ops::RangeInclusive};
 
 use frame::{Frame, Receiver, Sender};
-use noise::{Handshake, Opened, Request, Session};
+pub use instrument::{Instrument, Parity, TextLines};
+use noise::{Credentials, Handshake, Opened, Request, Session};
 pub use provisioning::{Provisioning, ProvisioningError};
+
+/// The versions of the link that this release speaks. A session uses the highest that both ends do.
+const VERSIONS: RangeInclusive<u16> = 1..=2;
+/// The first version in which a device sends [reports](report), and takes marks on facts.
+pub const REPORT_VERSION: u16 = 2;
 
 /// An end that has sent nothing for this long sends an empty frame, or repeats its request.
 pub const HEARTBEAT_MS: u64 = 1_000;
@@ -93,8 +102,7 @@ pub struct Link<B> {
 
 /// The state that does not depend on the type of the buffers.
 struct End {
-    role: Role,
-    key: Key,
+    credentials: Credentials,
     session: Option<Session>,
     /// Our request, while there is no session.
     request: Option<Request>,
@@ -119,8 +127,11 @@ impl<B: AsMut<[u8]> + AsRef<[u8]>> Link<B> {
             sender: Sender::new(send_buffer),
             message_len: 0,
             end: End {
-                role,
-                key,
+                credentials: Credentials {
+                    role,
+                    key,
+                    version_max: *VERSIONS.end(),
+                },
                 session: None,
                 request: None,
                 offer: None,
@@ -130,8 +141,20 @@ impl<B: AsMut<[u8]> + AsRef<[u8]>> Link<B> {
         }
     }
 
+    /// The same end, speaking no later version than this, as an earlier release does.
+    #[must_use]
+    pub fn limited_to(mut self, version: u16) -> Self {
+        self.end.credentials.version_max = version;
+        self
+    }
+
     pub fn is_up(&self) -> bool {
         self.end.session.is_some()
+    }
+
+    /// Whether there is a session, and it is at least of this version.
+    pub fn speaks(&self, version: u16) -> bool {
+        (self.end.session.as_ref()).is_some_and(|session| session.version >= version)
     }
 
     /// Takes bytes off the front of `input`, up to the end of the first frame among them.
@@ -149,8 +172,13 @@ impl<B: AsMut<[u8]> + AsRef<[u8]>> Link<B> {
                 .err()
                 .map(Event::Down),
             Frame::Answer(answer) => {
-                let session = self.end.request.as_ref()?.finish(&answer)?;
+                let request = self.end.request.as_ref()?;
+                let session = request.finish(&self.end.credentials, &answer)?;
+                // If the two requests crossed, the gateway goes on under the keys that we offered.
+                let is_device = self.end.credentials.role == Role::Device;
+                let offer = self.end.offer.take().filter(|_| is_device);
                 self.end.begin(session, now_ms);
+                self.end.offer = offer;
                 Some(Event::Up)
             }
             Frame::Data { sequence, sealed } => {
@@ -179,7 +207,7 @@ impl<B: AsMut<[u8]> + AsRef<[u8]>> Link<B> {
                 self.sender.data(session, 0);
             } else {
                 if end.request.is_none() {
-                    end.request = Some(Request::new(end.role, &end.key, random)?);
+                    end.request = Some(Request::new(&end.credentials, random)?);
                 }
                 end.request
                     .iter()
@@ -273,13 +301,13 @@ impl End {
                 offer.is_due = true;
                 Ok(())
             }
-            _ if let Err(fault) = noise::check(self.role, &self.key, &request) => Err(fault),
+            _ if let Err(fault) = noise::check(&self.credentials, &request) => Err(fault),
             // When both ends ask, the gateway's request is the one that counts.
-            _ if is_down && self.role == Role::Gateway => {
+            _ if is_down && self.credentials.role == Role::Gateway => {
                 self.send_by_ms = 0;
                 Ok(())
             }
-            _ => noise::answer(self.role, &self.key, &request, random).map(|(answer, session)| {
+            _ => noise::answer(&self.credentials, &request, random).map(|(answer, session)| {
                 self.offer = Some(Offer {
                     request,
                     answer,

@@ -11,60 +11,78 @@ use clatter::rand_core::{self, CryptoRng, RngCore};
 use clatter::traits::Dh;
 use clatter::{Handshaker, KeyPair, NqHandshakeCore};
 
-use super::{Fault, Key, Random, Role};
-use crate::peer::VERSIONS;
+use super::{Fault, Key, Random, Role, VERSIONS};
 
 pub const TAG_BYTES: usize = 16;
 /// The bits of a frame's number that travel with it.
 pub const SEQUENCE_MASK: u8 = 0x7f;
 
-/// Either message of the handshake: an ephemeral public key, the sender's versions, and a tag.
-pub type Handshake = [u8; 32 + OUR_VERSIONS.len() + TAG_BYTES];
+/// The lowest and the highest version that an end speaks.
+type Versions = [u8; 4];
 
-/// The lowest and the highest version of the peer protocol that we speak.
-const OUR_VERSIONS: [u8; 4] = {
-    let ([a, b], [c, d]) = (VERSIONS.start().to_le_bytes(), VERSIONS.end().to_le_bytes());
-    [a, b, c, d]
-};
+/// Either message of the handshake: an ephemeral public key, the sender's versions, and a tag.
+pub type Handshake = [u8; 32 + size_of::<Versions>() + TAG_BYTES];
 
 type State = NqHandshakeCore<X25519, ChaChaPoly, Sha256, NoRng>;
 type Ephemeral = KeyPair<[u8; 32], SensitiveByteArray<[u8; 32]>>;
 
+/// What an end brings to a handshake.
+pub struct Credentials {
+    pub role: Role,
+    pub key: Key,
+    pub version_max: u16,
+}
+
+impl Credentials {
+    fn write(&self, state: &mut State) -> Result<Handshake, Fault> {
+        let ([a, b], [c, d]) = (
+            VERSIONS.start().to_le_bytes(),
+            self.version_max.to_le_bytes(),
+        );
+        let mut message = [0; _];
+        let written = state.write_message(&[a, b, c, d], &mut message);
+        written.map(|_| message).map_err(|_| Fault::WrongKey)
+    }
+
+    /// Gives the highest version that both ends speak.
+    fn read(&self, state: &mut State, message: &Handshake) -> Result<u16, Fault> {
+        let mut versions = Versions::default();
+        state
+            .read_message(message, &mut versions)
+            .map_err(|_| Fault::WrongKey)?;
+        let [a, b, c, d] = versions;
+        let lowest = u16::from_le_bytes([a, b]).max(*VERSIONS.start());
+        let highest = u16::from_le_bytes([c, d]).min(self.version_max);
+        (lowest <= highest)
+            .then_some(highest)
+            .ok_or(Fault::NoCommonVersion)
+    }
+}
+
 /// The first message of a handshake, and what is needed to read its answer.
 pub struct Request {
     pub message: Handshake,
-    role: Role,
-    key: Key,
     ephemeral: Ephemeral,
 }
 
 impl Request {
     #[inline(never)]
-    pub fn new(role: Role, key: &Key, random: Random<'_>) -> Result<Self, Fault> {
-        let mut request = Self {
-            message: [0; _],
-            role,
-            key: *key,
-            ephemeral: ephemeral(random)?,
-        };
-        let mut state = start(role, true, key, Some(request.ephemeral.clone()));
-        state
-            .write_message(&OUR_VERSIONS, &mut request.message)
-            .map_err(|_| Fault::WrongKey)?;
-        Ok(request)
+    pub fn new(ours: &Credentials, random: Random<'_>) -> Result<Self, Fault> {
+        let ephemeral = ephemeral(random)?;
+        let message = ours.write(&mut start(ours, true, Some(ephemeral.clone())))?;
+        Ok(Self { message, ephemeral })
     }
 
     /// Starts afresh each time: a bad answer spoils the state that reads it, and a few hashes
     /// cost less than the memory to keep a copy.
     #[inline(never)]
-    pub fn finish(&self, answer: &Handshake) -> Option<Session> {
-        let mut state = start(self.role, true, &self.key, Some(self.ephemeral.clone()));
-        state
-            .write_message(&OUR_VERSIONS, &mut [0; size_of::<Handshake>()])
-            .ok()?;
-        read(&mut state, answer).ok()?;
+    pub fn finish(&self, ours: &Credentials, answer: &Handshake) -> Option<Session> {
+        let mut state = start(ours, true, Some(self.ephemeral.clone()));
+        ours.write(&mut state).ok()?;
+        let version = ours.read(&mut state, answer).ok()?;
         let ciphers = state.get_state().split().ok()?;
         Some(Session {
+            version,
             sending: ciphers.initiator_to_responder,
             receiving: ciphers.responder_to_initiator,
         })
@@ -73,40 +91,22 @@ impl Request {
 
 /// Checks a request's key and versions, which is far quicker than answering it.
 #[inline(never)]
-pub fn check(role: Role, key: &Key, request: &Handshake) -> Result<(), Fault> {
-    read(&mut start(role, false, key, None), request)
-}
-
-fn read(state: &mut State, message: &Handshake) -> Result<(), Fault> {
-    let mut versions = [0; OUR_VERSIONS.len()];
-    state
-        .read_message(message, &mut versions)
-        .map_err(|_| Fault::WrongKey)?;
-    let [a, b, c, d] = versions;
-    let lowest = u16::from_le_bytes([a, b]).max(*VERSIONS.start());
-    let highest = u16::from_le_bytes([c, d]).min(*VERSIONS.end());
-    if lowest <= highest {
-        Ok(())
-    } else {
-        Err(Fault::NoCommonVersion)
-    }
+pub fn check(ours: &Credentials, request: &Handshake) -> Result<(), Fault> {
+    ours.read(&mut start(ours, false, None), request).map(drop)
 }
 
 #[inline(never)]
 pub fn answer(
-    role: Role,
-    key: &Key,
+    ours: &Credentials,
     request: &Handshake,
     random: Random<'_>,
 ) -> Result<(Handshake, Session), Fault> {
-    let mut state = start(role, false, key, Some(ephemeral(random)?));
-    let mut answer = [0; _];
-    read(&mut state, request)?;
-    state
-        .write_message(&OUR_VERSIONS, &mut answer)
-        .map_err(|_| Fault::WrongKey)?;
+    let mut state = start(ours, false, Some(ephemeral(random)?));
+    let version = ours.read(&mut state, request)?;
+    let answer = ours.write(&mut state)?;
     let ciphers = state.get_state().split().map_err(|_| Fault::WrongKey)?;
     let session = Session {
+        version,
         sending: ciphers.responder_to_initiator,
         receiving: ciphers.initiator_to_responder,
     };
@@ -114,9 +114,9 @@ pub fn answer(
 }
 
 #[inline(never)]
-fn start(role: Role, is_initiator: bool, key: &Key, ephemeral: Option<Ephemeral>) -> State {
+fn start(ours: &Credentials, is_initiator: bool, ephemeral: Option<Ephemeral>) -> State {
     // Naming the initiator stops an end from shaking hands with its own reflection.
-    let prologue: &[u8] = match (role == Role::Device) == is_initiator {
+    let prologue: &[u8] = match (ours.role == Role::Device) == is_initiator {
         true => b"bsfg link 1 device",
         false => b"bsfg link 1 gateway",
     };
@@ -131,7 +131,7 @@ fn start(role: Role, is_initiator: bool, key: &Key, ephemeral: Option<Ephemeral>
     ) else {
         unreachable!("NNpsk0 needs no static keys")
     };
-    state.push_psk(key);
+    state.push_psk(&ours.key);
     state
 }
 
@@ -148,6 +148,7 @@ fn ephemeral(random: Random<'_>) -> Result<Ephemeral, Fault> {
 
 /// The keys and frame numbers of one session.
 pub struct Session {
+    pub version: u16,
     sending: CipherState<ChaChaPoly>,
     receiving: CipherState<ChaChaPoly>,
 }

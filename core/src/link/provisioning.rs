@@ -2,12 +2,15 @@
 
 use core::fmt;
 
-use super::Key;
+use super::{Instrument, Key};
 use crate::checksum::crc32;
 use crate::fact::ZONE_BYTES_MAX;
 
 const MAGIC: &[u8] = b"BSFGPROV";
-const VERSION: u8 = 1;
+const PLAIN_VERSION: u8 = 1;
+/// It adds the instrument's settings. Software that cannot follow them must refuse the block.
+const INSTRUMENT_VERSION: u8 = 2;
+const CRC_BYTES: usize = 4;
 /// The magic, the version, and the length of the fields.
 const HEADER_BYTES: usize = MAGIC.len() + 3;
 
@@ -25,6 +28,8 @@ pub struct Provisioning<'a> {
     pub baud: u32,
     /// The secret that it shares with the gateway.
     pub key: Key,
+    /// How to set up the port to its instrument.
+    pub instrument: Instrument<'a>,
 }
 
 /// Why some bytes are not a provisioning block.
@@ -39,8 +44,10 @@ pub enum ProvisioningError {
     TooNew,
     /// They are cut short or fail their checksum.
     Damaged,
-    /// A zone's name is empty or too long, or the baud rate is out of range.
+    /// A zone's name is empty or too long, or a setting is out of range.
     Invalid,
+    /// The fields take more than [`Provisioning::BYTES_MAX`].
+    TooLarge,
 }
 
 impl<'a> Provisioning<'a> {
@@ -55,6 +62,7 @@ impl<'a> Provisioning<'a> {
             to_zone,
             baud: 115_200,
             key,
+            instrument: Instrument::default(),
         }
     }
 
@@ -76,20 +84,28 @@ impl<'a> Provisioning<'a> {
             .split_at_checked(HEADER_BYTES + usize::from(u16::from_le_bytes([low, high])))
             .filter(|(covered, rest)| rest.starts_with(&crc32(covered).to_le_bytes()))
             .ok_or(ProvisioningError::Damaged)?;
-        if version != VERSION {
+        if !matches!(version, PLAIN_VERSION | INSTRUMENT_VERSION) {
             return Err(ProvisioningError::TooNew);
         }
         let fields = postcard::take_from_bytes(&covered[HEADER_BYTES..]);
         let ((zone, gateway, to_zone, baud), rest) =
             fields.map_err(|_| ProvisioningError::Damaged)?;
-        // Fields that a later release adds after the key are passed over.
-        let key = *rest.first_chunk().ok_or(ProvisioningError::Damaged)?;
+        let (&key, rest) = rest.split_first_chunk().ok_or(ProvisioningError::Damaged)?;
+        // Fields that a later release adds at the end are passed over.
+        let instrument = match version {
+            PLAIN_VERSION => Instrument::default(),
+            _ if covered.len() + CRC_BYTES > Self::BYTES_MAX => {
+                return Err(ProvisioningError::TooLarge);
+            }
+            _ => postcard::from_bytes(rest).map_err(|_| ProvisioningError::Damaged)?,
+        };
         Self {
             zone,
             gateway,
             to_zone,
             baud,
             key,
+            instrument,
         }
         .checked()
     }
@@ -106,21 +122,31 @@ impl<'a> Provisioning<'a> {
             to_zone,
             baud,
             key,
+            instrument,
         } = self.checked()?;
-        let fields = postcard::to_slice(&(zone, gateway, to_zone, baud, key), rest);
-        let len = fields.map_err(|_| ProvisioningError::Invalid)?.len();
+        let plain = (zone, gateway, to_zone, baud, key);
+        let room = &mut rest[..Self::BYTES_MAX - HEADER_BYTES - CRC_BYTES];
+        let (version, fields) = match instrument == Instrument::default() {
+            true => (PLAIN_VERSION, postcard::to_slice(&plain, room)),
+            false => (
+                INSTRUMENT_VERSION,
+                postcard::to_slice(&(plain, instrument), room),
+            ),
+        };
+        let len = fields.map_err(|_| ProvisioningError::TooLarge)?.len();
         let [low, high] = (len as u16).to_le_bytes();
         header[..MAGIC.len()].copy_from_slice(MAGIC);
-        header[MAGIC.len()..].copy_from_slice(&[VERSION, low, high]);
+        header[MAGIC.len()..].copy_from_slice(&[version, low, high]);
         let (covered, rest) = out.split_at_mut(HEADER_BYTES + len);
-        rest[..4].copy_from_slice(&crc32(covered).to_le_bytes());
-        Ok(&out[..HEADER_BYTES + len + 4])
+        rest[..CRC_BYTES].copy_from_slice(&crc32(covered).to_le_bytes());
+        Ok(&out[..HEADER_BYTES + len + CRC_BYTES])
     }
 
     fn checked(self) -> Result<Self, ProvisioningError> {
         let is_zone = |zone: &&str| (1..=ZONE_BYTES_MAX).contains(&zone.len());
         let is_valid = [self.zone, self.gateway, self.to_zone].iter().all(is_zone)
-            && (9_600..=1_000_000).contains(&self.baud);
+            && (9_600..=1_000_000).contains(&self.baud)
+            && self.instrument.check().is_ok();
         if is_valid {
             Ok(self)
         } else {
@@ -137,6 +163,7 @@ impl fmt::Debug for Provisioning<'_> {
             .field("gateway", &self.gateway)
             .field("to_zone", &self.to_zone)
             .field("baud", &self.baud)
+            .field("instrument", &self.instrument)
             .finish_non_exhaustive()
     }
 }
@@ -152,6 +179,7 @@ impl fmt::Display for ProvisioningError {
                 "is damaged; write it again, or make another with `bsfg device replace`"
             }
             Self::Invalid => "needs zone names of 1 to 128 bytes, and 9600 to 1000000 baud",
+            Self::TooLarge => "exceeds 512 bytes; shorten the subject, the predicate or the poll",
         })
     }
 }

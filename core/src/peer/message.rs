@@ -46,7 +46,7 @@ pub enum Request {
         through: Offset,
         bytes_max: u32,
     },
-    /// As `Open`, from a receiver that pulls sidings too. Since version 2.
+    /// As `Open`, from one that takes marks and, unless it is a device, pulls sidings. Since version 2.
     Resume {
         position: Position,
         /// Of the last [`SetAside`](super::page::Entry::SetAside) that it has committed.

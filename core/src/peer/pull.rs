@@ -14,7 +14,7 @@ use crate::{
         Host, Intake,
         damage::Replay,
         quarantine::Quarantine,
-        siding::peer_of,
+        siding::{Serial, peer_of},
         state::{Key, Kind, Pulled, Rollbacks},
     },
 };
@@ -41,6 +41,8 @@ pub struct PullOptions {
     pub can_replay: bool,
     /// The same, of [`HOLD_VERSION`](super::HOLD_VERSION).
     pub can_hold: bool,
+    /// Whether this is a device whose gateway can say which facts are redelivered.
+    pub takes_marks: bool,
 }
 
 impl PullOptions {
@@ -51,6 +53,7 @@ impl PullOptions {
         patience_ms: 10_000,
         can_replay: false,
         can_hold: false,
+        takes_marks: false,
     };
 }
 
@@ -258,6 +261,12 @@ impl Puller {
                         position,
                         serial: serial.get(host.rows()).unwrap_or_default(),
                         sets_aside: self.aside_at == Some(position.offset),
+                    }
+                } else if self.options.takes_marks {
+                    Request::Resume {
+                        position,
+                        serial: Serial::default(),
+                        sets_aside: false,
                     }
                 } else {
                     Request::Open { position }

@@ -108,11 +108,7 @@ impl Server {
                 self.open(host, stream, peer, (position, false))
                     .inspect(|_| self.session = Some(session))
             }
-            Request::Resume { .. }
-                if !host.limits().is_gateway || peer.kind() != PeerKind::Gateway =>
-            {
-                return Err(Malformed);
-            }
+            Request::Resume { .. } if !host.limits().is_gateway => return Err(Malformed),
             Request::Resume {
                 position,
                 serial,
@@ -269,13 +265,13 @@ impl Server {
     }
 
     fn delivery(&self, host: &impl Host, stream: &str, peer: &impl Peer) -> Delivery {
-        match (peer.kind(), host.unix_ms()) {
-            _ if !host.limits().is_gateway => Delivery::Plain,
-            (PeerKind::Device, Some(now_unix_ms)) => Delivery::Unexpired(now_unix_ms),
-            _ if self.takes_marks => {
-                Delivery::Marked(delivered(host.rows(), stream, peer.zone()).offset)
-            }
-            _ => Delivery::Plain,
+        let is_marking = host.limits().is_gateway && self.takes_marks;
+        Delivery {
+            marked_through: is_marking.then(|| delivered(host.rows(), stream, peer.zone()).offset),
+            now_unix_ms: (peer.kind() == PeerKind::Device)
+                .then(|| host.unix_ms())
+                .flatten(),
+            dating: host.dating(),
         }
     }
 
@@ -310,7 +306,7 @@ impl Server {
     ) -> Result<Reply, StorageError> {
         let (name, log) = (peer.zone(), LogName::Outbox(peer.zone()));
         let sidings = Sidings { stream, peer: name };
-        if is_siding(log) {
+        if is_siding(log) || peer.kind() != PeerKind::Gateway {
             return self.open(host, stream, peer, (position, false));
         }
         let is_foreign = sidings.is_foreign(host, serial);

@@ -26,6 +26,7 @@ use crate::{
     Refusal,
     fact::Fact,
     journal::{Reader, TornTail, View},
+    link::clock::Dating,
     log::{Appended, Arrival},
     position::{Gap, Position},
     route::LogName,
@@ -132,6 +133,11 @@ pub trait Host {
 
     /// The wall clock, by which facts expire. Without one, none does.
     fn unix_ms(&self) -> Option<u64> {
+        None
+    }
+
+    /// For a device: what gives the facts of its outbox their times, as they are served.
+    fn dating(&self) -> Option<Dating> {
         None
     }
 

@@ -7,7 +7,9 @@ use serde::{Deserialize, Serialize, Serializer};
 use crate::{
     fact::Fact,
     journal::{Item, Reader, Record},
+    link::clock::{self, Dating},
     position::{Gap, GapReason, LogId, Offset, Position, Tag},
+    route::DEVICE_FACT_BYTES_MAX,
     storage::StorageError,
     zone::siding::Serial,
     zone::state::Moved,
@@ -131,13 +133,13 @@ impl<'a, T: Serialize + Deserialize<'a>> Iterator for Entries<'a, T> {
 
 /// How the facts of a page are put to its receiver.
 #[derive(Clone, Copy, Debug, Default)]
-pub(crate) enum Delivery {
-    #[default]
-    Plain,
-    /// To a gateway that takes marks, and that had once confirmed the outbox through this offset.
-    Marked(Offset),
+pub(crate) struct Delivery {
+    /// To one that takes marks, and that had once confirmed the outbox through this offset.
+    pub marked_through: Option<Offset>,
     /// To a device, at this time by the gateway's clock.
-    Unexpired(u64),
+    pub now_unix_ms: Option<u64>,
+    /// From a device.
+    pub dating: Option<Dating>,
 }
 
 /// Writes entries until it has `bytes_max` of them. The first may be larger.
@@ -156,7 +158,7 @@ impl<'a> PageWriter<'a> {
             bytes_max: bytes_max.min(PAGE_BYTES_MAX),
             bytes: 0,
             entries: 0,
-            delivery: Delivery::Plain,
+            delivery: Delivery::default(),
         }
     }
 
@@ -232,7 +234,11 @@ impl<'a> PageWriter<'a> {
                     (Entry::Gap { last, tag, reason }, Some(gap))
                 }
             };
-            if !self.push(&entry) {
+            let has_room = match (entry, self.date_of(&item)) {
+                (Entry::Fact { tag, fact }, Some(unix_ms)) => self.push_dated(tag, fact, unix_ms),
+                _ => self.push(&entry),
+            };
+            if !has_room {
                 break;
             }
             (after, *gap) = (offset, missing);
@@ -243,19 +249,37 @@ impl<'a> PageWriter<'a> {
     /// A record's entry, and the gap that it is, if it is withheld.
     fn entry<'r>(&self, record: Record<'r>) -> (Entry<'r>, Option<Gap>) {
         let (Position { offset, tag, .. }, fact) = (record.position, record.payload);
-        match self.delivery {
-            Delivery::Marked(through) if offset <= through || record.stamp.is_redelivered() => {
-                (Entry::Redelivered { tag, fact }, None)
-            }
-            Delivery::Unexpired(now_unix_ms)
-                if Fact::decode_stored(fact).is_ok_and(|fact| fact.has_expired(now_unix_ms)) =>
-            {
-                // Every device knows this reason.
-                let (last, reason) = (offset, GapReason::Skipped);
-                let gap = Gap::between(offset.previous(), offset, GapReason::Expired);
-                (Entry::Gap { last, tag, reason }, gap)
-            }
-            _ => (Entry::Fact { tag, fact }, None),
+        let has_expired = |now| Fact::decode_stored(fact).is_ok_and(|fact| fact.has_expired(now));
+        let is_repeat = |through| offset <= through || record.stamp.is_redelivered();
+        if self.delivery.now_unix_ms.is_some_and(has_expired) {
+            // Every device knows this reason.
+            let (last, reason) = (offset, GapReason::Skipped);
+            let gap = Gap::between(offset.previous(), offset, GapReason::Expired);
+            (Entry::Gap { last, tag, reason }, gap)
+        } else if self.delivery.marked_through.is_some_and(is_repeat) {
+            (Entry::Redelivered { tag, fact }, None)
+        } else {
+            (Entry::Fact { tag, fact }, None)
         }
+    }
+
+    /// When a device's record was appended, if that is known.
+    fn date_of(&self, item: &Item<'_>) -> Option<u64> {
+        let (Some(dating), Item::Record(record)) = (&self.delivery.dating, item) else {
+            return None;
+        };
+        dating.unix_ms(record.position.offset, record.stamp.committed_at_unix_ms?)
+    }
+
+    /// Adds a device's fact, with this time unless it has one of its own.
+    #[inline(never)]
+    fn push_dated(&mut self, tag: Tag, fact: &[u8], unix_ms: u64) -> bool {
+        let (mut buffer, mut fact) = ([0; DEVICE_FACT_BYTES_MAX], fact);
+        if let Some(copy) = buffer.get_mut(..fact.len()) {
+            copy.copy_from_slice(fact);
+            let len = clock::date(&mut buffer, fact.len(), unix_ms);
+            fact = &buffer[..len];
+        }
+        self.push(&Entry::Fact { tag, fact })
     }
 }
