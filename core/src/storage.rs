@@ -31,7 +31,7 @@ impl fmt::Display for StorageError {
 
 impl core::error::Error for StorageError {}
 
-/// The shape of a medium. It must not change while the medium holds data.
+/// The shape of a medium. While the medium holds data, only `segments_max` may change.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 #[non_exhaustive]
 pub struct Geometry {
@@ -83,8 +83,9 @@ pub trait Segments {
 
     /// An address from which the segment is blank.
     ///
-    /// On an [in-order](Geometry::in_order) medium it is the lowest such address, give or take a
-    /// write unit. A half-programmed byte can read as blank, so read the remainder several times.
+    /// In the newest two segments of an [in-order](Geometry::in_order) medium it is the lowest such
+    /// address, give or take a write unit. A half-programmed byte can read as blank, so in the
+    /// newest read what follows several times.
     fn extent(&mut self, segment: u64) -> Result<u32, StorageError>;
 }
 

@@ -222,7 +222,8 @@ impl<S: Storage> Journal<S> {
     }
 
     pub fn has_free_segment(&self) -> bool {
-        self.view.segments_end - self.view.oldest_segment < self.geometry.segments_max
+        // A flash that retires a sector has fewer than it had.
+        self.view.segments_end - self.view.oldest_segment < self.storage.geometry().segments_max
     }
 
     /// Stages a record made of `parts`. It is durable after the next [`commit`](Self::commit).

@@ -29,6 +29,12 @@ pub trait IdIndex {
         visit: &mut dyn FnMut(RangeInclusive<Offset>),
     ) -> Result<(), IndexCorrupt>;
 
+    /// How many of the newest segments it is rebuilt from. An index that sets a limit bounds the
+    /// work of a restart, and may say "no" of a fact that lies before them.
+    fn window_segments(&self) -> u64 {
+        u64::MAX
+    }
+
     /// Everything inserted so far is durable in the log, and ends at `through`.
     fn checkpoint(&mut self, _through: Position) {}
 

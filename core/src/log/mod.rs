@@ -334,7 +334,13 @@ impl<S: Storage, I: IdIndex> Log<S, I> {
             reached = reader.view().base();
             self.index.trim(reached.offset);
         }
-        reader.seek(reached.offset);
+        let segments = reader.view().segments();
+        let window_start = segments.end.saturating_sub(self.index.window_segments());
+        let after = match window_start > segments.start {
+            true => reader.last_in(window_start - 1)?,
+            false => reached.offset,
+        };
+        reader.seek(after);
         let mut segment = None;
         while let Some((item, in_segment)) = reader.next_in_segment()? {
             if segment
