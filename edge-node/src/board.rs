@@ -1,19 +1,33 @@
 //! What a node needs from the hardware, besides flash.
 
-use core::ops::Range;
-
 use embedded_io::{Read, ReadReady, Write, WriteReady};
 
-/// Time and randomness.
+/// Time, randomness, and what the board has to say of itself.
 pub trait Board {
-    /// Milliseconds on a clock that never goes back. It may stand still during an erase.
+    /// Milliseconds on a clock that never goes back. Facts get their times from it, so it should
+    /// run on through an erase: count with a timer, and not in an interrupt.
     fn now_ms(&mut self) -> u64;
 
     /// Bytes fit for a cryptographic key, or `None` if the generator has failed.
     fn random(&mut self) -> Option<[u8; 32]>;
 
-    /// The time of day, on a board that knows it. It only stamps facts, and decides nothing.
+    /// The time of day, on a board that knows it. Any other learns it from its gateway.
     fn unix_ms(&mut self) -> Option<u64> {
+        None
+    }
+
+    /// The firmware's version, for the gateway's status. Only the first 64 bytes are sent.
+    fn version(&self) -> &str {
+        env!("CARGO_PKG_VERSION")
+    }
+
+    /// Why the board last started, for the gateway's status: a word or two, such as `watchdog`.
+    fn reset_cause(&self) -> &str {
+        "unknown"
+    }
+
+    /// How many erases a sector of the flash is made for. The gateway warns as that comes near.
+    fn rated_cycles(&self) -> Option<u32> {
         None
     }
 }
@@ -21,28 +35,7 @@ pub trait Board {
 /// A serial line, or any other stream of bytes.
 ///
 /// Where the driver knows that input was lost or garbled, it should deliver a zero byte in its
-/// place. The node then refuses that line, which might otherwise still be valid JSON.
+/// place. The node then refuses that line, which might otherwise pass for a true one.
 pub trait Port: Read + ReadReady + Write + WriteReady {}
 
 impl<P: Read + ReadReady + Write + WriteReady> Port for P {}
-
-/// Bytes that were read from a port and are not yet used.
-#[derive(Default)]
-pub struct Input {
-    bytes: [u8; 32],
-    unused: Range<usize>,
-}
-
-impl Input {
-    /// Empty if the port has nothing now. It never waits.
-    pub fn fill<P: Port>(&mut self, port: &mut P) -> Result<&[u8], P::Error> {
-        if self.unused.is_empty() && port.read_ready()? {
-            self.unused = 0..port.read(&mut self.bytes)?;
-        }
-        Ok(&self.bytes[self.unused.clone()])
-    }
-
-    pub fn consume(&mut self, len: usize) {
-        self.unused.start += len;
-    }
-}

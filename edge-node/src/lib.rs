@@ -1,53 +1,59 @@
 //! A BSFG zone for a microcontroller: it keeps facts in flash until its gateway has committed
 //! them, and receives the facts addressed to it. It needs neither `std` nor an allocator.
 //!
-//! A board supplies NOR flash ([`embedded_storage`]), a [`Port`] to the gateway, perhaps a second
-//! one to an instrument, and a [`Board`] for time and randomness. This is a whole port, with the
-//! firmware appending a fact of its own:
+//! A board supplies NOR flash ([`embedded_storage`]) and a [`Board`] for time and randomness, and
+//! moves the bytes of the line to the gateway. This is a whole port, with the firmware appending a
+//! fact of its own:
 //!
 //! ```
-//! use core::cell::RefCell;
-//!
-//! use bsfg_edge::{Board, Draft, Layout, Memory, MountError, Node, Port, Provisioning, Region};
+//! use bsfg_edge::{Board, Device, Draft, Layout, Memory, MountError, Provisioning};
 //! use embedded_storage::nor_flash::NorFlash;
 //!
-//! const SECTOR: u32 = 4096;
-//! const LAYOUT: Layout = Layout::new(
-//!     Region::new(0, 4 * SECTOR, 8),           // outbox
-//!     Region::new(32 * SECTOR, SECTOR, 4),     // inbox
-//!     Region::new(36 * SECTOR, 2 * SECTOR, 2), // table
-//! );
+//! /// Whatever the board has: a ring that DMA fills, or a queue from another task.
+//! trait Line {
+//!     fn input(&mut self) -> &[u8];
+//!     fn consume(&mut self, len: usize);
+//!     fn send(&mut self, bytes: &[u8]) -> usize;
+//!     fn wait_for_input(&mut self, deadline_ms: u64);
+//! }
 //!
 //! fn run(
 //!     provisioning: Provisioning<'_>,
 //!     flash: impl NorFlash,
 //!     board: impl Board,
-//!     mut gateway: impl Port,
-//!     mut instrument: impl Port,
+//!     mut line: impl Line,
 //! ) -> Result<(), MountError> {
-//!     let (flash, mut memory) = (RefCell::new(flash), Memory::new([0; 2048]));
-//!     let mut node = Node::mount(provisioning, &flash, LAYOUT, board, &mut memory)?;
+//!     let (layout, mut memory) = (Layout::spi_nor(16 << 20), Memory::new([0; 2048]));
+//!     let mut device = Device::mount(provisioning, flash, layout, board, &mut memory)?;
 //!
 //!     // Once this returns `Ok`, the fact survives a power cut. After an error, try the same again.
 //!     let draft = Draft::new("commissioned", "device:filler-3", "started", r#"{"rev":4}"#);
 //!     let mut is_kept = false;
 //!     loop {
-//!         is_kept = is_kept || node.append(&draft).is_ok();
-//!         // A port's error loses nothing, so a board with nowhere to report it may go on.
-//!         let _ = node.poll_link(&mut gateway);
-//!         let _ = node.poll_instrument(&mut instrument);
+//!         is_kept = is_kept || device.append(&draft).is_ok();
+//!         let taken = device.receive(line.input());
+//!         line.consume(taken);
+//!         let sent = line.send(device.output());
+//!         device.consume(sent);
+//!         if !device.maintain() {
+//!             line.wait_for_input(device.deadline_ms());
+//!         }
 //!     }
 //! }
 //! ```
+//!
+//! A [`Node`] is the same device, working two [`Port`]s by itself.
 #![cfg_attr(not(feature = "std"), no_std)]
 #![warn(missing_docs)]
 
 mod board;
+mod device;
 mod flash;
 mod index;
 mod instrument;
+mod memory;
 mod node;
-mod rows;
+mod outcome;
 mod store;
 mod uplink;
 
@@ -57,13 +63,16 @@ pub mod linux;
 
 pub use board::{Board, Port};
 pub use bsfg_core::fact::{Draft, Fact};
-pub use bsfg_core::link::{Provisioning, ProvisioningError};
+pub use bsfg_core::link::{Instrument, Parity, Provisioning, ProvisioningError};
 pub use bsfg_core::{Offset, Refusal};
+pub use device::Device;
 #[doc(hidden)]
 pub use flash::Ring;
 pub use flash::{Layout, Region};
 pub use instrument::refuse_requests;
-pub use node::{Appended, Fetched, Memory, MountError, Node, Status};
+pub use memory::Memory;
+pub use node::Node;
+pub use outcome::{Appended, Fetched, MountError, Status};
 
 /// The most bytes in a fact that a device keeps, as encoded.
 pub const FACT_BYTES_MAX: usize = bsfg_core::route::DEVICE_FACT_BYTES_MAX;

@@ -6,14 +6,15 @@ use std::os::fd::AsFd;
 use std::path::PathBuf;
 use std::{io, process::ExitCode};
 
-use bsfg_edge::linux::{self, Line, Options};
+use bsfg_edge::linux::{self, InstrumentLine, Line, Options};
 use clap::{ArgGroup, Parser};
 
 /// Keeps an instrument's facts until a BSFG gateway has committed them.
 ///
 /// Standard input takes one JSON line at a time, and standard output answers each with one: a
-/// fact to append, {"op":"fetch"}, {"op":"confirm","offset":N} or {"op":"status"}. The node goes
-/// on forwarding after its input ends, and may be stopped in any way at any moment.
+/// fact to append, {"op":"fetch"}, {"op":"confirm","offset":N} or {"op":"status"}. A device that
+/// was added with `--instrument lines` takes plain text instead. The node goes on forwarding after
+/// its input ends, and may be stopped in any way at any moment.
 #[derive(Parser)]
 #[command(version, group(ArgGroup::new("line").required(true)))]
 struct Args {
@@ -29,6 +30,9 @@ struct Args {
     /// Reach the gateway over this serial port
     #[arg(long, value_name = "PATH", group = "line")]
     serial: Option<PathBuf>,
+    /// Reach the instrument over this serial port, in place of standard input and output
+    #[arg(long, value_name = "PATH")]
+    instrument: Option<PathBuf>,
     /// The size of the image, if it has to be created
     #[arg(long, value_name = "MIB", default_value_t = 4, value_parser = clap::value_parser!(u32).range(1..=256))]
     size_mib: u32,
@@ -50,10 +54,13 @@ fn run(args: Args) -> io::Result<Infallible> {
         flash: args.flash,
         size_mib: args.size_mib,
         line,
-        instrument: (
-            io::stdin().as_fd().try_clone_to_owned()?,
-            io::stdout().as_fd().try_clone_to_owned()?,
-        ),
+        instrument: match args.instrument {
+            Some(path) => InstrumentLine::Serial(path),
+            None => InstrumentLine::Streams(
+                io::stdin().as_fd().try_clone_to_owned()?,
+                io::stdout().as_fd().try_clone_to_owned()?,
+            ),
+        },
         is_verbose: true,
     })
 }

@@ -1,14 +1,19 @@
 //! One sector of flash, with nothing taken on trust: every change is read back.
 
-use core::cell::RefMut;
+use core::{cell::RefMut, ops::Range};
 
 use bsfg_core::storage::StorageError;
 use embedded_storage::nor_flash::NorFlash;
 
 use super::UNIT_BYTES_MAX;
+use super::label::{LABEL_BYTES, LABELS_AT, Label};
 
-pub const BLANK: u8 = 0xff;
+const BLANK: u8 = 0xff;
 const CHUNK_BYTES: usize = 256;
+/// A half-programmed bit may read as blank, but hardly this many times in a row.
+const BLANK_READS: usize = 24;
+/// Writes follow one another, so such a bit lies no further than one write past the last sound one.
+const WRITE_BYTES_MAX: u32 = bsfg_core::journal::scratch_bytes(crate::FACT_BYTES_MAX) as u32;
 
 pub struct Sector<'a, F> {
     pub flash: RefMut<'a, F>,
@@ -53,20 +58,42 @@ impl<F: NorFlash> Sector<'_, F> {
         Ok(())
     }
 
-    pub fn erase(&mut self) -> Result<(), StorageError> {
+    /// Erases the sector, and labels it.
+    pub fn begin(&mut self, label: &Label) -> Result<(), StorageError> {
         self.flash
             .erase(self.offset, self.offset + self.bytes)
             .map_err(failed)?;
-        if self.blank_from(0)? == 0 {
-            Ok(())
-        } else {
-            Err(StorageError::Failed)
+        if self.blank_from(0..self.bytes)? > 0 {
+            return Err(StorageError::Failed);
         }
+        LABELS_AT
+            .into_iter()
+            .try_for_each(|at| self.program(at, &label.encode()))
     }
 
-    /// The lowest address, not below `floor`, from which the rest reads as blank this time.
-    pub fn blank_from(&mut self, floor: u32) -> Result<u32, StorageError> {
-        let (mut buffer, mut end) = ([0; CHUNK_BYTES], self.bytes);
+    /// Whichever copy of the label is intact.
+    pub fn label(&mut self) -> Result<Option<Label>, StorageError> {
+        let mut bytes = [0; LABEL_BYTES];
+        for at in LABELS_AT {
+            self.read(at, &mut bytes)?;
+            if let Some(label) = Label::decode(&bytes) {
+                return Ok(Some(label));
+            }
+        }
+        Ok(None)
+    }
+
+    /// The lowest address, not below `floor`, past which nothing was programmed even in part.
+    pub fn extent(&mut self, floor: u32) -> Result<u32, StorageError> {
+        let end = self.blank_from(floor..self.bytes)?;
+        (0..BLANK_READS).try_fold(end, |end, _| {
+            self.blank_from(end..self.bytes.min(end + WRITE_BYTES_MAX))
+        })
+    }
+
+    /// The lowest address from which the rest of `range` reads as blank this time.
+    pub fn blank_from(&mut self, range: Range<u32>) -> Result<u32, StorageError> {
+        let (mut buffer, floor, mut end) = ([0; CHUNK_BYTES], range.start, range.end);
         while end > floor {
             let start = end.saturating_sub(CHUNK_BYTES as u32).max(floor);
             let chunk = &mut buffer[..(end - start) as usize];

@@ -1,58 +1,64 @@
 //! Gathers an instrument's bytes into lines, and notices those that cannot be trusted.
 
-use crate::board::{Input, Port};
-
-/// A garbled line may have lost its ending too, so it is answered after this much silence.
+/// A garbled line may have lost its ending too, so it is over after this much silence.
 const GARBLED_SILENCE_MS: u64 = 250;
 
-/// Why a line is refused unread.
-#[derive(Clone, Copy)]
+/// Why a line cannot be read.
+#[derive(Clone, Copy, PartialEq, Eq)]
 pub enum Spoilt {
     TooLong,
     Garbled,
 }
 
+/// A line that has ended: the length of what the buffer has of it, and what is wrong with it.
+#[derive(Clone, Copy)]
+pub struct Line {
+    pub len: usize,
+    pub spoilt: Option<Spoilt>,
+}
+
 pub struct Lines<'a> {
     pub buffer: &'a mut [u8],
-    input: Input,
     len: usize,
-    spoilt: Option<Spoilt>,
+    /// What is wrong with the line so far.
+    pub spoilt: Option<Spoilt>,
     heard_at_ms: u64,
 }
 
-pub enum Progress {
-    Idle,
-    Partial,
-    /// The line's length in the buffer, without its ending.
-    Line(Result<usize, Spoilt>),
+/// A line ends at CR or LF, so CRLF ends one and adds an empty one.
+fn is_ending(byte: &u8) -> bool {
+    matches!(byte, b'\r' | b'\n')
+}
+
+/// `input`, as far as the end of the first line in it.
+pub fn first_line(input: &[u8]) -> &[u8] {
+    input.split_inclusive(is_ending).next().unwrap_or_default()
 }
 
 impl<'a> Lines<'a> {
     pub fn new(buffer: &'a mut [u8]) -> Self {
         Self {
             buffer,
-            input: Input::default(),
             len: 0,
             spoilt: None,
             heard_at_ms: 0,
         }
     }
 
-    /// A line ends at CR or LF, so CRLF ends one and adds a blank one.
-    pub fn poll<P: Port>(&mut self, port: &mut P, now_ms: u64) -> Result<Progress, P::Error> {
-        let input = self.input.fill(port)?;
-        if input.is_empty() {
-            let is_over = matches!(self.spoilt, Some(Spoilt::Garbled))
-                && now_ms.saturating_sub(self.heard_at_ms) >= GARBLED_SILENCE_MS;
-            return Ok(if is_over {
-                self.finish()
-            } else {
-                Progress::Idle
-            });
-        }
+    /// When silence will end the line.
+    pub fn due_ms(&self) -> Option<u64> {
+        let is_garbled = self.spoilt == Some(Spoilt::Garbled);
+        is_garbled.then(|| self.heard_at_ms.saturating_add(GARBLED_SILENCE_MS))
+    }
+
+    /// Takes a [`first_line`], which is empty if the port has nothing.
+    pub fn take(&mut self, input: &[u8], now_ms: u64) -> Option<Line> {
+        let Some((last, before)) = input.split_last() else {
+            let is_over = self.due_ms().is_some_and(|due_ms| due_ms <= now_ms);
+            return is_over.then(|| self.finish());
+        };
         self.heard_at_ms = now_ms;
-        let ending = input.iter().position(|byte| matches!(byte, b'\r' | b'\n'));
-        let part = &input[..ending.unwrap_or(input.len())];
+        let part = if is_ending(last) { before } else { input };
         // A port gives zero for a byte that it lost, and a glitch on the line reads as all ones.
         if part.iter().any(|byte| matches!(byte, 0 | 0xFE..)) {
             self.spoilt = Some(Spoilt::Garbled);
@@ -63,21 +69,13 @@ impl<'a> Lines<'a> {
         } else {
             self.spoilt.get_or_insert(Spoilt::TooLong);
         }
-        let taken = part.len() + usize::from(ending.is_some());
-        self.input.consume(taken);
-        Ok(if ending.is_some() {
-            self.finish()
-        } else {
-            Progress::Partial
-        })
+        is_ending(last).then(|| self.finish())
     }
 
-    fn finish(&mut self) -> Progress {
-        let len = core::mem::take(&mut self.len);
-        match self.spoilt.take() {
-            // Noise on an idle line is no request. A reply would put the instrument one behind.
-            Some(Spoilt::Garbled) if !self.buffer[..len].contains(&b'"') => Progress::Partial,
-            spoilt => Progress::Line(spoilt.map_or(Ok(len), Err)),
+    fn finish(&mut self) -> Line {
+        Line {
+            len: core::mem::take(&mut self.len),
+            spoilt: self.spoilt.take(),
         }
     }
 }

@@ -1,198 +1,60 @@
-//! The instrument port: one JSON line, answered by one. `docs/guides/devices.md` has the lines.
+//! The instrument port, which speaks JSON or listens to plain text, as the provisioning block says.
+//! `docs/guides/devices.md` has both.
 
+mod json;
 mod lines;
 mod request;
+mod text;
 
-use core::fmt::{self, Display, Write};
-
-use bsfg_core::fact::line::{self, Quoted};
-use bsfg_core::peer::{Pause, PullState};
+use embedded_io::Write;
 use embedded_storage::nor_flash::NorFlash;
 
-use crate::{Board, FACT_BYTES_MAX, Fetched, LINE_BYTES_MAX, Node, Port, Refusal, Status};
-pub use lines::Lines;
-use lines::{Progress, Spoilt};
-use request::{BadRequest, Request};
+use crate::{Board, Device};
+pub use json::refuse_requests;
+use lines::Lines;
+pub use lines::first_line;
+use text::Listener;
 
-impl<F: NorFlash, B: Board> Node<'_, F, B> {
-    /// Takes what the instrument has sent, and answers a line once it is whole. It returns false
-    /// when there was nothing to do. It waits while it writes a reply.
-    #[inline(never)]
-    pub fn poll_instrument<P: Port>(&mut self, port: &mut P) -> Result<bool, P::Error> {
-        match self.lines.poll(port, self.board.now_ms())? {
-            Progress::Idle => return Ok(false),
-            Progress::Partial => {}
-            Progress::Line(Ok(len)) if line::is_blank(&self.lines.buffer[..len]) => {}
-            Progress::Line(line) => {
-                // The instrument now waits for us, so an erase that stalls the port loses nothing.
-                self.store.erase_ahead();
-                reply(port, |out| self.answer(line, out))?;
-            }
-        }
-        Ok(true)
-    }
+pub struct InstrumentPort<'a> {
+    lines: Lines<'a>,
+    listener: Listener,
+}
 
-    fn answer(&mut self, line: Result<usize, Spoilt>, out: &mut dyn Write) -> fmt::Result {
-        let len = match line {
-            Ok(len) => len,
-            Err(Spoilt::TooLong) => {
-                let message = format_args!("line: exceeds the limit of {LINE_BYTES_MAX} bytes");
-                return refuse(out, "too_large", &message);
-            }
-            Err(Spoilt::Garbled) => {
-                return refuse(
-                    out,
-                    "garbled",
-                    &"part of the line was lost or garbled; send it again",
-                );
-            }
-        };
-        match Request::parse(&self.lines.buffer[..len]) {
-            Ok(Request::Append) => self.answer_append(len, out),
-            Ok(Request::Fetch { limit }) => self.answer_fetch(limit, out),
-            Ok(Request::Confirm { offset }) => match self.confirm(offset) {
-                Ok(cursor) => write!(out, r#""status":"confirmed","offset":{cursor}"#),
-                Err(refusal) => refuse(out, refusal.code(), &refusal),
-            },
-            Ok(Request::Status) => self.answer_status(out),
-            Err(BadRequest::Field(error)) => refuse(out, "invalid_request", &error),
-            Err(BadRequest::Usage(usage)) => refuse(out, "invalid_request", &usage),
+impl<'a> InstrumentPort<'a> {
+    /// `run` must be random.
+    pub fn new(buffer: &'a mut [u8], run: u64) -> Self {
+        Self {
+            lines: Lines::new(buffer),
+            listener: Listener::new(run),
         }
     }
 
-    #[inline(never)]
-    fn answer_append(&mut self, len: usize, out: &mut dyn Write) -> fmt::Result {
-        let (mut bytes, defaults) = ([0; FACT_BYTES_MAX], self.defaults());
-        let text = &self.lines.buffer[..len];
-        let appended = match line::parse(text, &defaults, &mut bytes, self.store.scratch) {
-            Ok(fact) => {
-                write!(out, r#""message_id":{},"#, Quoted(fact.message_id()))?;
-                self.keep(&fact)
-            }
-            Err(error) => Err(Refusal::from(error)),
-        };
-        match appended {
-            Ok(appended) => {
-                let status = if appended.duplicate {
-                    "duplicate"
-                } else {
-                    "appended"
-                };
-                write!(out, r#""status":"{status}","offset":{}"#, appended.offset)
-            }
-            Err(refusal) => refuse(out, refusal.code(), &refusal),
-        }
-    }
-
-    /// A reply ends at its first gap, so that what it shows is in order.
-    #[inline(never)]
-    fn answer_fetch(&mut self, limit: usize, out: &mut dyn Write) -> fmt::Result {
-        out.write_str(r#""facts":["#)?;
-        let (mut written, mut separator, mut gap) = (Ok(()), "", None);
-        let fetched = self.fetch(limit, |item| match item {
-            _ if gap.is_some() || written.is_err() => {}
-            Fetched::Fact(offset, fact) => {
-                written = out
-                    .write_str(core::mem::replace(&mut separator, ","))
-                    .and_then(|()| line::write(out, &fact, Some(offset.0), None));
-            }
-            Fetched::Gap(offsets, reason) => gap = Some((offsets.into_inner(), reason)),
-        });
-        written?;
-        out.write_str("],")?;
-        if let Some(((first, last), reason)) = gap {
-            write!(
-                out,
-                r#""gap":{{"first":{first},"last":{last},"reason":"{reason}"}},"#
-            )?;
-        }
-        match fetched {
-            Ok(()) => out.write_str(r#""status":"fetched""#),
-            Err(refusal) => refuse(out, refusal.code(), &refusal),
-        }
-    }
-
-    fn answer_status(&self, out: &mut dyn Write) -> fmt::Result {
-        let Status {
-            is_linked,
-            waiting,
-            unread,
-        } = self.status();
-        let (zone, gateway) = (
-            Quoted(self.provisioning.zone),
-            Quoted(self.provisioning.gateway),
-        );
-        let link = if is_linked { "up" } else { "down" };
-        write!(
-            out,
-            r#""status":"ok","zone":{zone},"gateway":{gateway},"link":"{link}","#
-        )?;
-        write!(out, r#""waiting":{waiting},"unread":{unread}"#)?;
-        if let Some(fault) = self.uplink.fault {
-            write!(out, r#","link_fault":{}"#, Quoted(fault))?;
-        }
-        if let (true, PullState::Paused(pause)) = (is_linked, self.uplink.puller.state()) {
-            let pause = match pause {
-                Pause::LogFull | Pause::NoRoomForArtifacts => "stream_full",
-                Pause::QuarantineFull => "quarantine_full",
-                Pause::StorageFailed => "storage_failed",
-                Pause::Misrouted => "no_route",
-            };
-            write!(out, r#","paused":"{pause}""#)?;
-        }
-        let Some(alert) = self.store.alert else {
-            return Ok(());
-        };
-        write!(out, r#","alert":"{alert}""#)
+    /// When it has work, though no input comes.
+    pub fn due_ms(&self) -> Option<u64> {
+        let due = [self.lines.due_ms(), self.listener.poll_due_ms];
+        due.into_iter().flatten().min()
     }
 }
 
-/// For a board that cannot start its node: says why on the instrument port, at once and in answer
-/// to every line. It returns only if the port fails.
-pub fn refuse_requests<P: Port>(
-    port: &mut P,
-    cause: &dyn Display,
-) -> Result<core::convert::Infallible, P::Error> {
-    let (mut byte, mut is_owed) = ([b'\n'], true);
-    loop {
-        if !matches!(byte, [b'\r' | b'\n']) {
-            is_owed = true;
-        } else if core::mem::take(&mut is_owed) {
-            reply(port, |out| refuse(out, "not_started", cause))?;
+impl<F: NorFlash, B: Board> Device<'_, F, B> {
+    /// Takes what the instrument has sent, up to the end of a line, and says how much that was.
+    /// Any reply or poll is written to `port`; if that fails, the line has been taken all the same.
+    ///
+    /// Where input was lost or garbled, put a zero byte in its place. Call it with no input too, by
+    /// [`deadline_ms`](Self::deadline_ms), but never while some is waiting.
+    #[inline(never)]
+    pub fn serve_instrument<W: Write>(
+        &mut self,
+        input: &[u8],
+        port: &mut W,
+    ) -> Result<usize, W::Error> {
+        let (input, now_ms) = (first_line(input), self.store.tick(&mut self.board));
+        let line = self.port.lines.take(input, now_ms);
+        match (self.provisioning.instrument.lines, line) {
+            (Some(text), line) => self.listen(text, line, port)?,
+            (None, Some(line)) => self.converse(line, port)?,
+            (None, None) => {}
         }
-        port.read(&mut byte)?;
+        Ok(input.len())
     }
-}
-
-fn refuse(out: &mut dyn Write, code: &str, message: &dyn Display) -> fmt::Result {
-    write!(
-        out,
-        r#""status":"refused","code":"{code}","error":{}"#,
-        Quoted(message)
-    )
-}
-
-/// Writes a line with the members that `write` gives.
-fn reply<P: Port>(
-    port: &mut P,
-    write: impl FnOnce(&mut dyn Write) -> fmt::Result,
-) -> Result<(), P::Error> {
-    struct Text<'a, P: Port>(&'a mut P, Result<(), P::Error>);
-
-    impl<P: Port> Write for Text<'_, P> {
-        fn write_str(&mut self, text: &str) -> fmt::Result {
-            self.0.write_all(text.as_bytes()).map_err(|error| {
-                self.1 = Err(error);
-                fmt::Error
-            })
-        }
-    }
-
-    port.write_all(b"{")?;
-    let mut text = Text(port, Ok(()));
-    // Only the port can fail, and its own error is kept.
-    _ = write(&mut text);
-    text.1?;
-    port.write_all(b"}\n")?;
-    port.flush()
 }

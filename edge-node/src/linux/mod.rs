@@ -1,25 +1,28 @@
 //! The same node as a Linux process: a file for flash, and one thread that waits on its ports.
 
 mod image;
+mod instrument;
 mod ports;
+mod serial;
 
 use std::cell::RefCell;
 use std::convert::Infallible;
 use std::fmt::Display;
 use std::io::{self, Read as _, Write as _};
-use std::os::fd::OwnedFd;
 use std::path::{Path, PathBuf};
 use std::time::{Instant, SystemTime};
 
-use embedded_io::Write as _;
 use embedded_storage::nor_flash::ReadNorFlash;
 
 use crate::{Board, Memory, Node, Provisioning};
 use image::Image;
+pub use instrument::InstrumentLine;
+use instrument::InstrumentPort;
 pub use ports::Line;
 use ports::{Connector, Stream};
 
-const IDLE_MS: u16 = 100;
+/// How often a port that has closed is looked at.
+const IDLE_MS: u64 = 100;
 /// Two bytes of index for a small fact.
 const FLASH_BYTES_PER_INDEX_BYTE: usize = 64;
 
@@ -33,8 +36,8 @@ pub struct Options {
     pub size_mib: u32,
     /// The way to the gateway.
     pub line: Line,
-    /// The instrument's requests, and where their replies go.
-    pub instrument: (OwnedFd, OwnedFd),
+    /// The way to the instrument.
+    pub instrument: InstrumentLine,
     /// Whether to tell standard error when the link comes and goes.
     pub is_verbose: bool,
 }
@@ -50,6 +53,7 @@ pub fn run(options: Options) -> io::Result<Infallible> {
         .map_err(about(&options.provision))?;
     let provisioning = Provisioning::parse(&block).map_err(about(&options.provision))?;
     let (mut connector, mut gateway) = Connector::new(options.line, provisioning.baud)?;
+    let mut instrument = InstrumentPort::open(options.instrument, provisioning.instrument)?;
     let image = Image::open(&options.flash, options.size_mib).map_err(about(&options.flash))?;
     let mut memory = Memory::new(vec![0; image.capacity() / FLASH_BYTES_PER_INDEX_BYTE]);
     let (layout, flash) = (image.layout(), RefCell::new(image));
@@ -58,11 +62,10 @@ pub fn run(options: Options) -> io::Result<Infallible> {
     };
     let mut node = Node::mount(provisioning, &flash, layout, board, &mut memory)
         .map_err(about(&options.flash))?;
-    let mut instrument = Stream::new(options.instrument.0, ports::pipe_to(options.instrument.1)?);
 
     let mut reported = (false, None);
     loop {
-        let is_linked = node.uplink.is_up();
+        let is_linked = node.device.uplink.is_up();
         if let Some(stream) = connector.reconnect(&gateway, is_linked) {
             gateway = stream;
         }
@@ -73,18 +76,9 @@ pub fn run(options: Options) -> io::Result<Infallible> {
             gateway = Stream::default();
             true
         });
-        // An instrument that leaves a reply unread holds up its own requests, and never the link.
-        let answered = match instrument.clogged() {
-            Some(_) => instrument.flush().map(|()| instrument.clogged().is_none()),
-            None => node.poll_instrument(&mut instrument),
-        };
-        let is_instrument_busy = answered.unwrap_or_else(|error| {
-            say(format_args!("the instrument port is closed: {error}"));
-            instrument = Stream::default();
-            true
-        });
+        let is_instrument_busy = instrument.serve(&mut node);
 
-        let state = (node.uplink.is_up(), node.uplink.fault);
+        let state = (node.device.uplink.is_up(), node.device.uplink.fault);
         if std::mem::replace(&mut reported, state) != state && options.is_verbose {
             match state {
                 (true, _) => say("linked to the gateway"),
@@ -93,13 +87,18 @@ pub fn run(options: Options) -> io::Result<Infallible> {
             }
         }
         if !is_link_busy && !is_instrument_busy {
-            let clogged = instrument.clogged();
+            let clogged = instrument.stream.clogged();
             let inputs = [
                 gateway.input(),
-                instrument.input().filter(|_| clogged.is_none()),
+                instrument.stream.input().filter(|_| clogged.is_none()),
                 connector.listener(&gateway, state.0),
             ];
-            ports::wait(inputs.into_iter().flatten(), clogged, IDLE_MS);
+            // A clogged instrument is not served, so its deadline may have passed.
+            let idle_ms = match clogged {
+                Some(_) => IDLE_MS,
+                None => (node.device.deadline_ms()).saturating_sub(node.device.board.now_ms()),
+            };
+            ports::wait(inputs.into_iter().flatten(), clogged, idle_ms.min(IDLE_MS));
         }
     }
 }
@@ -125,6 +124,10 @@ impl Board for Linux {
     fn random(&mut self) -> Option<[u8; 32]> {
         let mut bytes = [0; 32];
         getrandom::fill(&mut bytes).ok().map(|()| bytes)
+    }
+
+    fn reset_cause(&self) -> &str {
+        "process start"
     }
 
     fn unix_ms(&mut self) -> Option<u64> {

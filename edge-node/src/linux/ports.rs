@@ -9,12 +9,12 @@ use std::time::{Duration, Instant};
 
 use embedded_io::{ErrorType, Read, ReadReady, Write, WriteReady};
 use rustix::event::{PollFd, PollFlags, Timespec, poll};
-use rustix::fs::{Mode, OFlags};
-use rustix::termios::{self, ControlModes, InputModes, OptionalActions};
+
+use crate::Parity;
 
 /// A pipe that polls as writable has room for this much.
 const WRITE_BYTES_MAX: usize = 4096;
-const REOPEN_AFTER: Duration = Duration::from_secs(1);
+pub const REOPEN_AFTER: Duration = Duration::from_secs(1);
 /// A gateway that takes nothing for this long is gone.
 const WRITE_TIMEOUT: Duration = Duration::from_secs(2);
 
@@ -25,6 +25,8 @@ pub struct Stream {
     output: Option<File>,
     /// Held until `flush`, so that a reply is one write.
     written: Vec<u8>,
+    /// Whether the end of the input is an error, as when an adapter is unplugged in mid-line.
+    pub is_endless: bool,
 }
 
 impl Stream {
@@ -32,7 +34,7 @@ impl Stream {
         Self {
             input: Some(BufReader::new(input.into())),
             output: Some(output.into()),
-            written: Vec::new(),
+            ..Self::default()
         }
     }
 
@@ -69,14 +71,14 @@ pub fn pipe_to(sink: OwnedFd) -> io::Result<OwnedFd> {
 pub fn wait<'a>(
     inputs: impl IntoIterator<Item = BorrowedFd<'a>>,
     output: Option<BorrowedFd<'a>>,
-    timeout_ms: u16,
+    timeout_ms: u64,
 ) -> bool {
     let inputs = inputs
         .into_iter()
         .map(|fd| PollFd::from_borrowed_fd(fd, PollFlags::IN));
     let output = output.map(|fd| PollFd::from_borrowed_fd(fd, PollFlags::OUT));
     let mut ports: Vec<_> = inputs.chain(output).collect();
-    let timeout = Timespec::try_from(Duration::from_millis(timeout_ms.into())).ok();
+    let timeout = Timespec::try_from(Duration::from_millis(timeout_ms)).ok();
     poll(&mut ports, timeout.as_ref()).is_ok_and(|ready| ready > 0)
 }
 
@@ -101,6 +103,9 @@ impl Read for Stream {
         };
         if input.fill_buf()?.is_empty() {
             self.input = None;
+            if self.is_endless {
+                return Err(io::ErrorKind::UnexpectedEof.into());
+            }
             return io::Read::read(&mut &b"\n"[..], buffer);
         }
         io::Read::read(input, buffer)
@@ -196,18 +201,7 @@ impl Connector {
     }
 }
 
-/// 8N1, raw, with no flow control.
 fn open_serial(path: &Path, baud: u32) -> io::Result<Stream> {
-    // Opened without waiting for a carrier, which three wires never bring.
-    let flags = OFlags::RDWR | OFlags::NOCTTY | OFlags::NONBLOCK | OFlags::CLOEXEC;
-    let port = rustix::fs::open(path, flags, Mode::empty())?;
-    let mut settings = termios::tcgetattr(&port)?;
-    settings.make_raw();
-    settings.set_speed(baud)?;
-    settings.control_modes |= ControlModes::CLOCAL | ControlModes::CREAD;
-    settings.control_modes -= ControlModes::CRTSCTS | ControlModes::CSTOPB;
-    settings.input_modes -= InputModes::IXOFF;
-    termios::tcsetattr(&port, OptionalActions::Now, &settings)?;
-    rustix::fs::fcntl_setfl(&port, OFlags::empty())?;
+    let port = super::serial::open(path, baud, (8, Parity::None))?;
     Ok(Stream::new(port.try_clone()?, port))
 }

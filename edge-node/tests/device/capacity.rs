@@ -11,7 +11,8 @@ fn a_hundred_thousand_facts_wear_the_flash_evenly_and_an_idle_day_not_at_all() {
     let (device, mut gateway) = (Device::<4>::new(Shape(8, 1), 1), Gateway::new(KEY));
     device.boot(|bench| {
         for number in 0..FACTS {
-            bench.append(number, 200).unwrap();
+            // With its time, it is 200 bytes.
+            bench.append(number, 194).unwrap();
             bench.step(&mut gateway);
         }
         bench.drain(&mut gateway);

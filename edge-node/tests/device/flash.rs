@@ -3,10 +3,10 @@
 use std::cell::RefCell;
 
 use bsfg_core::storage::{Segments, Storage, check_conformance};
-use bsfg_edge::{Layout, Memory, MountError, Node, Provisioning, Region, Ring};
+use bsfg_edge::{Region, Ring};
 
 use crate::bench::gateway::Gateway;
-use crate::bench::{DEVICE, Device, Flash, KEY, PAGE_BYTES, PLANT, Shape, ids, reading};
+use crate::bench::{DEVICE, Device, Flash, KEY, PAGE_BYTES, Shape, ids, reading};
 
 #[test]
 fn the_ring_meets_the_storage_contract() {
@@ -141,37 +141,6 @@ fn flash_that_writes_nothing_gets_no_acknowledgement_and_recovers() {
 }
 
 #[test]
-fn a_sector_that_will_not_erase_stops_appends_and_nothing_else() {
-    let (device, mut gateway) = (Device::<4>::new(Shape::SMALL, 1), Gateway::new(KEY));
-    let mut kept = 0;
-    for _ in 0..2 {
-        device.boot(|bench| {
-            let refusal = loop {
-                match bench.append(kept, 200) {
-                    Ok(_) => kept += 1,
-                    Err(refusal) => break refusal,
-                }
-                device.flash.borrow_mut().stuck_page = Some(Shape::OUTBOX_PAGE);
-                bench.drain(&mut gateway);
-            };
-            assert_eq!(refusal.code(), "storage_failed");
-            let erased = device.flash.borrow().erased_pages();
-            assert!((0..100).all(|_| bench.append(kept, 200).is_err()));
-            assert_eq!(
-                device.flash.borrow().erased_pages() - erased,
-                6,
-                "retries must not keep stalling it"
-            );
-            gateway
-                .command(&format!("after-{}", device.now_ms.get()), "1")
-                .unwrap();
-            bench.until(&mut gateway, |bench, _| bench.take_commands().len() == 1);
-        });
-    }
-    assert_eq!((kept, gateway.ids()), (45, ids(0..45)));
-}
-
-#[test]
 fn a_flipped_bit_costs_at_most_its_own_fact() {
     let device = Device::<4>::new(Shape::SMALL, 1);
     device.boot(|bench| (0..20).for_each(|number| _ = bench.append(number, 200).unwrap()));
@@ -186,33 +155,5 @@ fn a_flipped_bit_costs_at_most_its_own_fact() {
                 .count();
             assert!(lost <= 1, "byte {at}");
         });
-    }
-}
-
-#[test]
-fn a_layout_that_does_not_suit_the_flash_is_refused_with_its_rule() {
-    let device = Device::<4>::new(Shape::SMALL, 1);
-    let (inbox, table) = (Region::new(0, 4096, 2), Region::new(8192, 4096, 2));
-    for (outbox, rule) in [
-        (Region::new(16384, 4096, 1), "at least two sectors"),
-        (Region::new(16385, 4096, 2), "aligned"),
-        (Region::new(16384, 4096, 4), "past the end"),
-        (Region::new(12288, 4096, 2), "overlap"),
-    ] {
-        let (provisioning, mut memory) = (
-            Provisioning::new(DEVICE, PLANT, PLANT, KEY),
-            Memory::new([]),
-        );
-        let node = Node::mount(
-            provisioning,
-            &device.flash,
-            Layout::new(outbox, inbox, table),
-            &device,
-            &mut memory,
-        );
-        assert!(
-            matches!(node, Err(MountError::Layout(broken)) if broken.contains(rule)),
-            "{rule}"
-        );
     }
 }

@@ -7,6 +7,7 @@ use std::path::Path;
 use std::process::{Child, Command, Stdio};
 use std::time::{Duration, Instant};
 
+use bsfg_core::link::report::Loss;
 use bsfg_edge::Provisioning;
 use rustix::event::{PollFd, PollFlags, Timespec, poll};
 use rustix::fs::OFlags;
@@ -15,7 +16,7 @@ use serde_json::Value;
 use tempfile::TempDir;
 
 use crate::bench::gateway::Gateway;
-use crate::bench::{DEVICE, KEY, PLANT, ids, reading};
+use crate::bench::{DEVICE, Device, KEY, PLANT, Shape, ids, reading};
 
 fn folder() -> TempDir {
     let folder = TempDir::new().unwrap();
@@ -116,12 +117,18 @@ fn fifty_readings() -> String {
 }
 
 fn receive_fifty_readings(mut terminal: fs::File) {
+    let mut gateway = serve(&mut terminal, |gateway| gateway.received() >= 50);
+    assert_eq!(gateway.ids(), ids(0..50));
+}
+
+/// Plays the gateway until `is_done`.
+fn serve(terminal: &mut fs::File, mut is_done: impl FnMut(&Gateway) -> bool) -> Gateway {
     let mut gateway = Gateway::new(KEY);
     let (started, mut buffer) = (Instant::now(), [0; 4096]);
-    while gateway.received() < 50 {
+    while !is_done(&gateway) {
         assert!(started.elapsed().as_secs() < 120, "the node is stuck");
         let (input, second) = (
-            PollFd::new(&terminal, PollFlags::IN),
+            PollFd::new(&*terminal, PollFlags::IN),
             Timespec {
                 tv_sec: 1,
                 tv_nsec: 0,
@@ -134,7 +141,7 @@ fn receive_fifty_readings(mut terminal: fs::File) {
         let output = gateway.exchange(&buffer[..len], started.elapsed().as_millis() as u64);
         terminal.write_all(&output).unwrap();
     }
-    assert_eq!(gateway.ids(), ids(0..50));
+    gateway
 }
 
 #[test]
@@ -216,4 +223,36 @@ fn a_blank_block_or_a_missing_port_is_named_and_makes_no_image() {
     fs::write(folder.path().join("block"), [0xff; 512]).unwrap();
     assert!(refusal(folder.path(), LISTEN).contains("block: the provisioning block is blank"));
     assert!(!folder.path().join("image").exists());
+}
+
+#[test]
+fn a_scale_on_a_serial_port_is_polled_and_a_line_cut_short_by_unplugging_is_not_kept() {
+    let (mut terminal, port) = serial_line();
+    let ((mut scale, scale_port), folder) = (serial_line(), folder());
+    let mut provisioning = Device::<4>::new(Shape::SMALL, 1)
+        .listening(b"SI\r\n")
+        .provisioning();
+    provisioning.instrument.baud = 2_400;
+    fs::write(
+        folder.path().join("block"),
+        provisioning.encode(&mut [0; _]).unwrap(),
+    )
+    .unwrap();
+    let mut command = command(folder.path(), ["--serial", &port]);
+    command
+        .args(["--instrument", &scale_port])
+        .stderr(Stdio::null());
+    let _node = Running(command.spawn().unwrap());
+
+    let mut poll = [0; 4];
+    scale.read_exact(&mut poll).unwrap();
+    let baud = rustix::termios::tcgetattr(&scale).unwrap().input_speed();
+    assert_eq!((&poll, baud), (b"SI\r\n", 2_400));
+    scale.write_all(b"S S 100.00 g\r\nS S 10").unwrap();
+    let mut scale = Some(scale);
+    let mut gateway = serve(&mut terminal, |gateway| {
+        scale.take_if(|_| gateway.received() > 0);
+        gateway.losses[Loss::Garbled] > 0
+    });
+    assert_eq!(crate::text::texts(&mut gateway), ["S S 100.00 g"]);
 }

@@ -40,7 +40,10 @@ fn expected(step: u64) -> Vec<u64> {
 }
 
 fn cut_each_kind_of_step<const UNIT: usize>(erase_stride: usize) {
-    let device = Device::<UNIT>::new(Shape::SMALL, 1);
+    cut_each_kind_of_step_on(Device::<UNIT>::new(Shape::SMALL, 1), erase_stride);
+}
+
+fn cut_each_kind_of_step_on<const UNIT: usize>(device: Device<UNIT>, erase_stride: usize) {
     let mut kinds = HashSet::new();
     for step in 0..260 {
         let before = device.flash.borrow().clone();
@@ -100,6 +103,13 @@ fn a_cut_at_every_byte_programmed_loses_nothing_with_any_write_unit() {
     cut_each_kind_of_step::<8>(61);
     cut_each_kind_of_step::<16>(61);
     cut_each_kind_of_step::<32>(61);
+}
+
+#[test]
+fn a_cut_loses_nothing_on_ecc_flash_whose_driver_gives_zeros_for_a_bad_unit() {
+    let device = Device::<16>::new(Shape::SMALL, 1);
+    device.flash.borrow_mut().has_ecc = true;
+    cut_each_kind_of_step_on(device, 61);
 }
 
 fn cut_again_and_again<const UNIT: usize>(seed: u64) {

@@ -1,6 +1,6 @@
 //! NOR flash that is stricter than the hardware, and can lose power at any byte.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 
 use embedded_storage::nor_flash::{
     ErrorType, NorFlash, NorFlashErrorKind, ReadNorFlash, check_erase, check_read, check_write,
@@ -15,16 +15,26 @@ pub struct Flash<const UNIT: usize> {
     /// The bits that were caught between states, and read differently each time.
     weak: BTreeMap<usize, u8>,
     is_programmed: Vec<bool>,
+    changed_pages: BTreeSet<usize>,
     rng: Rng,
     /// How many more bytes can be programmed or erased before the power fails.
     pub power_bytes: Option<usize>,
     pub is_off: bool,
     /// Whether programming reports success and does nothing.
     pub drops_writes: bool,
-    /// A page whose erase reports success and does nothing.
-    pub stuck_page: Option<usize>,
+    /// Pages whose erase reports success, and only spoils their last byte.
+    pub stuck_pages: Vec<usize>,
+    /// An address that reports being programmed, and stays blank.
+    pub stuck_byte: Option<usize>,
+    /// How many bytes are programmed at once, and so are all left unfinished by a cut.
+    pub burst_bytes: usize,
+    /// Whether an unfinished unit mostly fails its ECC, which the driver turns into zeros.
+    pub has_ecc: bool,
+    pub read_bytes: usize,
     pub programmed_bytes: usize,
     pub erases: Vec<usize>,
+    /// How many bytes had been programmed at each erase of a page.
+    pub erased_at: Vec<usize>,
 }
 
 impl<const UNIT: usize> Flash<UNIT> {
@@ -37,17 +47,35 @@ impl<const UNIT: usize> Flash<UNIT> {
             erases: vec![0; cells.len() / PAGE_BYTES],
             cells,
             weak: BTreeMap::new(),
+            changed_pages: BTreeSet::new(),
             rng: Rng::with_seed(1),
             power_bytes: None,
             is_off: false,
             drops_writes: false,
-            stuck_page: None,
+            stuck_pages: Vec::new(),
+            stuck_byte: None,
+            burst_bytes: UNIT,
+            has_ecc: false,
+            read_bytes: 0,
+            erased_at: Vec::new(),
             programmed_bytes: 0,
         }
     }
 
     pub fn blank(pages: usize) -> Self {
         Self::holding(vec![0xff; pages * PAGE_BYTES])
+    }
+
+    /// Goes back to an earlier copy of itself. Only what has changed is copied, since it may be large.
+    pub fn revert_to(&mut self, earlier: &Self) {
+        for page in std::mem::take(&mut self.changed_pages) {
+            let (bytes, units) = (page * PAGE_BYTES.., page * PAGE_BYTES / UNIT..);
+            self.cells[bytes.clone()][..PAGE_BYTES]
+                .copy_from_slice(&earlier.cells[bytes][..PAGE_BYTES]);
+            self.is_programmed[units.clone()][..PAGE_BYTES / UNIT]
+                .copy_from_slice(&earlier.is_programmed[units][..PAGE_BYTES / UNIT]);
+        }
+        self.weak.clone_from(&earlier.weak);
     }
 
     pub fn cut_after(&mut self, bytes: usize) {
@@ -91,8 +119,17 @@ impl<const UNIT: usize> ReadNorFlash for Flash<UNIT> {
         self.powered()?;
         let range = offset as usize..offset as usize + bytes.len();
         bytes.copy_from_slice(&self.cells[range.clone()]);
-        for (at, weak) in self.weak.range(range) {
-            bytes[at - offset as usize] ^= weak & self.rng.u8(..);
+        self.read_bytes += bytes.len();
+        for (at, weak) in self.weak.range(range.clone()) {
+            bytes[at - range.start] ^= weak & self.rng.u8(..);
+        }
+        if self.has_ecc {
+            let units = range.start / UNIT * UNIT..range.end.next_multiple_of(UNIT);
+            for (at, _) in self.weak.range(units).filter(|_| self.rng.u8(..8) == 0) {
+                let unit =
+                    (at / UNIT * UNIT).max(range.start)..(at / UNIT * UNIT + UNIT).min(range.end);
+                bytes[unit.start - range.start..unit.end - range.start].fill(0);
+            }
         }
         Ok(())
     }
@@ -111,7 +148,10 @@ impl<const UNIT: usize> NorFlash for Flash<UNIT> {
         for page in from as usize / PAGE_BYTES..to as usize / PAGE_BYTES {
             self.powered()?;
             self.erases[page] += 1;
-            if self.stuck_page == Some(page) {
+            self.changed_pages.insert(page);
+            self.erased_at.push(self.programmed_bytes);
+            if self.stuck_pages.contains(&page) {
+                self.cells[(page + 1) * PAGE_BYTES - 1] = 0;
                 continue;
             }
             let (start, done) = (page * PAGE_BYTES, self.spend(PAGE_BYTES));
@@ -139,7 +179,13 @@ impl<const UNIT: usize> NorFlash for Flash<UNIT> {
             return Ok(());
         }
         let (start, done) = (offset as usize, self.spend(bytes.len()));
-        let begun = (done + 1).next_multiple_of(UNIT).min(bytes.len());
+        (self.changed_pages).extend(start / PAGE_BYTES..(start + bytes.len()).div_ceil(PAGE_BYTES));
+        let burst = self.burst_bytes;
+        let begun = ((start + done + 1).next_multiple_of(burst) - start).min(bytes.len());
+        let done = match self.is_off && burst > UNIT {
+            true => ((start + done) / burst * burst).saturating_sub(start),
+            false => done,
+        };
         for unit in start / UNIT..(start + begun) / UNIT {
             let was_programmed = std::mem::replace(&mut self.is_programmed[unit], true);
             assert!(
@@ -149,6 +195,9 @@ impl<const UNIT: usize> NorFlash for Flash<UNIT> {
             );
         }
         self.cells[start..start + done].copy_from_slice(&bytes[..done]);
+        if let Some(at) = self.stuck_byte {
+            self.cells[at] = 0xff;
+        }
         self.weak
             .extend((done..begun).map(|i| (start + i, !bytes[i])));
         self.programmed_bytes += done;

@@ -1,25 +1,34 @@
-//! The least gateway that the core's rules allow: one device, and logs in memory.
+//! The least gateway that the core's rules allow: one device.
 
-use bsfg_core::journal::{self, PulledFrom, Reader, Witness};
+use bsfg_core::link::report::{Answer, Loss, Losses, Report};
 use bsfg_core::link::{self, Event, Fault, Link, MESSAGE_BYTES_MAX};
-use bsfg_core::log::{Appended, Arrival, Context, Holds, Log, Policy, Room, stored_fact};
+use bsfg_core::log::{Appended, stored_fact};
 use bsfg_core::peer::{Message, PullOptions, Puller, Server};
 use bsfg_core::route::{LogName, Peer, PeerKind, Routes};
-use bsfg_core::storage::StorageError;
-use bsfg_core::table::Rows;
-use bsfg_core::zone::{self, Alert, Finding, Host, Limits};
+use bsfg_core::zone::consumer::Consumer;
+use bsfg_core::zone::{self, Host};
 use bsfg_edge::{Draft, Fact, Offset, Refusal};
 use fastrand::Rng;
 
-use super::disk::{Disk, Index, Map};
+use super::zone::Zone;
 use super::{DEVICE, PLANT};
 
 const STREAM: &str = "operational";
+const EPOCH_UNIX_MS: u64 = 1_800_000_000_000;
 const ROUTES: Routes<'_, Device> = Routes {
     zone: PLANT,
     stream: STREAM,
     peers: &[Device],
 };
+
+const LOSSES: [Loss; 6] = [
+    Loss::OutboxFull,
+    Loss::Garbled,
+    Loss::TooLong,
+    Loss::FlashFailed,
+    Loss::Restart,
+    Loss::Expired,
+];
 
 struct Device;
 
@@ -38,6 +47,12 @@ pub struct Gateway {
     pub link: Link<Vec<u8>>,
     pub faults: Vec<Fault>,
     pub sessions: usize,
+    /// How much faster than the device's tick true time runs.
+    pub drift_ppm: i64,
+    /// The latest report, without its words.
+    pub report: Report<'static>,
+    /// Every loss that has been reported.
+    pub losses: Losses,
     puller: Puller,
     server: Server,
     replies: Vec<Vec<u8>>,
@@ -51,11 +66,28 @@ impl Gateway {
             link: Self::link(key),
             faults: Vec::new(),
             sessions: 0,
+            drift_ppm: 0,
+            report: Report::default(),
+            losses: Losses::default(),
             puller: Puller::new(PullOptions::GATEWAY),
             server: Server::default(),
             replies: Vec::new(),
             rng: Rng::with_seed(77),
         }
+    }
+
+    /// As the first release, which neither takes reports nor gives the time.
+    pub fn released(key: [u8; 32]) -> Self {
+        Self {
+            link: Self::link(key).limited_to(1),
+            ..Self::new(key)
+        }
+    }
+
+    /// The true time at a tick of the device.
+    pub fn unix_ms(&self, now_ms: u64) -> u64 {
+        let now_ms = now_ms % (1 << 36);
+        (EPOCH_UNIX_MS + now_ms).saturating_add_signed(now_ms as i64 * self.drift_ppm / 1_000_000)
     }
 
     pub fn reseed(&mut self, seed: u64) {
@@ -69,14 +101,31 @@ impl Gateway {
 
     /// Takes what came from the line, and returns what goes on it.
     pub fn exchange(&mut self, mut input: &[u8], now_ms: u64) -> Vec<u8> {
+        let unix_ms = self.unix_ms(now_ms);
         let random = &mut || Some(std::array::from_fn(|_| self.rng.u8(..)));
         while !input.is_empty() {
+            let takes_reports = self.link.speaks(link::REPORT_VERSION);
             match self.link.receive(&mut input, now_ms, random) {
                 Some(Event::Up) => {
                     (self.puller, self.server) =
                         (Puller::new(PullOptions::GATEWAY), Server::default());
                     self.replies.clear();
                     self.sessions += 1;
+                }
+                Some(Event::Message(message))
+                    if takes_reports && let Some(report) = Report::decode(message) =>
+                {
+                    self.report = Report {
+                        version: "",
+                        reset_cause: "",
+                        ..report
+                    };
+                    for loss in LOSSES {
+                        self.losses.add(loss, report.losses[loss]);
+                    }
+                    let (is_noted, mut out) = (true, [0; 16]);
+                    let len = Answer { unix_ms, is_noted }.encode(&mut out);
+                    self.replies.push(out[..len].to_vec());
                 }
                 Some(Event::Message(message)) if Message::is_request(message) => {
                     let mut out = [0; MESSAGE_BYTES_MAX];
@@ -130,7 +179,10 @@ impl Gateway {
 
     /// Appends a fact for the device.
     pub fn command(&mut self, id: &str, object: &str) -> Result<Appended, Refusal> {
-        let mut draft = Draft::new(id, "valve:1", "set", object);
+        self.send(Draft::new(id, "valve:1", "set", object))
+    }
+
+    pub fn send(&mut self, mut draft: Draft<'_>) -> Result<Appended, Refusal> {
         (draft.from_zone, draft.to_zone) = (Some(PLANT), Some(DEVICE));
         let appended = zone::append(
             &mut self.zone,
@@ -141,6 +193,12 @@ impl Gateway {
         Ok(appended)
     }
 
+    /// Has the device's outbox sent again from its start, as an operator can.
+    pub fn rewind(&mut self) {
+        let device = Consumer::peer(STREAM, DEVICE);
+        device.rewind(&mut self.zone, Offset(0)).unwrap();
+    }
+
     /// How many facts the inbox has had.
     pub fn received(&self) -> u64 {
         self.zone.logs[0].view().head().offset.0
@@ -148,116 +206,18 @@ impl Gateway {
 
     /// The ids in the inbox, in order.
     pub fn ids(&mut self) -> Vec<String> {
-        let mut ids = Vec::new();
+        self.facts(|fact| fact.message_id().to_owned())
+    }
+
+    /// Something of each fact in the inbox, in order.
+    pub fn facts<T>(&mut self, mut pick: impl FnMut(Fact<'_>) -> T) -> Vec<T> {
+        let mut picked = Vec::new();
         let read = self.zone.read(LogName::Inbox, |reader| {
             while let Some(item) = reader.next_item()? {
-                ids.push(stored_fact(&item).unwrap().message_id().to_owned());
+                picked.push(pick(stored_fact(&item).unwrap()));
             }
             Ok(())
         });
-        read.map(|()| ids).unwrap()
-    }
-}
-
-pub struct Zone {
-    logs: [Log<Disk, Index>; 2],
-    rows: Map,
-    scratch: Vec<u8>,
-    pub alerts: Vec<zone::Event>,
-    /// How many facts arrived that the inbox already had.
-    pub resent: usize,
-    pub is_inbox_full: bool,
-}
-
-impl Zone {
-    fn new() -> Self {
-        Self {
-            logs: [1, 2].map(log),
-            rows: Map::default(),
-            scratch: vec![0; journal::scratch_bytes(2048)],
-            alerts: Vec::new(),
-            resent: 0,
-            is_inbox_full: false,
-        }
-    }
-}
-
-fn log(id: u8) -> Log<Disk, Index> {
-    let mut log = Log::new(Disk::default(), Index::default(), [id; 20].into());
-    log.recover(Witness::NONE, &mut [0; 256]).unwrap();
-    log
-}
-
-struct KeepAll;
-
-impl Holds for KeepAll {
-    fn confirmed(&self) -> Offset {
-        Offset(0)
-    }
-
-    fn has_passed(&self, _: PulledFrom) -> bool {
-        true
-    }
-}
-
-impl Host for Zone {
-    fn rows(&self) -> &dyn Rows {
-        &self.rows
-    }
-
-    fn read<R>(
-        &mut self,
-        log: LogName<'_>,
-        read: impl FnMut(&mut Reader<'_>) -> Result<R, StorageError>,
-    ) -> Result<R, StorageError> {
-        self.logs[usize::from(log != LogName::Inbox)].read(&mut self.scratch, read)
-    }
-
-    fn append(
-        &mut self,
-        log: LogName<'_>,
-        fact: &Fact<'_>,
-        arrival: Arrival,
-    ) -> Result<Appended, Refusal> {
-        if self.is_inbox_full && log == LogName::Inbox {
-            return Err(Refusal::StreamFull(bsfg_core::Fullness::Unconfirmed));
-        }
-        let mut context = Context {
-            policy: Policy::DEVICE,
-            holds: &mut KeepAll,
-            room: Room::AMPLE,
-            unix_ms: None,
-            uptime_s: 0,
-            scratch: &mut self.scratch,
-        };
-        let appended =
-            self.logs[usize::from(log != LogName::Inbox)].append(fact, arrival, &mut context)?;
-        self.resent += usize::from(appended.duplicate);
-        Ok(appended)
-    }
-
-    fn put(&mut self, key: &[u8], value: &[u8]) -> Result<(), StorageError> {
-        match value {
-            [] => self.rows.0.remove(key),
-            _ => self.rows.0.insert(key.to_vec(), value.to_vec()),
-        };
-        Ok(())
-    }
-
-    fn raise(&mut self, alert: Alert<'_>) -> Result<(), StorageError> {
-        self.alerts.push(alert.event);
-        Ok(())
-    }
-
-    fn report(&mut self, finding: Finding<'_>) -> Result<(), StorageError> {
-        panic!("memory is never damaged: {finding:?}")
-    }
-
-    fn commit(&mut self) -> Result<(), StorageError> {
-        self.logs.iter_mut().try_for_each(Log::commit)
-    }
-
-    fn limits(&self) -> Limits {
-        Limits::GATEWAY
+        read.map(|()| picked).unwrap()
     }
 }

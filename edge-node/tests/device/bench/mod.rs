@@ -3,12 +3,15 @@
 mod disk;
 mod flash;
 pub mod gateway;
+pub mod owned;
+mod zone;
 
 use std::cell::{Cell, RefCell};
 use std::collections::VecDeque;
 use std::convert::Infallible;
 
-use bsfg_edge::{Board, Draft, Layout, Memory, Node, Provisioning, Region};
+use bsfg_core::link::TextLines;
+use bsfg_edge::{Board, Draft, Instrument, Layout, Memory, MountError, Node, Provisioning, Region};
 use embedded_io::{ErrorType, Read, ReadReady, Write, WriteReady};
 use fastrand::Rng;
 pub use flash::{Flash, PAGE_BYTES};
@@ -39,7 +42,7 @@ impl Shape {
         )
     }
 
-    fn layout(self) -> Layout {
+    pub fn layout(self) -> Layout {
         let pages = |first: usize| Region::new((first * PAGE_BYTES) as u32, PAGE_BYTES as u32, 2);
         Layout::new(self.outbox(), pages(0), pages(2))
     }
@@ -51,7 +54,8 @@ pub struct Device<const UNIT: usize = 4> {
     pub key: [u8; 32],
     pub now_ms: Cell<u64>,
     pub index_bytes: usize,
-    shape: Shape,
+    pub layout: Layout,
+    pub instrument: Instrument<'static>,
     rng: RefCell<Rng>,
 }
 
@@ -62,19 +66,58 @@ impl<const UNIT: usize> Device<UNIT> {
             key: KEY,
             now_ms: Cell::new(0),
             index_bytes: 64 * shape.pages(),
-            shape,
+            layout: shape.layout(),
+            instrument: Instrument::default(),
             rng: RefCell::new(Rng::with_seed(seed)),
         }
+    }
+
+    /// With the layout and the index of the firmware, on a flash of this many bytes.
+    pub fn with_layout(layout: Layout, flash_bytes: usize) -> Self {
+        Self {
+            flash: RefCell::new(Flash::blank(flash_bytes / PAGE_BYTES)),
+            index_bytes: 5 * 1024,
+            layout,
+            ..Self::new(Shape::SMALL, 1)
+        }
+    }
+
+    /// The same board, for an instrument that sends text.
+    pub fn listening(mut self, poll: &'static [u8]) -> Self {
+        self.instrument.lines = Some(TextLines {
+            subject: "scale:1",
+            predicate: "weighed",
+            poll,
+            poll_every_ms: 1_000,
+        });
+        self
+    }
+
+    pub fn provisioning(&self) -> Provisioning<'static> {
+        let mut provisioning = Provisioning::new(DEVICE, PLANT, PLANT, self.key);
+        provisioning.instrument = self.instrument;
+        provisioning
+    }
+
+    pub fn mount_error(&self) -> Option<MountError> {
+        let mut memory = Memory::new(vec![0; self.index_bytes]);
+        Node::mount(
+            self.provisioning(),
+            &self.flash,
+            self.layout,
+            self,
+            &mut memory,
+        )
+        .err()
     }
 
     /// Runs `test` on a freshly mounted node. `None` if the power failed while it was mounting.
     pub fn try_boot<R>(&self, test: impl FnOnce(&mut Bench<'_, UNIT>) -> R) -> Option<R> {
         let mut memory = Memory::new(vec![0; self.index_bytes]);
-        let provisioning = Provisioning::new(DEVICE, PLANT, PLANT, self.key);
         let node = Node::mount(
-            provisioning,
+            self.provisioning(),
             &self.flash,
-            self.shape.layout(),
+            self.layout,
             self,
             &mut memory,
         );
@@ -172,6 +215,14 @@ impl<const UNIT: usize> Bench<'_, UNIT> {
         self.step_with(gateway, |_| {});
     }
 
+    /// Lets this much time pass, a second at a step.
+    pub fn idle(&mut self, gateway: &mut Gateway, seconds: u64) {
+        for _ in 0..seconds {
+            self.device.now_ms.update(|now_ms| now_ms + 940);
+            (0..3).for_each(|_| self.step(gateway));
+        }
+    }
+
     /// Steps until `is_done`, and returns the milliseconds that it took.
     #[track_caller]
     pub fn until(
@@ -204,11 +255,22 @@ impl<const UNIT: usize> Bench<'_, UNIT> {
         number: u64,
         bytes: usize,
     ) -> Result<bsfg_edge::Appended, bsfg_edge::Refusal> {
-        let object = "1".repeat(bytes - 43 - usize::from(bytes > 170));
         self.node
-            .append(&Draft::new(&id(number), "t:1", "is", &object))
+            .append(&Draft::new(&id(number), "t:1", "is", &object(bytes)))
     }
 }
+
+/// The object that makes a numbered reading's encoding exactly `bytes` long.
+pub fn object(bytes: usize) -> String {
+    "1".repeat(bytes - 43 - usize::from(bytes > 170))
+}
+
+/// The layout of the STM32F405's own flash.
+pub const INTERNAL: Layout = Layout::new(
+    Region::new(512 << 10, 128 << 10, 4),
+    Region::new(256 << 10, 128 << 10, 2),
+    Region::new(16 << 10, 16 << 10, 2),
+);
 
 pub fn id(number: u64) -> String {
     format!("r{number:07}")

@@ -1,11 +1,10 @@
 //! The demo's device: the edge node itself, on a thread, with a file for its flash.
 
 use std::net::{Ipv4Addr, TcpListener};
-use std::os::fd::OwnedFd;
 use std::os::unix::net::UnixStream as BlockingStream;
 
 use anyhow::{Context, Result};
-use bsfg_edge::linux::{self, Line, Options};
+use bsfg_edge::linux::{self, InstrumentLine, Line, Options};
 use serde_json::Value;
 use tokio::io::{AsyncBufReadExt, AsyncWriteExt, BufReader};
 use tokio::net::UnixStream;
@@ -49,7 +48,7 @@ impl Device {
             flash: plant.dir.with_file_name("device.flash"),
             size_mib: 1,
             line: Line::Listen(listener),
-            instrument: (OwnedFd::from(theirs.try_clone()?), OwnedFd::from(theirs)),
+            instrument: InstrumentLine::Streams(theirs.try_clone()?.into(), theirs.into()),
             is_verbose: false,
         };
         std::thread::spawn(move || linux::run(options).map_err(linux::say));

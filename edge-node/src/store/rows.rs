@@ -4,9 +4,12 @@ use bsfg_core::table::{Rows, RowsMut};
 use bsfg_core::zone::Limits;
 use heapless::Vec;
 
-/// Two cursors, a position, both ends of each log and a note of damage; then the quarantine, and the
-/// gateway's verdicts.
-const ROWS_MAX: usize = 8 + Limits::DEVICE.quarantine_facts_max + Limits::DEVICE.verdicts_max;
+use super::own::OWN_ROWS_MAX;
+
+/// Two cursors, a position, both ends of each log and a note of damage; then the device's own, the
+/// quarantine, and the gateway's verdicts.
+const ROWS_MAX: usize =
+    8 + OWN_ROWS_MAX + Limits::DEVICE.quarantine_facts_max + Limits::DEVICE.verdicts_max;
 const ROW_BYTES_MAX: usize = 64;
 
 #[derive(Default)]
