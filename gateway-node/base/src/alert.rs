@@ -64,6 +64,8 @@ pub enum AlertCode {
     ConnectorSilent,
     ConnectorStopped,
     ConsumerStalled,
+    DeviceStopped,
+    DeviceWorn,
     DiskLow,
     Expired,
     FlowHeld,
@@ -106,6 +108,7 @@ impl AlertCode {
                 | ArtifactsWaiting
                 | FlowHeld
                 | ConnectorStopped
+                | DeviceStopped
         )
     }
 }

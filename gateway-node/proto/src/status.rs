@@ -166,6 +166,22 @@ pub struct LinkStatus {
     pub lag_seconds: Option<f64>,
     /// Facts of this link that are in this zone's quarantine.
     pub quarantined: u64,
+    /// What a device last said of itself.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub device: Option<DeviceStatus>,
+}
+
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub struct DeviceStatus {
+    pub version: String,
+    /// When it last started, by this gateway's clock, and why.
+    pub started_unix_ms: u64,
+    pub reset_cause: String,
+    /// How often the sectors of its flash's busiest region have been erased.
+    pub erase_cycles: u32,
+    /// How many erases they are made for, if they wear.
+    pub rated_cycles: Option<u32>,
+    pub retired_sectors: u32,
 }
 
 #[derive(Clone, Debug, Serialize, Deserialize)]

@@ -2,6 +2,7 @@
 
 pub mod key;
 mod line;
+mod reports;
 mod session;
 
 use std::collections::HashMap;
@@ -33,6 +34,7 @@ pub async fn run(zone: Arc<Zone>) {
             task.abort();
             _ = task.await;
             zone.set_link(&name, None, None);
+            zone.forget_device(&name);
         }
         for device in devices {
             tasks.entry(device.name.clone()).or_insert_with(|| {
@@ -71,7 +73,7 @@ async fn keep_linked(zone: Arc<Zone>, device: Device) {
 
 async fn open_and_work(device: &Device, report: &mut Report) -> Result<std::convert::Infallible> {
     let key = key::read(&device.key_file).await?;
-    session::work(line::open(device).await?, key, report).await
+    session::work(line::open(device).await?, (device, key), report).await
 }
 
 /// Tells the zone's status and the log how a link is.

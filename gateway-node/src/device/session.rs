@@ -9,13 +9,14 @@ use bsfg_core::link::{
 };
 use bsfg_core::peer::{Message, PullOptions};
 use bsfg_zone::PeerStream;
+use bsfg_zone::config::Device;
 use bytes::Bytes;
 use tokio::io::{AsyncReadExt, AsyncWriteExt};
 use tokio::sync::mpsc;
 use tokio::task::JoinSet;
 
-use super::Report;
 use super::line::Line;
+use super::{Report, reports};
 use crate::link::{pull, serve};
 
 /// Far more than a device that keeps to the protocol has in flight.
@@ -27,7 +28,11 @@ const PULL: PullOptions = PullOptions {
 };
 
 /// Works the line until it fails, or has been without a session for so long that it may be dead.
-pub async fn work(line: Line, key: Key, report: &mut Report) -> Result<Infallible> {
+pub async fn work(
+    line: Line,
+    (device, key): (&Device, Key),
+    report: &mut Report,
+) -> Result<Infallible> {
     let buffer = || vec![0; link::buffer_bytes(MESSAGE_BYTES_MAX)];
     let mut link = Link::new(Role::Gateway, key, buffer(), buffer());
     let ((mut reader, mut writer), mut input) = (tokio::io::split(line), buffer());
@@ -52,7 +57,7 @@ pub async fn work(line: Line, key: Key, report: &mut Report) -> Result<Infallibl
                 while !bytes.is_empty() && trouble.is_none() {
                     match link.receive(&mut bytes, now_ms(), &mut random) {
                         Some(Event::Up) => {
-                            session = Some(Session::start(&report.peer_stream));
+                            session = Some(Session::start(&report.peer_stream, device));
                             report.up();
                         }
                         Some(Event::Message(message)) => {
@@ -91,20 +96,32 @@ fn random() -> Option<[u8; 32]> {
     getrandom::fill(&mut bytes).ok().map(|()| bytes)
 }
 
-/// The two directions of one session. Dropping it stops both.
+/// The two directions of one session, and its reports. Dropping it stops them all.
 struct Session {
     requests: mpsc::Sender<Bytes>,
     replies: mpsc::Sender<Bytes>,
+    reports: mpsc::Sender<Bytes>,
     outgoing: mpsc::Receiver<Bytes>,
     tasks: JoinSet<Result<()>>,
 }
 
 impl Session {
-    fn start(peer_stream: &PeerStream) -> Self {
-        let [(requests, to_serve), (replies, pulled), (send, outgoing)] =
-            [(); 3].map(|()| mpsc::channel(QUEUED_MESSAGES_MAX));
+    fn start(peer_stream: &PeerStream, device: &Device) -> Self {
+        let [
+            (requests, to_serve),
+            (replies, pulled),
+            (reports, reported),
+            (send, outgoing),
+        ] = [(); 4].map(|()| mpsc::channel(QUEUED_MESSAGES_MAX));
         let mut tasks = JoinSet::new();
         tasks.spawn(pull(peer_stream.clone(), PULL, None, send.clone(), pulled));
+        let zone = peer_stream.zone.clone();
+        tasks.spawn(reports::answer(
+            zone,
+            device.clone(),
+            send.clone(),
+            reported,
+        ));
         tasks.spawn(serve(
             peer_stream.clone(),
             MESSAGE_BYTES_MAX,
@@ -114,6 +131,7 @@ impl Session {
         Self {
             requests,
             replies,
+            reports,
             outgoing,
             tasks,
         }
@@ -122,6 +140,8 @@ impl Session {
     fn deliver(&self, message: &[u8]) -> Result<()> {
         let queue = if Message::is_request(message) {
             &self.requests
+        } else if link::report::Report::decode(message).is_some() {
+            &self.reports
         } else {
             &self.replies
         };

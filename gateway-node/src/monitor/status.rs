@@ -8,11 +8,11 @@ use bsfg_core::zone::holds;
 use bsfg_core::zone::siding::{is_siding, peer_of, sendable_after};
 use bsfg_proto::Filter;
 use bsfg_proto::status::{
-    ArtifactStatus, ConsumerStatus, DiskStatus, EvidenceRole, EvidenceStatus, FlowStop, HoldStatus,
-    LinkStatus, LogStatus, Status, ZoneStatus,
+    ArtifactStatus, ConsumerStatus, DeviceStatus, DiskStatus, EvidenceRole, EvidenceStatus,
+    FlowStop, HoldStatus, LinkStatus, LogStatus, Status, ZoneStatus,
 };
 use bsfg_store::SharedLog;
-use bsfg_zone::{FarZone, LogRef, Neighbour, Standing, Stream, Zone};
+use bsfg_zone::{DeviceState, FarZone, LogRef, Neighbour, Standing, Stream, Zone};
 use itertools::Itertools;
 
 /// It may block.
@@ -180,6 +180,19 @@ fn link_status(zone: &Zone, peer: &Neighbour, logs: &[LogStatus]) -> LinkStatus 
         },
         quarantined: 0,
         last_error: link.last_error,
+        device: link.device.map(device_status),
+    }
+}
+
+fn device_status(state: DeviceState) -> DeviceStatus {
+    let up_ms = u64::from(state.uptime_s) * 1000 + state.heard_at.elapsed().as_millis() as u64;
+    DeviceStatus {
+        version: state.version,
+        started_unix_ms: unix_ms().saturating_sub(up_ms),
+        reset_cause: state.reset_cause,
+        erase_cycles: state.erase_cycles,
+        rated_cycles: state.rated_cycles,
+        retired_sectors: state.retired_sectors,
     }
 }
 

@@ -53,7 +53,7 @@ pub use self::consume::{Added, Fetch, LogRef, Origin, Page, Reader, Session, Sto
 pub use self::evidence::Standing;
 use self::host::StreamHost;
 pub use self::layout::{Layout, Neighbour, Stream, index_dir};
-pub use self::links::LinkState;
+pub use self::links::{DeviceState, LinkState};
 pub use self::peer::{PeerStream, Pulling, Serving};
 pub use self::quarantine::Quarantined;
 pub use self::reconfigure::{Change, reconfigure_stopped};

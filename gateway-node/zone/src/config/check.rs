@@ -169,6 +169,9 @@ fn check_devices<'a>(config: &'a Config, routed: &mut Routed<'a>) -> Result<(), 
         key("stream", known_stream(config, &device.stream))?;
         key("to", zone_names(device.to.as_slice()))?;
         key("accept_from", zone_names(&device.accept_from))?;
+        if let Some(Err(rule)) = device.instrument.as_ref().map(|it| it.settings()) {
+            key("instrument", Err(rule.into()))?;
+        }
     }
     Ok(())
 }

@@ -209,6 +209,7 @@ impl<'a> Settings<'a> {
             stream,
             to,
             accept_from,
+            instrument,
         } = device;
         self.enter("devices", name);
         self.optional("serial", serial.as_ref());
@@ -218,6 +219,7 @@ impl<'a> Settings<'a> {
         self.one("stream", stream);
         self.optional("to", to.as_ref());
         self.set("accept_from", accept_from);
+        self.optional("instrument", instrument.as_ref());
     }
 
     fn client(&mut self, client: &Client) {

@@ -4,7 +4,7 @@ mod check;
 mod connector;
 mod diff;
 pub mod edit;
-
+mod instrument;
 mod schema;
 mod streams;
 pub mod template;
@@ -19,6 +19,7 @@ use bsfg_base::names::{CONFIG_FILE, DATA_DIR};
 use bsfg_store::Location;
 pub use connector::Connector;
 pub use diff::Difference;
+pub use instrument::Instrument;
 pub use schema::*;
 pub use streams::{Retention, Stream, WhenFull};
 pub use values::check_address;

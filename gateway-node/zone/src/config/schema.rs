@@ -11,7 +11,7 @@ use bsfg_store::artifact::inventory::Limits;
 use serde::Deserialize;
 
 use super::streams::{self, Stream};
-use super::{Connector, values};
+use super::{Connector, Instrument, values};
 
 #[derive(Clone, Debug, PartialEq, Deserialize)]
 #[serde(deny_unknown_fields)]
@@ -171,6 +171,8 @@ pub struct Device {
     /// Zones besides this one whose facts may reach the device.
     #[serde(default, deserialize_with = "values::list")]
     pub accept_from: Vec<String>,
+    /// What it was provisioned with for its instrument port.
+    pub instrument: Option<Instrument>,
 }
 
 impl Device {

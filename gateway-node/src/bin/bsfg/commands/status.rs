@@ -100,6 +100,23 @@ fn print(status: &Status) -> io::Result<()> {
         links,
     )?;
 
+    let devices = status.links.iter().filter_map(|link| {
+        let device = link.device.as_ref()?;
+        let rated = device.rated_cycles.map(|rated| format!(" of {rated}"));
+        Some([
+            link.peer.clone(),
+            device.version.clone(),
+            format!("{} ago", ago(device.started_unix_ms)),
+            device.reset_cause.clone(),
+            format!("{}{}", device.erase_cycles, rated.unwrap_or_default()),
+            device.retired_sectors.to_string(),
+        ])
+    });
+    section(
+        ["DEVICE", "VERSION", "STARTED", "BY", "ERASES", "RETIRED"],
+        devices,
+    )?;
+
     if !status.connectors.is_empty() {
         writeln!(out)?;
         super::connector::print(status)?;

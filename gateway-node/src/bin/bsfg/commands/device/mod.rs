@@ -1,5 +1,7 @@
 //! `bsfg device`: the edge nodes in `bsfg.toml`, and their provisioning blocks.
 
+mod instrument;
+
 use std::fs;
 use std::io::{Read, Write};
 use std::path::{Path, PathBuf};
@@ -18,6 +20,7 @@ use toml_edit::{Table, value};
 use super::change;
 use crate::context::Context;
 use crate::output::table;
+use instrument::InstrumentFlags;
 
 #[derive(clap::Args)]
 pub struct Args {
@@ -36,6 +39,8 @@ enum Action {
         /// Where to write the provisioning block, which holds the device's key
         #[arg(long, value_name = "FILE")]
         out: PathBuf,
+        #[command(flatten)]
+        instrument: InstrumentFlags,
     },
     /// List the devices
     List,
@@ -48,6 +53,8 @@ enum Action {
         /// Where to write the new provisioning block
         #[arg(long, value_name = "FILE")]
         out: PathBuf,
+        #[command(flatten)]
+        instrument: InstrumentFlags,
     },
     /// Cut a device off, and forget its key
     Remove {
@@ -89,6 +96,7 @@ pub async fn run(args: Args, context: &Context) -> Result<ExitCode> {
             name,
             settings,
             out,
+            instrument,
         } => {
             let mut edit = Edit::begin(dir)?;
             ensure!(
@@ -100,15 +108,20 @@ pub async fn run(args: Args, context: &Context) -> Result<ExitCode> {
                 edit.before.devices.len(),
             );
             edit.push("devices", device);
-            provision(edit, index, &out, "added").await?;
+            provision(edit, (index, instrument), &out, "added").await?;
         }
-        Action::Replace { name, to, out } => {
+        Action::Replace {
+            name,
+            to,
+            out,
+            instrument,
+        } => {
             let mut edit = Edit::begin(dir)?;
             let (index, old) = find(&edit.before, &name)?;
             if let Some(to) = to {
                 entry(&mut edit, index)["to"] = value(to);
             }
-            provision(edit, index, &out, "gave a new key to").await?;
+            provision(edit, (index, instrument), &out, "gave a new key to").await?;
             forget_key(dir, &old.key_file);
         }
         Action::Remove { name, force } => {
@@ -178,7 +191,16 @@ fn entry(edit: &mut Edit, index: usize) -> &mut Table {
 }
 
 /// Gives a device a new key. Its block gets its name only once the zone has accepted that key.
-async fn provision(mut edit: Edit, index: usize, out: &Path, verb: &str) -> Result<()> {
+async fn provision(
+    mut edit: Edit,
+    (index, flags): (usize, InstrumentFlags),
+    out: &Path,
+    verb: &str,
+) -> Result<()> {
+    let device = entry(&mut edit, index);
+    if let Some(instrument) = flags.applied_to(device.get("instrument")) {
+        device.insert("instrument", instrument);
+    }
     let dir = edit.before.dir.clone();
     let (key, key_file) = key::create(&dir)?;
     entry(&mut edit, index)["key_file"] = value(&key_file);
@@ -244,6 +266,9 @@ fn stage_block(config: &Config, device: &Device, key: Key, out: &Path) -> Result
         .context("the device has no default destination; give --to")?;
     let mut provisioning = Provisioning::new(&device.name, &config.zone, to, key);
     provisioning.baud = device.baud;
+    if let Some(instrument) = &device.instrument {
+        provisioning.instrument = instrument.settings().map_err(anyhow::Error::msg)?;
+    }
     let mut buffer = [0; Provisioning::BYTES_MAX];
     let block = provisioning.encode(&mut buffer)?;
     let write = || {

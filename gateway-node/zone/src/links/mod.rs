@@ -1,5 +1,7 @@
 //! What is known of each link just now, and who is working it.
 
+mod device;
+
 use std::collections::{BTreeMap, HashMap};
 use std::sync::Arc;
 use std::time::{Duration, Instant};
@@ -12,6 +14,7 @@ use tokio::sync::{OwnedMutexGuard, watch};
 use tokio_util::sync::CancellationToken;
 
 use crate::Zone;
+pub use device::DeviceState;
 
 /// A peer whose channel has ended opens another within this time.
 const REOPEN_TIME_MAX: Duration = Duration::from_secs(10);
@@ -27,6 +30,8 @@ pub struct LinkState {
     pub pulls: BTreeMap<(String, Option<u8>), Pull>,
     /// When a fact was last committed from it, or confirmed by it.
     pub progress_unix_ms: Option<u64>,
+    /// Absent for a gateway, and for a device that has not reported since this one started.
+    pub device: Option<DeviceState>,
     /// By stream, when the peer last opened a channel to pull it.
     asked_at: BTreeMap<String, Instant>,
 }
