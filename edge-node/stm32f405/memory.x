@@ -3,10 +3,9 @@
 MEMORY
 {
   FLASH : ORIGIN = 0x08000000, LENGTH = 256K
-  /* The budget is 32 KiB in all. The stack comes first, so that an overflow faults
-     instead of overwriting data. */
-  STACK : ORIGIN = 0x20000000, LENGTH = 18K
-  RAM   : ORIGIN = ORIGIN(STACK) + LENGTH(STACK), LENGTH = 32K - LENGTH(STACK)
+  /* The stack comes first, so that an overflow faults instead of overwriting data. */
+  STACK : ORIGIN = 0x20000000, LENGTH = 24K
+  RAM   : ORIGIN = ORIGIN(STACK) + LENGTH(STACK), LENGTH = 128K - LENGTH(STACK)
 }
 
 _stext = ORIGIN(FLASH) + 64K;

@@ -1,4 +1,4 @@
-//! The internal flash, programmed a word at a time, which needs a supply of 2.7 V or more.
+//! The internal flash, programmed a word at a time, which needs the 2.7 V that `power` ensures.
 
 use embedded_storage::nor_flash::{
     ErrorType, NorFlash, NorFlashErrorKind, ReadNorFlash, check_read, check_write,
@@ -61,7 +61,7 @@ impl NorFlash for Flash {
     const WRITE_SIZE: usize = layout::WRITE_BYTES;
     const ERASE_SIZE: usize = layout::SMALL_SECTOR_BYTES as usize;
 
-    /// Stalls the processor, interrupts included: up to 2 s for a large sector.
+    /// Stalls the processor, interrupts included, for up to 2 s. DMA and the timers run on.
     fn erase(&mut self, from: u32, to: u32) -> Result<(), Self::Error> {
         let sector = layout::sector_number(from, to).ok_or(NorFlashErrorKind::NotAligned)?;
         self.operate(|flash| {

@@ -7,6 +7,7 @@ pub struct Rng(RNG);
 impl Rng {
     pub fn new(registers: RNG, rcc: &RCC) -> Self {
         rcc.ahb2enr().modify(|_, w| w.rngen().enabled());
+        crate::clock::settle();
         Self(registers)
     }
 

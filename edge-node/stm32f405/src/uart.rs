@@ -1,129 +1,164 @@
-//! Two serial ports, 8N1, whose receive buffers are filled by interrupts.
-//!
-//! Where input was lost or garbled, a zero byte stands in its place. No JSON line or link
-//! frame can contain one, so a line that lost a digit is refused rather than stored.
+//! Two serial ports. Each receives by circular DMA, which runs on while the flash stalls the core.
 
-use core::{cell::RefCell, convert::Infallible};
+use core::{convert::Infallible, ops::Range, sync::atomic::AtomicU8};
 
-use cortex_m::interrupt::{Mutex, free};
+use bsfg_edge::{Instrument, Parity};
 use cortex_m::peripheral::NVIC;
 use embedded_io::{ErrorType, Read, ReadReady, Write, WriteReady};
-use heapless::Deque;
-use stm32f4::stm32f405::{GPIOA, Interrupt, RCC, USART1, USART2, interrupt, usart1::RegisterBlock};
+use stm32f4::stm32f405::{DMA1, DMA2, GPIOA, Interrupt, RCC, USART1, USART2, dma2, usart1};
 
-use crate::clock::{APB1_HZ, APB2_HZ};
+use crate::clock::{APB1_HZ, APB2_HZ, Clock, settle};
+use crate::receiver::{Receiver, Source};
 
-/// A tenth of a second at 115,200 baud, and more than the longest frame that a gateway sends.
-const RECEIVE_BYTES: usize = 1_536;
+/// A gateway sends one page and then waits, so this outlasts any stall.
+static FROM_GATEWAY: [AtomicU8; 4 * 1024] = [const { AtomicU8::new(0) }; _];
+/// 2.8 s of a full line at 115,200 baud, where the longest erase takes 2 s.
+static FROM_INSTRUMENT: [AtomicU8; 32 * 1024] = [const { AtomicU8::new(0) }; _];
 
-type Queue = Mutex<RefCell<Deque<u8, RECEIVE_BYTES>>>;
-
-static QUEUE_1: Queue = Mutex::new(RefCell::new(Deque::new()));
-static QUEUE_2: Queue = Mutex::new(RefCell::new(Deque::new()));
-
-#[interrupt]
-fn USART1() {
-    Uart::first().receive();
-}
-
-#[interrupt]
-fn USART2() {
-    Uart::second().receive();
-}
+/// Both ports reach their DMA stream by this channel.
+const DMA_CHANNEL: u8 = 4;
+/// A port that brings a byte this soon after it is started may have been started in mid-line.
+const QUIET_MS: u64 = 50;
 
 pub struct Uart {
-    registers: &'static RegisterBlock,
-    interrupt: Interrupt,
-    queue: &'static Queue,
+    hardware: Hardware,
+    receiver: Receiver<'static>,
+    input: [u8; 64],
+    unused: Range<usize>,
+}
+
+struct Hardware {
+    usart: &'static usart1::RegisterBlock,
+    stream: &'static dma2::ST,
+    cells: &'static [AtomicU8],
+    /// It is never unmasked. Its pending bit remembers an error whose own flag DMA has cleared.
+    error: Interrupt,
 }
 
 impl Uart {
-    /// Sends on PA9 and receives on PA10.
-    pub fn usart1(_: USART1, rcc: &RCC, pins: &GPIOA, baud: u32) -> Self {
-        rcc.ahb1enr().modify(|_, w| w.gpioaen().enabled());
+    /// Sends on PA9 and receives on PA10, 8N1.
+    pub fn gateway(_: (USART1, DMA2), rcc: &RCC, pins: &GPIOA, baud: u32) -> Self {
+        (rcc.ahb1enr()).modify(|_, w| w.gpioaen().enabled().dma2en().enabled());
         rcc.apb2enr().modify(|_, w| w.usart1en().enabled());
+        settle();
         pins.afrh().modify(|_, w| w.afrh9().af7().afrh10().af7());
         pins.pupdr().modify(|_, w| w.pupdr10().pull_up());
-        pins.moder()
-            .modify(|_, w| w.moder9().alternate().moder10().alternate());
-        Self::first().start(APB2_HZ, baud)
+        (pins.moder()).modify(|_, w| w.moder9().alternate().moder10().alternate());
+        // SAFETY: the registers always exist, and the caller has given them up.
+        let (usart, dma) = unsafe { (&*USART1::ptr(), &*DMA2::ptr()) };
+        let hardware = Hardware {
+            usart,
+            stream: dma.st(2),
+            cells: &FROM_GATEWAY,
+            error: Interrupt::USART1,
+        };
+        Self::start(hardware, (APB2_HZ, baud), (8, Parity::None))
     }
 
     /// Sends on PA2 and receives on PA3.
-    pub fn usart2(_: USART2, rcc: &RCC, pins: &GPIOA, baud: u32) -> Self {
-        rcc.ahb1enr().modify(|_, w| w.gpioaen().enabled());
+    pub fn instrument(_: (USART2, DMA1), rcc: &RCC, pins: &GPIOA, line: &Instrument<'_>) -> Self {
+        (rcc.ahb1enr()).modify(|_, w| w.gpioaen().enabled().dma1en().enabled());
         rcc.apb1enr().modify(|_, w| w.usart2en().enabled());
+        settle();
         pins.afrl().modify(|_, w| w.afrl2().af7().afrl3().af7());
         pins.pupdr().modify(|_, w| w.pupdr3().pull_up());
-        pins.moder()
-            .modify(|_, w| w.moder2().alternate().moder3().alternate());
-        Self::second().start(APB1_HZ, baud)
+        (pins.moder()).modify(|_, w| w.moder2().alternate().moder3().alternate());
+        // SAFETY: as for the gateway's.
+        let (usart, dma) = unsafe { (&*USART2::ptr(), &*DMA1::ptr()) };
+        let hardware = Hardware {
+            usart,
+            stream: dma.st(5),
+            cells: &FROM_INSTRUMENT,
+            error: Interrupt::USART2,
+        };
+        Self::start(
+            hardware,
+            (APB1_HZ, line.baud),
+            (line.data_bits, line.parity),
+        )
     }
 
-    fn first() -> Self {
-        // SAFETY: the registers always exist. The handler only receives, and the owner only sends.
-        let registers = unsafe { &*USART1::ptr() };
+    fn start(hardware: Hardware, (bus_hz, baud): (u32, u32), (bits, parity): (u8, Parity)) -> Self {
+        let (receiver, usart) = (Receiver::new(hardware.cells, bits), hardware.usart);
+        let (stream, cells) = (hardware.stream, hardware.cells);
+        // SAFETY: DMA writes only within the cells, which are static and may change at any time.
+        unsafe {
+            stream.par().write(|w| w.bits(usart.dr().as_ptr() as u32));
+            stream.m0ar().write(|w| w.bits(cells.as_ptr() as u32));
+        }
+        stream.ndtr().write(|w| w.ndt().set(cells.len() as u16));
+        (stream.cr()).write(|w| w.chsel().set(DMA_CHANNEL).minc().set_bit().circ().set_bit());
+        stream.cr().modify(|_, w| w.en().set_bit());
+
+        let sixteenths = ((bus_hz + baud / 2) / baud) as u16;
+        usart.brr().write(|w| {
+            w.div_mantissa().set(sixteenths >> 4);
+            w.div_fraction().set(sixteenths as u8 & 15)
+        });
+        usart.cr3().write(|w| w.dmar().set_bit().eie().set_bit());
+        usart.cr1().write(|w| {
+            // The chip counts the parity bit as part of the word.
+            let has_parity = parity != Parity::None;
+            w.m().bit(has_parity && bits == 8).pce().bit(has_parity);
+            w.ps().bit(parity == Parity::Odd).peie().set_bit();
+            w.ue().enabled().te().enabled().re().enabled()
+        });
         Self {
-            registers,
-            interrupt: Interrupt::USART1,
-            queue: &QUEUE_1,
+            hardware,
+            receiver,
+            input: [0; _],
+            unused: 0..0,
         }
     }
 
-    fn second() -> Self {
-        // SAFETY: as for the first.
-        let registers = unsafe { &*USART2::ptr() };
-        Self {
-            registers,
-            interrupt: Interrupt::USART2,
-            queue: &QUEUE_2,
+    /// Spoils the first line, unless the port is quiet before it. The end of a reading can look
+    /// like a whole one.
+    pub fn distrust_first_line(&mut self, clock: &Clock) {
+        let quiet_until_ms = clock.now_ms() + QUIET_MS;
+        while clock.now_ms() < quiet_until_ms {
+            cortex_m::asm::wfi();
         }
+        self.receiver.has_missed |= self.hardware.position() > 0;
     }
 
-    fn start(self, clock_hz: u32, baud: u32) -> Self {
-        let sixteenths = ((clock_hz + baud / 2) / baud) as u16;
-        self.registers.brr().write(|w| {
-            w.div_mantissa()
-                .set(sixteenths >> 4)
-                .div_fraction()
-                .set(sixteenths as u8 & 15)
-        });
-        self.registers.cr1().write(|w| {
-            w.ue()
-                .enabled()
-                .te()
-                .enabled()
-                .re()
-                .enabled()
-                .rxneie()
-                .enabled()
-        });
-        self.listen();
-        self
+    /// What has come and is not yet [consumed](Self::consume). It never waits.
+    pub fn input(&mut self) -> &[u8] {
+        if self.unused.is_empty() {
+            self.unused = 0..self.receiver.read(&mut self.hardware, &mut self.input);
+        }
+        &self.input[self.unused.clone()]
     }
 
-    fn listen(&self) {
-        // SAFETY: no critical section relies on this interrupt's mask.
-        unsafe { NVIC::unmask(self.interrupt) }
+    pub fn consume(&mut self, len: usize) {
+        self.unused.start += len;
     }
 
-    fn receive(&self) {
-        free(|section| {
-            let mut queue = self.queue.borrow(section).borrow_mut();
-            if queue.len() + 2 > RECEIVE_BYTES {
-                // The byte waits in the port, which flags an overrun if another follows it.
-                return NVIC::mask(self.interrupt);
-            }
-            let status = self.registers.sr().read();
-            if status.rxne().bit() || status.ore().bit() {
-                let byte = self.registers.dr().read().dr().bits() as u8;
-                let is_garbled = status.fe().bit() || status.nf().bit();
-                _ = queue.push_back(if is_garbled { 0 } else { byte });
-                if status.ore().bit() {
-                    _ = queue.push_back(0);
-                }
-            }
-        });
+    /// Sends what the port takes without waiting, and says how much.
+    pub fn send(&mut self, bytes: &[u8]) -> usize {
+        let usart = self.hardware.usart;
+        let taken = bytes.iter().take_while(|_| usart.sr().read().txe().bit());
+        (taken.map(|&byte| usart.dr().write(|w| w.dr().set(byte.into())))).count()
+    }
+}
+
+impl Source for Hardware {
+    fn position(&self) -> usize {
+        let left = usize::from(self.stream.ndtr().read().ndt().bits());
+        // No cell may be read before the count that vouches for it.
+        cortex_m::asm::dmb();
+        (self.cells.len() - left) % self.cells.len()
+    }
+
+    fn take_error(&mut self) -> bool {
+        let has_error = NVIC::is_pending(self.error);
+        if has_error {
+            // This clears the flags. Should it take a byte from DMA, that line is suspect anyway.
+            self.usart.sr().read();
+            self.usart.dr().read();
+            cortex_m::asm::dsb();
+            NVIC::unpend(self.error);
+        }
+        has_error
     }
 }
 
@@ -133,46 +168,35 @@ impl ErrorType for Uart {
 
 impl ReadReady for Uart {
     fn read_ready(&mut self) -> Result<bool, Infallible> {
-        Ok(free(|section| {
-            !self.queue.borrow(section).borrow().is_empty()
-        }))
+        Ok(!self.input().is_empty())
     }
 }
 
 impl Read for Uart {
     fn read(&mut self, buffer: &mut [u8]) -> Result<usize, Infallible> {
-        while !buffer.is_empty() && !self.read_ready()? {}
-        let bytes = core::iter::from_fn(|| {
-            free(|section| self.queue.borrow(section).borrow_mut().pop_front())
-        });
-        let mut len = 0;
-        for (slot, byte) in buffer.iter_mut().zip(bytes) {
-            *slot = byte;
-            len += 1;
+        while !buffer.is_empty() && self.input().is_empty() {
+            cortex_m::asm::wfi();
         }
-        self.listen();
+        let len = self.input().read(buffer)?;
+        self.consume(len);
         Ok(len)
     }
 }
 
 impl WriteReady for Uart {
     fn write_ready(&mut self) -> Result<bool, Infallible> {
-        Ok(self.registers.sr().read().txe().bit())
+        Ok(self.hardware.usart.sr().read().txe().bit())
     }
 }
 
 impl Write for Uart {
     fn write(&mut self, bytes: &[u8]) -> Result<usize, Infallible> {
-        let Some(&byte) = bytes.first() else {
-            return Ok(0);
-        };
         while !self.write_ready()? {}
-        self.registers.dr().write(|w| w.dr().set(byte.into()));
-        Ok(1)
+        Ok(self.send(bytes))
     }
 
     fn flush(&mut self) -> Result<(), Infallible> {
-        while !self.registers.sr().read().tc().bit() {}
+        while !self.hardware.usart.sr().read().tc().bit() {}
         Ok(())
     }
 }

@@ -1,6 +1,9 @@
 //! Edge nodes against a real gateway.
 
+mod board;
 mod firmware;
+mod instruments;
+mod library;
 
 use std::fs;
 use std::io::Write;
