@@ -57,12 +57,13 @@ impl<'a> Receiver<'a> {
             self.has_missed |= self.suspects == 0;
             self.is_marked = false;
         }
-        let bytes = core::iter::from_fn(|| self.next_byte(end));
-        let len = out
-            .iter_mut()
-            .zip(bytes)
-            .map(|(slot, byte)| *slot = byte)
-            .count();
+        let mut len = 0;
+        while len < out.len()
+            && let Some(byte) = self.next_byte(end)
+        {
+            out[len] = byte;
+            len += 1;
+        }
 
         let is_lapped = (self.cells_before(start, GUARD_BYTES)).any(|it| it.load(Relaxed) != SPENT);
         if is_lapped {

@@ -135,9 +135,14 @@ impl Uart {
 
     /// Sends what the port takes without waiting, and says how much.
     pub fn send(&mut self, bytes: &[u8]) -> usize {
-        let usart = self.hardware.usart;
-        let taken = bytes.iter().take_while(|_| usart.sr().read().txe().bit());
-        (taken.map(|&byte| usart.dr().write(|w| w.dr().set(byte.into())))).count()
+        let (usart, mut sent) = (self.hardware.usart, 0);
+        while let Some(&byte) = bytes.get(sent)
+            && usart.sr().read().txe().bit()
+        {
+            usart.dr().write(|w| w.dr().set(byte.into()));
+            sent += 1;
+        }
+        sent
     }
 }
 
