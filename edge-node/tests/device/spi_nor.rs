@@ -34,7 +34,7 @@ fn take_commands(firmware: &mut Firmware<'_, 1>, gateway: &mut Gateway, bytes: u
 #[test]
 fn with_the_flash_full_an_append_reads_under_16_kib_and_a_mount_under_1_mib() {
     // A record of just over half the read buffer is the one that is read most often.
-    for bytes in [200, 440, 465, 560, 1_024] {
+    for bytes in [200, 480, 560, 1_024] {
         let (board, mut gateway) = (board(), Gateway::new(KEY));
         let mut next = board.run(|firmware| {
             take_commands(firmware, &mut gateway, bytes);
