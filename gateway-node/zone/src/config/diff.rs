@@ -219,7 +219,26 @@ impl<'a> Settings<'a> {
         self.one("stream", stream);
         self.optional("to", to.as_ref());
         self.set("accept_from", accept_from);
-        self.optional("instrument", instrument.as_ref());
+        let Some(Ok(port)) = instrument.as_ref().map(|it| it.settings()) else {
+            return;
+        };
+        self.one("instrument.baud", port.baud);
+        self.one("instrument.data_bits", port.data_bits);
+        self.one(
+            "instrument.parity",
+            format!("{:?}", port.parity).to_lowercase(),
+        );
+        if let Some(lines) = port.lines {
+            self.one("instrument.subject", lines.subject);
+            self.one("instrument.predicate", lines.predicate);
+            if !lines.poll.is_empty() {
+                self.one("instrument.poll", String::from_utf8_lossy(lines.poll));
+                self.one(
+                    "instrument.poll_every",
+                    format!("{}ms", lines.poll_every_ms),
+                );
+            }
+        }
     }
 
     fn client(&mut self, client: &Client) {
