@@ -104,7 +104,9 @@ fn look(alert: &Alert, status: &Status, release: Release, shell: &Shell) -> Opti
             let words = [vec!["unanswered".into()], stream].concat();
             if_current("See which facts have had no answer", &words)
         }
-        (ConnectorStopped | ConnectorSilent | UnreadFile | LostAtEdge, _) => {
+        (ConnectorStopped | ConnectorSilent | UnreadFile | LostAtEdge, _)
+            if alert.peer.is_none() =>
+        {
             look_at_connector(alert, status, shell)
         }
         (ConsumerStalled | NearlyFull | StreamFull | DiskLow | Paused | StateDamaged, _) => {
