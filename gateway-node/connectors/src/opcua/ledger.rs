@@ -54,6 +54,8 @@ pub struct Track {
     /// Of the last sample, or else when the node was first subscribed to.
     pub time: Option<Ticks>,
     pub digest: Option<u32>,
+    #[serde(default)]
+    pub severity: u8,
     /// How many samples before the last had its time.
     pub ties: u32,
     /// Why samples after the last may be missing.
@@ -97,16 +99,23 @@ impl Track {
     /// Moves on to a sample, and gives what tells it from the node's others. A repeat gives nothing.
     ///
     /// Where a clock is coarse or stands still, a value can come back within one time, so ties count.
+    /// After a fault, a server may give the value from before it again, with the time that it had then.
     pub fn advance(&mut self, sample: &Sample, counts_ties: bool) -> Option<String> {
         if self.is_at(sample) {
             return None;
         }
         let is_tie = counts_ties && self.digest.is_some() && self.time == Some(sample.time);
+        let returns_from = (self.time).filter(|&last| {
+            self.digest.is_some() && sample.time < last && sample.severity != self.severity
+        });
+        self.severity = sample.severity;
         self.ties = if is_tie { self.ties.wrapping_add(1) } else { 0 };
         (self.time, self.digest) = (Some(sample.time), Some(sample.digest));
-        Some(match self.ties {
-            0 => format!("{}-{:08x}", sample.time, sample.digest),
-            ties => format!("{}-{:08x}-{ties}", sample.time, sample.digest),
+        let id = format!("{}-{:08x}", sample.time, sample.digest);
+        Some(match (returns_from, self.ties) {
+            (Some(last), _) => format!("{id}-after-{last}"),
+            (None, 0) => id,
+            (None, ties) => format!("{id}-{ties}"),
         })
     }
 
@@ -194,11 +203,14 @@ mod tests {
 
     use super::*;
 
+    const BAD: u32 = 99;
+
     fn ids(track: &mut Track, samples: &[(Ticks, u32)]) -> Vec<String> {
         let samples = samples.iter().map(|&(time, digest)| Sample {
             time,
             digest,
             members: String::new(),
+            severity: if digest == BAD { 2 } else { 0 },
             is_after_overflow: false,
         });
         samples.filter_map(|it| track.advance(&it, true)).collect()
@@ -210,5 +222,13 @@ mod tests {
         let first = ids(&mut track, &samples);
         assert_eq!(first.iter().unique().count(), 4);
         assert_eq!(ids(&mut track, &samples), first);
+    }
+
+    #[test]
+    fn a_value_that_returns_after_a_fault_with_its_old_time_is_new_each_time() {
+        let samples = [(5, 1), (7, BAD), (5, 1), (9, BAD), (5, 1)];
+        let first = ids(&mut Track::default(), &samples);
+        assert_eq!(first.iter().unique().count(), samples.len());
+        assert_eq!(ids(&mut Track::default(), &samples), first);
     }
 }

@@ -47,6 +47,8 @@ pub struct Sample {
     pub digest: u32,
     /// The members of its object, in JSON, but for `node` and `time`.
     pub members: String,
+    /// 0 if its status is good, 1 if uncertain, and else bad. An event has 0.
+    pub severity: u8,
     /// Whether the server has dropped some before this one.
     pub is_after_overflow: bool,
 }
@@ -67,6 +69,7 @@ impl Sample {
             time: (times.into_iter().flatten().find_map(value::ticks)).unwrap_or(now),
             digest: hash(&members) as u32,
             members,
+            severity: (status.bits() >> 30) as u8,
             is_after_overflow: status.overflow(),
         }
     }
@@ -97,6 +100,7 @@ impl Sample {
             digest: hash(identity.map_or(object.clone(), |id| namespaces.json(id).to_string()))
                 as u32,
             members: object[1..object.len() - 1].into(),
+            severity: 0,
             is_after_overflow: false,
         })
     }
