@@ -23,6 +23,8 @@ pub struct Options {
     username: Option<String>,
     #[arg(long, requires = "username")]
     password_file: Option<PathBuf>,
+    #[arg(long, requires = "username")]
+    expose_password: bool,
     #[arg(long, requires = "user_key_file", conflicts_with = "username")]
     user_cert_file: Option<PathBuf>,
     #[arg(long, requires = "user_cert_file")]
@@ -30,6 +32,24 @@ pub struct Options {
 }
 
 impl Options {
+    /// On a channel with no security, anyone on the way can read a password, or offer their own
+    /// certificate or policy for it.
+    pub fn check_unsecured(&self, endpoint: &EndpointDescription, is_pinned: bool) -> Result<()> {
+        if self.username.is_none() || self.expose_password {
+            return Ok(());
+        }
+        let (_, policy) = self.token_policy(endpoint, SecurityPolicy::None)?;
+        ensure!(
+            policy != SecurityPolicy::None,
+            "the password would cross the network in plain text; enable security on the server, or set --expose-password = true"
+        );
+        ensure!(
+            is_pinned,
+            "the password would be encrypted for a certificate that nobody has checked; name a file for it in --server-cert, or set --expose-password = true"
+        );
+        Ok(())
+    }
+
     /// `nonce` is the last that the server gave for the session.
     pub fn request(
         &self,
@@ -129,5 +149,36 @@ impl Options {
             "" => bail!("the server offers no way to log in that this input has"),
             ways => bail!("the server does not take this kind of login; give {ways}"),
         }
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn with_no_security_a_password_needs_encryption_for_a_pinned_certificate() {
+        let is_sent = |policy: SecurityPolicy, is_pinned, expose_password| {
+            let login = Options {
+                username: Some("bsfg".into()),
+                password_file: None,
+                expose_password,
+                user_cert_file: None,
+                user_key_file: None,
+            };
+            let endpoint = EndpointDescription {
+                user_identity_tokens: Some(vec![UserTokenPolicy {
+                    token_type: UserTokenType::UserName,
+                    security_policy_uri: policy.to_uri().into(),
+                    ..Default::default()
+                }]),
+                ..Default::default()
+            };
+            login.check_unsecured(&endpoint, is_pinned).is_ok()
+        };
+        assert!(is_sent(SecurityPolicy::Basic256Sha256, true, false));
+        assert!(!is_sent(SecurityPolicy::Basic256Sha256, false, false));
+        assert!(!is_sent(SecurityPolicy::None, true, false));
+        assert!(is_sent(SecurityPolicy::None, false, true));
     }
 }

@@ -73,6 +73,11 @@ impl Options {
         })
     }
 
+    /// Whether the server's certificate is checked even with no security.
+    pub fn names_server_cert(&self) -> bool {
+        self.server_cert.is_some()
+    }
+
     fn mode(&self) -> MessageSecurityMode {
         match self.security {
             Level::Encrypt => MessageSecurityMode::SignAndEncrypt,

@@ -79,6 +79,10 @@ impl Server {
         let endpoint = self.security.choose(self.endpoints().await?)?;
         let protection = self.security.protection(&self.stem, &endpoint).await?;
         let protection = protection.as_ref();
+        if protection.is_none() {
+            let is_pinned = self.security.names_server_cert();
+            self.login.check_unsecured(&endpoint, is_pinned)?;
+        }
         if let Some(Ticket { token, nonce }) = ticket
             && let Ok(identifier) = token.1.parse::<Identifier>()
         {

@@ -104,6 +104,17 @@ fn a_wrong_certificate_or_login_is_refused_with_what_to_do() {
 }
 
 #[test]
+fn a_password_goes_in_plain_text_only_where_that_is_asked_for() {
+    let server = Equipment::start(Program::Asyncua, &[]);
+    let keys = format!(
+        "kind = 'opcua'\nendpoint = '{}'\nsecurity = 'none'\nusername = 'bsfg'\nunder = 'Filler'",
+        server.address
+    );
+    check(&keys).refused("set expose_password = true");
+    check(&format!("{keys}\nexpose_password = true")).success();
+}
+
+#[test]
 fn a_channels_keys_are_renewed_with_no_new_connection() {
     let trust = Trust::new();
     let mut plc = trust.server(&[]);
