@@ -64,6 +64,8 @@ pub struct Connection<'a> {
     stream: Box<dyn Stream>,
     incoming: BytesMut,
     transaction: u16,
+    /// The last RTU frame that was sent, until its echo has come.
+    sent: Option<Vec<u8>>,
 }
 
 impl Line {
@@ -106,6 +108,7 @@ impl Line {
             },
             incoming: BytesMut::new(),
             transaction: u16::from_le_bytes(bsfg_base::random()),
+            sent: None,
         };
         if self.is_rtu() {
             // An earlier process may have left a request.
@@ -186,6 +189,7 @@ impl Connection<'_> {
             true => request.rtu_frame(),
             false => request.tcp_frame(self.transaction),
         };
+        self.sent = self.line.is_rtu().then(|| frame.clone());
         let write = async {
             self.stream
                 .write_all(&frame)
@@ -215,7 +219,10 @@ impl Connection<'_> {
         let mut is_last_read = false;
         loop {
             if let Some(pending) = &self.line.pending {
-                if let Some(reply) = wire::take_rtu(&mut self.incoming) {
+                let may_be_echo = wire::take_echo(&mut self.incoming, &mut self.sent);
+                if (!may_be_echo || is_last_read)
+                    && let Some(reply) = wire::take_rtu(&mut self.incoming)
+                {
                     pending.borrow_mut().settle(&reply);
                     return Ok(Some(reply));
                 }
@@ -236,7 +243,66 @@ impl Connection<'_> {
             match timeout_at(deadline, self.stream.read_buf(&mut self.incoming)).await {
                 Ok(Ok(0)) => return Err(Trouble::Outage("the device has hung up".into())),
                 Ok(read) => drop(read.or_outage("cannot reach the device")?),
-                Err(_) => return Ok(None),
+                Err(_) => is_last_read = true,
+            }
+        }
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::super::wire::{Table, rtu_reply, take_rtu};
+    use super::*;
+
+    /// The answer comes a byte at a time.
+    async fn read(request: Request, answer: Vec<u8>) -> Option<Outcome> {
+        let options = Options {
+            endpoint: Some("rtu+tcp://localhost".into()),
+            serial: None,
+            baud: 19_200,
+            parity: Parity::Even,
+            stop_bits: 1,
+            timeout: Duration::from_secs(2),
+        };
+        let (line, (ours, mut theirs)) = (Line::new(options).unwrap(), tokio::io::duplex(1));
+        let mut connection = Connection {
+            line: &line,
+            stream: Box::new(ours),
+            incoming: BytesMut::new(),
+            transaction: 0,
+            sent: None,
+        };
+        let device = async {
+            theirs.read_exact(&mut [0; 8]).await.unwrap();
+            theirs.write_all(&answer).await.unwrap();
+            std::future::pending().await
+        };
+        tokio::select! {
+            outcome = connection.try_read(request) => outcome.ok().flatten(),
+            never = device => never,
+        }
+    }
+
+    #[tokio::test]
+    async fn an_echo_that_could_pass_for_the_reply_is_not_taken_for_it() {
+        for (table, count) in [(Table::Coil, 20), (Table::Holding, 1)] {
+            let mut requests = (0..1024).map(|address| Request {
+                unit_id: 1,
+                table,
+                address,
+                count,
+            });
+            let echoed = |it: &Request| take_rtu(&mut it.rtu_frame()[..].into());
+            let request = requests.find(|it| echoed(it).is_some_and(|echo| it.may_have(&echo)));
+            let request = request.unwrap();
+            let answer = [request.rtu_frame(), rtu_reply(request, 7)].concat();
+            let data = vec![7; request.data_bytes()];
+            assert_eq!(read(request, answer).await, Some(Ok(data)));
+            if table == Table::Holding {
+                // With no echo, the true reply may be the start of the request.
+                let answer = request.rtu_frame()[..7].to_vec();
+                let data = answer[3..5].to_vec();
+                assert_eq!(read(request, answer).await, Some(Ok(data)));
             }
         }
     }

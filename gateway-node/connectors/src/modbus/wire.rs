@@ -5,6 +5,8 @@ use serde::Deserialize;
 
 const EXCEPTION_BIT: u8 = 0x80;
 const RTU_BYTES_MAX: usize = 256;
+/// The shortest reply that has data.
+const RTU_DATA_BYTES_MIN: usize = 6;
 const TCP_HEADER_BYTES: usize = 6;
 
 /// Each with the function that reads it.
@@ -125,7 +127,23 @@ pub fn take_tcp(bytes: &mut BytesMut) -> Result<Option<(u16, Reply)>, Garbled> {
     Ok(Some((transaction, reply)))
 }
 
-/// Takes out the next reply that has its checksum, with any noise or echo before it.
+/// Takes out the request that a two-wire adapter has given back, and then forgets it: at some
+/// addresses it has the length and the checksum of its own reply. Says whether it may be half there.
+pub fn take_echo(bytes: &mut BytesMut, sent: &mut Option<Vec<u8>>) -> bool {
+    let Some(frame) = sent else {
+        return false;
+    };
+    let Some(start) = bytes.windows(frame.len()).position(|it| it == &frame[..]) else {
+        return (RTU_DATA_BYTES_MIN..frame.len()).any(|end| bytes.ends_with(&frame[..end]));
+    };
+    let rest = bytes.split_off(start + frame.len());
+    bytes.truncate(start);
+    bytes.extend_from_slice(&rest);
+    *sent = None;
+    false
+}
+
+/// Takes out the next reply that has its checksum, with any noise before it.
 pub fn take_rtu(bytes: &mut BytesMut) -> Option<Reply> {
     let found = (0..bytes.len()).find_map(|start| {
         let (reply, length) = reply(&bytes[start..])?;
