@@ -2,7 +2,7 @@
 
 mod losses;
 
-use anyhow::{Result, anyhow};
+use anyhow::{Result, anyhow, ensure};
 use base64::prelude::{BASE64_STANDARD, Engine};
 use bsfg_base::Code;
 use bsfg_client::Batch;
@@ -73,6 +73,16 @@ impl Facts {
             subject: resolve("subject", options.subject)?,
             predicate: resolve("predicate", options.predicate)?,
         })
+    }
+
+    /// For kinds whose objects do not say which point they are from.
+    pub fn require_point(&self) -> Result<()> {
+        let mut fields = self.subject.fields().chain(self.predicate.fields());
+        ensure!(
+            fields.any(|it| matches!(it, Field::Point)),
+            "put {{point}} in --subject or --predicate, or no fact will say which point it is from"
+        );
+        Ok(())
     }
 
     pub fn push(&self, reading: &Reading, batch: &mut Batch) {

@@ -91,12 +91,16 @@ impl Poller {
             options.send == Send::Change || points.iter().all(|it| it.deadband == 0.0),
             "with --send = \"poll\" every reading is sent, so no point takes `deadband`"
         );
+        let facts = Facts::new(name, options.facts)?;
+        if points.len() > 1 {
+            facts.require_point()?;
+        }
         Ok(Self {
             line,
             points,
             interval: options.interval,
             send: options.send,
-            facts: Facts::new(name, options.facts)?,
+            facts,
         })
     }
 }

@@ -94,13 +94,15 @@ impl Host {
         if options.nodes.is_empty() {
             options.nodes.push(format!("{NAMESPACE}/#"));
         }
+        let facts = Facts::new(name, options.facts)?;
+        facts.require_point()?;
         Ok(Self {
             broker: Broker::new(options.broker)?,
             client_id: options.client_id,
             // A retained birth may be older than the one that holds.
             subscription: Subscription::new(options.nodes, Retained::Never),
             asks_for_rebirth: options.rebirth,
-            facts: Facts::new(name, options.facts)?,
+            facts,
         })
     }
 }

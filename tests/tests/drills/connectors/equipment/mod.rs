@@ -185,6 +185,15 @@ fn mistakes_in_the_keys_are_refused_with_their_cause() {
             "kind = 'sparkplug'\nbroker = 'b'\nnodes = 'spBv1.0/#'".into(),
             "GROUP/NODE",
         ),
+        (
+            "kind = 'sparkplug'\nbroker = 'b'\nsubject = 'line:2'".into(),
+            "put {point} in subject",
+        ),
+        (
+            point("address = 0 }, { name = 'q', table = 'coil', address = 0")
+                + "\nsubject = 'boiler:1'",
+            "put {point} in subject",
+        ),
     ] {
         let zone = Zone::new("PlantA");
         zone.configure(&input(&keys));
