@@ -4,6 +4,28 @@ use super::schema::Metric;
 
 pub const BD_SEQ: &str = "bdSeq";
 
+/// A name or a unit is sent once and repeated in each reading, so a small payload can grow vastly.
+const ROOM_BYTES: usize = 64 << 20;
+/// What a metric takes besides its text.
+const METRIC_BYTES: usize = 128;
+
+/// How much memory one message's metrics may still take.
+pub struct Room(usize);
+
+impl Default for Room {
+    fn default() -> Self {
+        Self(ROOM_BYTES)
+    }
+}
+
+impl Room {
+    pub fn take(&mut self, text_bytes: usize) -> Result<(), String> {
+        self.0 = (self.0.checked_sub(METRIC_BYTES + text_bytes))
+            .ok_or_else(|| format!("its metrics come to over {} MiB", ROOM_BYTES >> 20))?;
+        Ok(())
+    }
+}
+
 pub fn bd_seq(metrics: &[Flat<'_>]) -> Option<u64> {
     let metric = metrics
         .iter()
@@ -28,25 +50,29 @@ impl Flat<'_> {
 }
 
 /// A template's definition has no values, and is left out.
-pub fn flattened(metrics: &[Metric]) -> Vec<Flat<'_>> {
+pub fn flattened(metrics: &[Metric]) -> Result<Vec<Flat<'_>>, String> {
     let tops = metrics.iter().rev().map(|top| Flat {
         top,
         members: String::new(),
         metric: top,
     });
-    let (mut open, mut all) = (Vec::from_iter(tops), Vec::new());
+    let (mut open, mut all, mut room) = (Vec::from_iter(tops), Vec::new(), Room::default());
     while let Some(flat) = open.pop() {
         if let Some(template) = &flat.metric.template_value {
             if template.is_definition == Some(true) {
                 continue;
             }
-            open.extend(template.metrics.iter().rev().map(|metric| Flat {
-                top: flat.top,
-                members: format!("{}/{}", flat.members, metric.name()),
-                metric,
-            }));
+            for metric in template.metrics.iter().rev() {
+                let members = format!("{}/{}", flat.members, metric.name());
+                room.take(flat.top.name().len() + members.len())?;
+                open.push(Flat {
+                    top: flat.top,
+                    members,
+                    metric,
+                });
+            }
         }
         all.push(flat);
     }
-    all
+    Ok(all)
 }

@@ -6,7 +6,7 @@ use prost::Message as _;
 use serde_json::json;
 
 use super::births::{Birth, Definition, Node, Nodes};
-use super::flat::{BD_SEQ, Flat, bd_seq, flattened};
+use super::flat::{BD_SEQ, Flat, Room, bd_seq, flattened};
 use super::schema::Payload;
 use crate::equipment::{Losses, Reading, hash};
 use crate::mqtt::message::Message;
@@ -67,6 +67,8 @@ impl Tracker {
         if payload.uuid.as_deref() == Some(COMPRESSED) {
             return Err("its payload is compressed; turn that off at the edge node".into());
         }
+        // Before `seq` is counted, so that a birth which is not read leaves a hole.
+        let metrics = flattened(&payload.metrics)?;
         let (name, stamp) = (
             format!("{group}/{edge}"),
             payload.timestamp.filter(|&it| it > 0),
@@ -103,10 +105,9 @@ impl Tracker {
             ),
             unix_ms,
         };
-        let metrics = flattened(&payload.metrics);
         let readings = match kind {
-            Kind::Birth => self.birth(&name, &origin, &metrics),
-            Kind::Data => self.data(&name, &origin, &metrics),
+            Kind::Birth => self.birth(&name, &origin, &metrics)?,
+            Kind::Data => self.data(&name, &origin, &metrics)?,
             Kind::Death => Vec::from_iter(death(self.nodes.node(&name), &origin, &metrics)),
         };
         let state = &self.nodes.node(&name).state;
@@ -142,7 +143,12 @@ impl Tracker {
         }
     }
 
-    fn birth(&mut self, name: &str, origin: &Origin<'_>, metrics: &[Flat<'_>]) -> Vec<Reading> {
+    fn birth(
+        &mut self,
+        name: &str,
+        origin: &Origin<'_>,
+        metrics: &[Flat<'_>],
+    ) -> Result<Vec<Reading>, String> {
         let node = self.nodes.node(name);
         if origin.device.is_empty() {
             node.births.clear();
@@ -161,16 +167,22 @@ impl Tracker {
         });
         node.set_birth(origin.device, Birth::new(origin.id, definitions.collect()));
         let mut readings = vec![origin.event("came_online", node.state.bd_seq)];
-        readings.extend(self.data(name, origin, metrics));
-        readings
+        readings.extend(self.data(name, origin, metrics)?);
+        Ok(readings)
     }
 
-    fn data(&mut self, name: &str, origin: &Origin<'_>, metrics: &[Flat<'_>]) -> Vec<Reading> {
+    fn data(
+        &mut self,
+        name: &str,
+        origin: &Origin<'_>,
+        metrics: &[Flat<'_>],
+    ) -> Result<Vec<Reading>, String> {
         let node = &*self.nodes.node(name);
         let birth = node.births.get(origin.device);
         let is_doubted = (node.state.born_since_hole.as_ref())
             .is_some_and(|it| !it.contains(&hash(origin.device)));
         let (mut readings, mut is_unborn, mut is_unconfirmed) = (Vec::new(), false, false);
+        let mut room = Room::default();
         for (index, flat) in metrics.iter().enumerate() {
             let (metric, given) = (flat.metric, flat.name());
             if metric.template_value.is_some() || given.as_deref() == Some(BD_SEQ) {
@@ -203,14 +215,16 @@ impl Tracker {
                     flat.members
                 )
             };
-            readings.push(Reading {
+            let reading = Reading {
                 id: format!("{:016x}-{index}", origin.id),
                 point: format!("{}/{}", origin.path, named.unwrap_or_else(alias)),
                 predicate: None,
                 unix_ms: (metric.timestamp.or(flat.top.timestamp).filter(|&it| it > 0))
                     .unwrap_or(origin.unix_ms),
                 object_json: object.to_string(),
-            });
+            };
+            room.take(reading.point.len() + reading.object_json.len())?;
+            readings.push(reading);
         }
         for (set, is_in) in [
             (&mut self.unborn, is_unborn),
@@ -221,7 +235,7 @@ impl Tracker {
                 false => set.remove(&origin.path),
             };
         }
-        readings
+        Ok(readings)
     }
 }
 
@@ -255,5 +269,41 @@ impl Origin<'_> {
             unix_ms: self.unix_ms,
             object_json: json!({"bd_seq": bd_seq}).to_string(),
         }
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use rumqttc::v5::mqttbytes::QoS;
+    use rumqttc::v5::mqttbytes::v5::Publish;
+
+    use super::super::schema::{Metric, Template};
+    use super::*;
+
+    fn take(node: &str, metrics: Vec<Metric>) -> Result<usize, String> {
+        let payload = Payload {
+            metrics,
+            ..Default::default()
+        };
+        let topic = format!("{NAMESPACE}/Plant/NDATA/{node}");
+        let publish = Publish::new(topic, QoS::AtMostOnce, payload.encode_to_vec(), None);
+        (Tracker::default().take(&publish.into())).map(|it| it.len())
+    }
+
+    #[test]
+    fn a_small_payload_whose_names_would_fill_the_memory_is_refused_whole() {
+        let long = "n".repeat(30_000);
+        let many = || Vec::from_iter((0..15_000).map(|_| Metric::default()));
+        let template = Metric {
+            name: Some(long.clone()),
+            template_value: Some(Template {
+                metrics: many(),
+                is_definition: None,
+            }),
+            ..Default::default()
+        };
+        assert!(take("line", vec![template]).unwrap_err().contains("MiB"));
+        assert!(take(&long, many()).unwrap_err().contains("MiB"));
+        assert_eq!(take("line", many()), Ok(15_000));
     }
 }
