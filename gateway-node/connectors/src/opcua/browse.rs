@@ -57,7 +57,7 @@ async fn lines(session: &mut Session, place: &Place) -> Result<String, Trouble> 
                 printable(&described(&data, &namespaces)),
             ),
             None if place.is_path() => {
-                format!("{indent}# under = {}\n", quoted(&branch.path.join("/")))
+                format!("{indent}# under = {}\n", quoted(&pasteable(&branch.path)))
             }
             None => format!(
                 "{indent}# under = {}\n",
@@ -66,6 +66,15 @@ async fn lines(session: &mut Session, place: &Place) -> Result<String, Trouble> 
         };
     }
     Ok(text + "]")
+}
+
+/// Slashes keep a space at either end from being trimmed, and a name from passing for a node id.
+fn pasteable(path: &[String]) -> String {
+    let text = path.join("/");
+    match text == text.trim() && text.parse().is_ok_and(|it: Place| it.is_path()) {
+        true => text,
+        false => format!("/{text}/"),
+    }
 }
 
 /// TOML takes the escapes that JSON writes.
@@ -83,5 +92,17 @@ fn described(data: &DataValue, namespaces: &Namespaces) -> String {
             format!("{json} ({})", value::type_name(value))
         }
         (_, status) => status.map_or("null".into(), value::status),
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_path_that_would_be_misread_is_put_between_slashes() {
+        for (name, shown) in [("Line 1", "Line 1"), ("Tank ", "/Tank /"), ("s=1", "/s=1/")] {
+            assert_eq!(pasteable(&[name.into()]), shown);
+        }
     }
 }
