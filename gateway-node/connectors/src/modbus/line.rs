@@ -287,7 +287,7 @@ mod tests {
     async fn an_echo_that_could_pass_for_the_reply_is_not_taken_for_it() {
         for (table, count) in [(Table::Coil, 20), (Table::Holding, 1)] {
             let mut requests = (0..1024).map(|address| Request {
-                unit_id: 1,
+                unit_id: 4,
                 table,
                 address,
                 count,
