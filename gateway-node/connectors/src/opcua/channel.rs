@@ -175,7 +175,7 @@ impl Channel {
             if info.sequence_header.request_id != id {
                 continue;
             }
-            bytes += info.body_length;
+            bytes += chunk.data.len();
             chunks.push(chunk);
             match info.message_header.is_final {
                 MessageIsFinalType::Intermediate if bytes <= MESSAGE_BYTES_MAX => {}

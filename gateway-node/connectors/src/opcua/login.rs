@@ -82,13 +82,19 @@ impl Options {
                     "the server wants the password encrypted, and shows no certificate"
                 );
                 let password = dial::secret(self.password_file.as_ref(), PASSWORD_VARIABLE)?;
+                // A server may lock an account that is tried again and again without one.
+                let password = password.with_context(|| {
+                    format!(
+                        "--username needs its password, in --password-file or {PASSWORD_VARIABLE}"
+                    )
+                })?;
                 let sealed = legacy_encrypt_secret(
                     channel_policy,
                     endpoint.security_mode,
                     token,
                     nonce,
                     &server,
-                    password.unwrap_or_default().as_bytes(),
+                    password.as_bytes(),
                 );
                 let sealed = sealed.map_err(|why| anyhow!("cannot send the password: {why}"))?;
                 ExtensionObject::new(UserNameIdentityToken {

@@ -13,6 +13,7 @@ use crate::runtime::Trouble;
 
 /// A server has few continuation points, and one reply has all the children of these.
 const PARENTS_MAX: usize = 50;
+const CHILDREN_MAX: usize = 200_000;
 /// What a server says of itself.
 const STANDARD_OBJECTS: [ObjectId; 3] = [ObjectId::Server, ObjectId::Aliases, ObjectId::Locations];
 
@@ -116,7 +117,11 @@ impl Session {
                 result = alone.into_iter().flatten().next().unwrap_or(result);
             }
             let mut family = Vec::new();
-            loop {
+            for page in 0.. {
+                if page == CHILDREN_MAX || family.len() > CHILDREN_MAX {
+                    let why = "the server lists a folder without end; give the nodes' ids";
+                    return Err(Trouble::Fault(why.into()));
+                }
                 let status = result.status_code;
                 let is_closed = [
                     StatusCode::BadNodeIdUnknown,

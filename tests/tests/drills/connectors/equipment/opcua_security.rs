@@ -96,6 +96,7 @@ fn a_wrong_certificate_or_login_is_refused_with_what_to_do() {
     fs::write(other.file("password"), "hunter2").unwrap();
     let refusal = check(&swapped("password")).refused("check username and the password");
     assert!(!refusal.stderr.contains("hunter2"));
+    check(&keys.replace("password_file", "#")).refused("needs its password");
     let nameless = keys.replace("username", "#").replace("password_file", "#");
     check(&nameless).refused("username and password_file");
 
