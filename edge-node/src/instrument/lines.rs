@@ -30,6 +30,11 @@ fn is_ending(byte: &u8) -> bool {
     matches!(byte, b'\r' | b'\n')
 }
 
+/// A port gives zero for a byte that it lost, and a glitch on the line reads as all ones.
+pub fn is_noise(byte: &u8) -> bool {
+    matches!(byte, 0 | 0xFE..)
+}
+
 /// `input`, as far as the end of the first line in it.
 pub fn first_line(input: &[u8]) -> &[u8] {
     input.split_inclusive(is_ending).next().unwrap_or_default()
@@ -59,8 +64,7 @@ impl<'a> Lines<'a> {
         };
         self.heard_at_ms = now_ms;
         let part = if is_ending(last) { before } else { input };
-        // A port gives zero for a byte that it lost, and a glitch on the line reads as all ones.
-        if part.iter().any(|byte| matches!(byte, 0 | 0xFE..)) {
+        if part.iter().any(is_noise) {
             self.spoilt = Some(Spoilt::Garbled);
         }
         if let Some(room) = self.buffer[self.len..].get_mut(..part.len()) {

@@ -51,7 +51,10 @@ impl<F: NorFlash, B: Board> Device<'_, F, B> {
         let (input, now_ms) = (first_line(input), self.store.tick(&mut self.board));
         let line = self.port.lines.take(input, now_ms);
         match (self.provisioning.instrument.lines, line) {
-            (Some(text), line) => self.listen(text, line, port)?,
+            (Some(text), line) => {
+                let line = line.map(|line| self.port.distrust_rest(line, !input.is_empty()));
+                self.listen(text, line, port)?;
+            }
             (None, Some(line)) => self.converse(line, port)?,
             (None, None) => {}
         }

@@ -8,7 +8,8 @@ use embedded_io::Write;
 use embedded_storage::nor_flash::NorFlash;
 use heapless::String;
 
-use super::lines::{Line, Spoilt};
+use super::InstrumentPort;
+use super::lines::{Line, Spoilt, is_noise};
 use crate::store::OUTBOX;
 use crate::{Board, Device, Draft, FACT_BYTES_MAX, Offset, Refusal};
 
@@ -24,6 +25,8 @@ pub struct Listener {
     lines: u64,
     /// Whether the line so far has been counted as lost. A spoilt one may never end.
     is_counted: bool,
+    /// Whether silence has ended a line that had begun, so that its rest may be yet to come.
+    is_cut_short: bool,
     pub poll_due_ms: Option<u64>,
     unanswered_polls: u32,
 }
@@ -34,6 +37,19 @@ impl Listener {
             run,
             ..Self::default()
         }
+    }
+}
+
+impl InstrumentPort<'_> {
+    /// Spoils a line that may be the rest of a garbled one: the end of a reading can look like a whole one.
+    pub(super) fn distrust_rest(&mut self, mut line: Line, has_ending: bool) -> Line {
+        let is_rest = self.listener.is_cut_short;
+        let has_begun = is_rest || !self.lines.buffer[..line.len].iter().all(is_noise);
+        self.listener.is_cut_short = has_begun && !has_ending;
+        if is_rest && line.len > 0 {
+            line.spoilt = Some(Spoilt::Garbled);
+        }
+        line
     }
 }
 

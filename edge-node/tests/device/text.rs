@@ -69,6 +69,25 @@ fn spoilt_lines_are_counted_and_leave_holes_in_the_ids() {
 }
 
 #[test]
+fn the_rest_of_a_garbled_line_is_no_line_however_late_it_comes() {
+    for (start, rest, lost) in [
+        (&b"S S 1\x002"[..], &b"34.5 g\r\n"[..], 2),
+        (b"S S 1\x002", b"\r\n", 1),
+        (b"\xff\x00", b"", 1),
+    ] {
+        let (device, mut gateway) = scale(b"");
+        device.boot(|bench| {
+            for part in [start, b"", rest, b"S S 7 g\r\n"] {
+                bench.send(part);
+                bench.idle(&mut gateway, 30);
+            }
+        });
+        assert_eq!(texts(&mut gateway), ["S S 7 g"]);
+        assert_eq!(gateway.losses[Loss::Garbled], lost);
+    }
+}
+
+#[test]
 fn lines_that_find_the_outbox_full_are_counted_through_a_restart_and_reported_once() {
     const LINES: u32 = 300;
     let (device, mut gateway) = scale(b"");
