@@ -11,7 +11,8 @@ pub trait Board {
     /// Bytes fit for a cryptographic key, or `None` if the generator has failed.
     fn random(&mut self) -> Option<[u8; 32]>;
 
-    /// The time of day, on a board that knows it. Any other learns it from its gateway.
+    /// The time of day, on a board that knows it. Any other learns it from its gateway, and so
+    /// does one that gives a time before November 2004, as a clock does that has lost its battery.
     fn unix_ms(&mut self) -> Option<u64> {
         None
     }

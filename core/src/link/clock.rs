@@ -9,7 +9,7 @@ use serde::{Deserialize, Serialize};
 use crate::Offset;
 
 /// A reading below this, which falls in 2004, is an uptime or comes from a clock that nobody set.
-const UNIX_MS_MIN: u64 = 1 << 40;
+pub const UNIX_MS_MIN: u64 = 1 << 40;
 /// A smaller error is not worth a write to flash.
 const ERROR_MS_MIN: u64 = 500;
 /// No oscillator is out by more than one part in this many, so a larger error is a step.

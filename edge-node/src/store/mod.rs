@@ -11,7 +11,7 @@ use core::cell::RefCell;
 use bsfg_core::Refusal;
 use bsfg_core::checksum::crc32;
 use bsfg_core::journal::{Identity, Item, View};
-use bsfg_core::link::clock::{Clock, Dating};
+use bsfg_core::link::clock::{Clock, Dating, UNIX_MS_MIN};
 use bsfg_core::log::{Context, Log, Policy, Room};
 use bsfg_core::route::{LogName, Peer, PeerKind, Routes};
 use bsfg_core::storage::StorageError;
@@ -172,7 +172,8 @@ impl<'a, F: NorFlash> Store<'a, F> {
 
     /// Reads the board's clocks, and returns its tick.
     pub fn tick(&mut self, board: &mut impl Board) -> u64 {
-        (self.now_ms, self.board_unix_ms) = (board.now_ms(), board.unix_ms());
+        self.now_ms = board.now_ms();
+        self.board_unix_ms = board.unix_ms().filter(|&unix_ms| unix_ms >= UNIX_MS_MIN);
         self.now_ms
     }
 

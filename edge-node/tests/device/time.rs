@@ -153,6 +153,24 @@ fn after_a_restart_a_command_that_can_expire_waits_for_the_time() {
 }
 
 #[test]
+fn a_clock_that_nobody_has_set_dates_no_fact_and_passes_no_command() {
+    // What Linux starts from without a battery, and what a real-time clock does.
+    for unix_ms in [20_000, 946_684_800_000] {
+        let ((mut device, mut gateway), mut times) = (board(), Vec::new());
+        device.unix_ms = Some(unix_ms);
+        command(&mut gateway, "brief", 0, Some(30_000));
+        device.boot(|bench| bench.until(&mut gateway, |bench, _| bench.node.status().unread == 1));
+        device.boot(|bench| {
+            outage(bench, &gateway, 1, &mut times);
+            assert_eq!(fetch(bench)["awaiting_time"], true);
+            bench.drain(&mut gateway);
+            assert_eq!(fetch(bench)["gap"]["reason"], "expired");
+        });
+        assert_times(&mut gateway, &times);
+    }
+}
+
+#[test]
 fn a_gateway_of_the_first_release_gets_facts_without_times_and_no_report() {
     let ((device, _), mut gateway) = (board(), Gateway::released(KEY));
     gateway.command("open", "1").unwrap();

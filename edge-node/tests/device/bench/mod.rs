@@ -53,6 +53,8 @@ pub struct Device<const UNIT: usize = 4> {
     pub flash: RefCell<Flash<UNIT>>,
     pub key: [u8; 32],
     pub now_ms: Cell<u64>,
+    /// What its own clock says, if it has one.
+    pub unix_ms: Option<u64>,
     pub index_bytes: usize,
     pub layout: Layout,
     pub instrument: Instrument<'static>,
@@ -65,6 +67,7 @@ impl<const UNIT: usize> Device<UNIT> {
             flash: RefCell::new(Flash::blank(shape.pages())),
             key: KEY,
             now_ms: Cell::new(0),
+            unix_ms: None,
             index_bytes: 64 * shape.pages(),
             layout: shape.layout(),
             instrument: Instrument::default(),
@@ -142,6 +145,10 @@ impl<const UNIT: usize> Device<UNIT> {
 impl<const UNIT: usize> Board for &Device<UNIT> {
     fn now_ms(&mut self) -> u64 {
         self.now_ms.get()
+    }
+
+    fn unix_ms(&mut self) -> Option<u64> {
+        self.unix_ms
     }
 
     fn random(&mut self) -> Option<[u8; 32]> {
