@@ -103,6 +103,14 @@ impl Clock {
 }
 
 impl Correction {
+    /// Makes it cover nothing past `head`, and says whether it did. An outbox that has been wiped
+    /// uses its offsets again, for facts whose readings have nothing to do with this one's.
+    pub fn end_at(&mut self, head: Offset) -> bool {
+        let through = self.through;
+        self.through = through.min(head);
+        through > head
+    }
+
     fn worth_ms(&self, taken: Offset) -> u64 {
         match self.through > self.after.max(taken) {
             true => self.behind_ms.unsigned_abs(),

@@ -33,7 +33,13 @@ impl<F: NorFlash> Store<'_, F> {
     pub(super) fn load_own_rows(&mut self) {
         let corrections = |place| self.get(CORRECTIONS + place as u8).unwrap_or_default();
         let dating = Dating(core::array::from_fn(corrections));
-        self.clock = Clock::new(self.now_ms, self.committed(OUTBOX).head().offset, dating);
+        let head = self.committed(OUTBOX).head().offset;
+        self.clock = Clock::new(self.now_ms, head, dating);
+        for place in 0..Dating::CORRECTIONS {
+            if self.clock.dating.0[place].end_at(head) {
+                self.store_correction(place);
+            }
+        }
         self.ledger = Ledger::resume(self.get(LOSSES).unwrap_or_default());
     }
 
@@ -42,9 +48,13 @@ impl<F: NorFlash> Store<'_, F> {
     pub fn set_clock(&mut self, at_ms: u64, unix_ms: u64, taken: Offset) {
         let waiting = (taken, self.committed(OUTBOX).head().offset);
         if let Some(place) = self.clock.set(at_ms, unix_ms, waiting) {
-            let correction = encode(&self.clock.dating.0[place]);
-            self.set(CORRECTIONS + place as u8, &correction);
+            self.store_correction(place);
         }
+    }
+
+    fn store_correction(&mut self, place: usize) {
+        let correction = encode(&self.clock.dating.0[place]);
+        self.set(CORRECTIONS + place as u8, &correction);
     }
 
     /// Stores the counts of losses, if that is due.

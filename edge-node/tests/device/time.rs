@@ -5,7 +5,7 @@ use bsfg_edge::{Draft, Layout};
 use serde_json::{Value, json};
 
 use crate::bench::gateway::Gateway;
-use crate::bench::{Bench, Device, KEY, Shape, ids, reading};
+use crate::bench::{Bench, Device, Flash, KEY, PAGE_BYTES, Shape, ids, reading};
 
 /// Appends a reading every 10 s for this long, with no link, and notes the true time of each.
 fn outage(bench: &mut Bench<'_, 4>, gateway: &Gateway, minutes: u64, times: &mut Vec<u64>) {
@@ -70,6 +70,28 @@ fn a_run_that_never_heard_the_time_leaves_its_facts_without_one() {
     });
     let has_time = gateway.facts(|fact| fact.produced_at_unix_ms().is_some());
     assert_eq!(has_time, [[false; 6], [true; 6]].concat());
+}
+
+#[test]
+fn an_outbox_that_starts_afresh_takes_no_time_from_the_one_before() {
+    let ((device, mut gateway), mut times) = (board(), Vec::new());
+    device.boot(|bench| {
+        outage(bench, &gateway, 2, &mut times);
+        bench.drain(&mut gateway);
+    });
+    let mut cells = device.flash.borrow().cells.clone();
+    cells[Shape::OUTBOX_PAGE * PAGE_BYTES..].fill(0xff);
+    device.flash.replace(Flash::holding(cells));
+    let (mut gateway, mut times) = (Gateway::new(KEY), Vec::new());
+    device.boot(|bench| {
+        outage(bench, &gateway, 1, &mut times);
+        gateway.zone.is_inbox_full = true;
+        bench.idle(&mut gateway, 10);
+        outage(bench, &gateway, 1, &mut times);
+    });
+    gateway.zone.is_inbox_full = false;
+    device.boot(|bench| bench.drain(&mut gateway));
+    assert_times(&mut gateway, &times);
 }
 
 #[test]
