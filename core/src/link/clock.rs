@@ -92,9 +92,10 @@ impl Clock {
         (self.ahead_ms, self.set_at_ms) = (unix_ms.wrapping_sub(now_ms), unix_ms);
         self.set_after = head;
 
-        // Where there are too many, the one that changes its facts least makes way.
+        // Where there are too many, the one that changes its facts least makes way. Of those whose
+        // facts have all been taken, it is the oldest: a gateway that is restored asks for them again.
         let places = self.dating.0.iter_mut().enumerate();
-        let (place, least) = places.min_by_key(|(_, kept)| kept.worth_ms(taken))?;
+        let (place, least) = places.min_by_key(|(_, it)| (it.worth_ms(taken), it.through))?;
         (correction.worth_ms(taken) > least.worth_ms(taken).max(ERROR_MS_MIN)).then(|| {
             *least = correction;
             place

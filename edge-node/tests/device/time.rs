@@ -95,6 +95,21 @@ fn an_outbox_that_starts_afresh_takes_no_time_from_the_one_before() {
 }
 
 #[test]
+fn facts_keep_their_times_when_a_gateway_that_has_lost_them_takes_them_again() {
+    let ((device, mut gateway), mut times) = (board(), Vec::new());
+    for _ in 0..4 {
+        device.boot(|bench| {
+            outage(bench, &gateway, 1, &mut times);
+            bench.drain(&mut gateway);
+            bench.idle(&mut gateway, 70);
+        });
+    }
+    let mut gateway = Gateway::new(KEY);
+    device.boot(|bench| bench.until(&mut gateway, |_, gateway| gateway.received() == 24));
+    assert_times(&mut gateway, &times);
+}
+
+#[test]
 fn a_slow_answer_is_asked_for_again() {
     let ((device, mut gateway), mut times) = (board(), Vec::new());
     device.boot(|bench| {
