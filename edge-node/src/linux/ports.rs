@@ -16,7 +16,7 @@ use crate::Parity;
 const WRITE_BYTES_MAX: usize = 4096;
 pub const REOPEN_AFTER: Duration = Duration::from_secs(1);
 /// A gateway that takes nothing for this long is gone.
-const WRITE_TIMEOUT: Duration = Duration::from_secs(2);
+const WRITE_TIMEOUT_MS: u64 = 2_000;
 
 /// A source and a sink. Without them it is silent and discards what it is given, as a loose wire does.
 #[derive(Default)]
@@ -27,6 +27,8 @@ pub struct Stream {
     written: Vec<u8>,
     /// Whether the end of the input is an error, as when an adapter is unplugged in mid-line.
     pub is_endless: bool,
+    /// Whether the sink has been waited for, and has taken nothing since.
+    is_stalled: bool,
 }
 
 impl Stream {
@@ -48,12 +50,20 @@ impl Stream {
         output.map(File::as_fd)
     }
 
-    /// Waits until the sink has taken everything.
+    /// Waits until a sink that does not block has taken everything. Once it has stalled, as a USB or
+    /// virtual port does that nobody reads, what it does not take is lost as on a wire.
     pub fn write_out(&mut self) -> io::Result<()> {
         let written = std::mem::take(&mut self.written);
-        self.output
-            .as_mut()
-            .map_or(Ok(()), |output| output.write_all(&written))
+        let mut rest = &written[..];
+        while let Some(output) = self.output.as_mut().filter(|_| !rest.is_empty()) {
+            match output.write(rest) {
+                Ok(len @ 1..) => (rest, self.is_stalled) = (&rest[len..], false),
+                Err(error) if error.kind() != io::ErrorKind::WouldBlock => return Err(error),
+                _ if std::mem::replace(&mut self.is_stalled, true) => break,
+                _ => _ = wait([], Some(output.as_fd()), WRITE_TIMEOUT_MS),
+            }
+        }
+        Ok(())
     }
 }
 
@@ -187,7 +197,7 @@ impl Connector {
                 self.listener(stream, is_linked)?;
                 let (socket, _) = listener.accept().ok()?;
                 socket.set_nodelay(true).ok()?;
-                socket.set_write_timeout(Some(WRITE_TIMEOUT)).ok()?;
+                socket.set_nonblocking(true).ok()?;
                 Some(Stream::new(socket.try_clone().ok()?.into(), socket.into()))
             }
             Line::Serial(path)
@@ -203,5 +213,6 @@ impl Connector {
 
 fn open_serial(path: &Path, baud: u32) -> io::Result<Stream> {
     let port = super::serial::open(path, baud, (8, Parity::None))?;
+    rustix::io::ioctl_fionbio(&port, true)?;
     Ok(Stream::new(port.try_clone()?, port))
 }

@@ -12,6 +12,7 @@ use bsfg_edge::Provisioning;
 use rustix::event::{PollFd, PollFlags, Timespec, poll};
 use rustix::fs::OFlags;
 use rustix::pty::{self, OpenptFlags};
+use rustix::termios::{Action, tcflow};
 use serde_json::Value;
 use tempfile::TempDir;
 
@@ -181,6 +182,28 @@ fn facts_go_on_while_replies_lie_unread_on_a_terminal_and_no_reply_is_lost() {
     let statuses = replies
         .map(|line| serde_json::from_str::<Value>(&line.unwrap()).unwrap()["status"].clone());
     assert_eq!(statuses.filter(|status| status == "ok").count(), 5000);
+}
+
+#[test]
+fn the_instrument_is_served_while_the_gateways_port_takes_nothing() {
+    let ((terminal, port), folder) = (serial_line(), folder());
+    let flags = OFlags::RDWR | OFlags::NOCTTY | OFlags::CLOEXEC;
+    let line = rustix::fs::open(&port, flags, rustix::fs::Mode::empty()).unwrap();
+    tcflow(&line, Action::OOff).unwrap();
+    let (replies, sink) = std::io::pipe().unwrap();
+    fs::write(folder.path().join("input"), fifty_readings()).unwrap();
+    let mut command = command(folder.path(), ["--serial", &port]);
+    command.stdin(fs::File::open(folder.path().join("input")).unwrap());
+    let _node = Running(command.stdout(sink).stderr(Stdio::null()).spawn().unwrap());
+    let patience = Timespec {
+        tv_sec: 30,
+        tv_nsec: 0,
+    };
+    let input = PollFd::new(&replies, PollFlags::IN);
+    assert_eq!(poll(&mut [input], Some(&patience)), Ok(1), "it is stuck");
+    assert_eq!(BufReader::new(&replies).lines().take(50).count(), 50);
+    tcflow(&line, Action::OOn).unwrap();
+    receive_fifty_readings(terminal);
 }
 
 #[test]
