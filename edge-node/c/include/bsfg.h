@@ -122,7 +122,8 @@ size_t bsfg_output(bsfg_node *node, const uint8_t **bytes);
 /* Notes that the first `len` bytes of the output have gone. */
 void bsfg_consume(bsfg_node *node, size_t len);
 
-/* The value of `now_ms` by which to call bsfg_output again. Any other call may bring it nearer. */
+/* The value of `now_ms` by which to call bsfg_output again. Any other call may bring it nearer.
+ * It is 0 while output waits, so wait for the port then. */
 uint64_t bsfg_deadline_ms(const bsfg_node *node);
 
 /* Erases a sector that will soon be needed, if there is one, so that an append need not. Call it
@@ -132,7 +133,8 @@ bool bsfg_maintain(bsfg_node *node);
 /* With BSFG_OK or BSFG_DUPLICATE, the fact survives a power cut. */
 bsfg_result bsfg_append(bsfg_node *node, const bsfg_draft *draft);
 
-/* Shows `visit` up to `limit` items after the last one confirmed. `visit` must not use the node. */
+/* Shows `visit` up to `limit` items after the last one confirmed. `visit` must not use the node.
+ * After a restart, a fact that can expire and those behind it wait until the gateway is reached. */
 bsfg_result bsfg_fetch(bsfg_node *node, size_t limit,
                        void (*visit)(void *context, const bsfg_item *item), void *context);
 
