@@ -9,7 +9,7 @@ use serde::{Deserialize, Serialize};
 use crate::Offset;
 
 /// A reading below this, which falls in 2004, is an uptime or comes from a clock that nobody set.
-const UNIX_MS_MIN: u64 = 1 << 40;
+pub const UNIX_MS_MIN: u64 = 1 << 40;
 /// A smaller error is not worth a write to flash.
 const ERROR_MS_MIN: u64 = 500;
 /// No oscillator is out by more than one part in this many, so a larger error is a step.
@@ -92,9 +92,10 @@ impl Clock {
         (self.ahead_ms, self.set_at_ms) = (unix_ms.wrapping_sub(now_ms), unix_ms);
         self.set_after = head;
 
-        // Where there are too many, the one that changes its facts least makes way.
+        // Where there are too many, the one that changes its facts least makes way. Of those whose
+        // facts have all been taken, it is the oldest: a gateway that is restored asks for them again.
         let places = self.dating.0.iter_mut().enumerate();
-        let (place, least) = places.min_by_key(|(_, kept)| kept.worth_ms(taken))?;
+        let (place, least) = places.min_by_key(|(_, it)| (it.worth_ms(taken), it.through))?;
         (correction.worth_ms(taken) > least.worth_ms(taken).max(ERROR_MS_MIN)).then(|| {
             *least = correction;
             place
@@ -103,6 +104,14 @@ impl Clock {
 }
 
 impl Correction {
+    /// Makes it cover nothing past `head`, and says whether it did. An outbox that has been wiped
+    /// uses its offsets again, for facts whose readings have nothing to do with this one's.
+    pub fn end_at(&mut self, head: Offset) -> bool {
+        let through = self.through;
+        self.through = through.min(head);
+        through > head
+    }
+
     fn worth_ms(&self, taken: Offset) -> u64 {
         match self.through > self.after.max(taken) {
             true => self.behind_ms.unsigned_abs(),

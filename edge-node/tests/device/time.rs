@@ -5,7 +5,7 @@ use bsfg_edge::{Draft, Layout};
 use serde_json::{Value, json};
 
 use crate::bench::gateway::Gateway;
-use crate::bench::{Bench, Device, KEY, Shape, ids, reading};
+use crate::bench::{Bench, Device, Flash, KEY, PAGE_BYTES, Shape, ids, reading};
 
 /// Appends a reading every 10 s for this long, with no link, and notes the true time of each.
 fn outage(bench: &mut Bench<'_, 4>, gateway: &Gateway, minutes: u64, times: &mut Vec<u64>) {
@@ -70,6 +70,43 @@ fn a_run_that_never_heard_the_time_leaves_its_facts_without_one() {
     });
     let has_time = gateway.facts(|fact| fact.produced_at_unix_ms().is_some());
     assert_eq!(has_time, [[false; 6], [true; 6]].concat());
+}
+
+#[test]
+fn an_outbox_that_starts_afresh_takes_no_time_from_the_one_before() {
+    let ((device, mut gateway), mut times) = (board(), Vec::new());
+    device.boot(|bench| {
+        outage(bench, &gateway, 2, &mut times);
+        bench.drain(&mut gateway);
+    });
+    let mut cells = device.flash.borrow().cells.clone();
+    cells[Shape::OUTBOX_PAGE * PAGE_BYTES..].fill(0xff);
+    device.flash.replace(Flash::holding(cells));
+    let (mut gateway, mut times) = (Gateway::new(KEY), Vec::new());
+    device.boot(|bench| {
+        outage(bench, &gateway, 1, &mut times);
+        gateway.zone.is_inbox_full = true;
+        bench.idle(&mut gateway, 10);
+        outage(bench, &gateway, 1, &mut times);
+    });
+    gateway.zone.is_inbox_full = false;
+    device.boot(|bench| bench.drain(&mut gateway));
+    assert_times(&mut gateway, &times);
+}
+
+#[test]
+fn facts_keep_their_times_when_a_gateway_that_has_lost_them_takes_them_again() {
+    let ((device, mut gateway), mut times) = (board(), Vec::new());
+    for _ in 0..4 {
+        device.boot(|bench| {
+            outage(bench, &gateway, 1, &mut times);
+            bench.drain(&mut gateway);
+            bench.idle(&mut gateway, 70);
+        });
+    }
+    let mut gateway = Gateway::new(KEY);
+    device.boot(|bench| bench.until(&mut gateway, |_, gateway| gateway.received() == 24));
+    assert_times(&mut gateway, &times);
 }
 
 #[test]
@@ -149,6 +186,24 @@ fn after_a_restart_a_command_that_can_expire_waits_for_the_time() {
             assert_eq!(fetch(bench), waiting);
             bench.until(&mut gateway, |bench, _| bench.take_commands() == ["timed"]);
         });
+    }
+}
+
+#[test]
+fn a_clock_that_nobody_has_set_dates_no_fact_and_passes_no_command() {
+    // What Linux starts from without a battery, and what a real-time clock does.
+    for unix_ms in [20_000, 946_684_800_000] {
+        let ((mut device, mut gateway), mut times) = (board(), Vec::new());
+        device.unix_ms = Some(unix_ms);
+        command(&mut gateway, "brief", 0, Some(30_000));
+        device.boot(|bench| bench.until(&mut gateway, |bench, _| bench.node.status().unread == 1));
+        device.boot(|bench| {
+            outage(bench, &gateway, 1, &mut times);
+            assert_eq!(fetch(bench)["awaiting_time"], true);
+            bench.drain(&mut gateway);
+            assert_eq!(fetch(bench)["gap"]["reason"], "expired");
+        });
+        assert_times(&mut gateway, &times);
     }
 }
 
