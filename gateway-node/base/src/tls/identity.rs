@@ -77,7 +77,8 @@ pub fn to_pem(certificate: &CertificateDer<'_>) -> String {
 
 /// A new certificate and its key, as PEM. It is trusted by pinning, so it does not expire.
 fn self_signed(name: &str) -> anyhow::Result<(String, String)> {
-    let key = KeyPair::generate()?;
+    // Evidence signs each commit, and this curve does so many times faster than the library's default.
+    let key = KeyPair::generate_for(&rcgen::PKCS_ECDSA_P256_SHA256)?;
     let mut params = CertificateParams::new([HOST_NAME.to_owned()])?;
     params.distinguished_name = DistinguishedName::new();
     params.distinguished_name.push(DnType::CommonName, name);

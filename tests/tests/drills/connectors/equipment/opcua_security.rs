@@ -107,9 +107,12 @@ fn a_wrong_certificate_or_login_is_refused_with_what_to_do() {
 #[test]
 fn a_password_goes_in_plain_text_only_where_that_is_asked_for() {
     let server = Equipment::start(Program::Asyncua, &[]);
+    let trust = Trust::new();
     let keys = format!(
-        "kind = 'opcua'\nendpoint = '{}'\nsecurity = 'none'\nusername = 'bsfg'\nunder = 'Filler'",
-        server.address
+        "kind = 'opcua'\nendpoint = '{}'\nsecurity = 'none'\nunder = 'Filler'\n\
+        username = 'bsfg'\npassword_file = '{}'",
+        server.address,
+        trust.file("password")
     );
     check(&keys).refused("set expose_password = true");
     check(&format!("{keys}\nexpose_password = true")).success();
