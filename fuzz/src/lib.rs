@@ -11,6 +11,7 @@ mod journal;
 mod json_line;
 mod lineage_index;
 mod link;
+mod packed;
 mod peer;
 mod provisioning;
 mod request;
@@ -24,7 +25,7 @@ use tempfile::NamedTempFile;
 pub type Target = fn(&[u8]) -> bool;
 
 /// Each has a folder of its name in `corpus/`.
-pub const TARGETS: [(&str, Target); 13] = [
+pub const TARGETS: [(&str, Target); 14] = [
     ("artifact", artifact::run),
     ("csv", csv::run),
     ("evidence", evidence::run),
@@ -35,6 +36,7 @@ pub const TARGETS: [(&str, Target); 13] = [
     ("json_line", json_line::run),
     ("lineage_index", lineage_index::run),
     ("link", link::run),
+    ("packed", packed::run),
     ("peer", peer::run),
     ("provisioning", provisioning::run),
     ("request", request::run),

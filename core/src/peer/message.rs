@@ -14,6 +14,8 @@ use crate::{
 pub const HEADER_BYTES_MAX: usize = 80;
 /// How many fetches a receiver may have in flight.
 pub(super) const FETCHES_MAX: usize = 8;
+/// How long a source may hold a fetch for which it has no facts.
+pub(super) const WAIT_MS_MAX: u32 = 3_600_000;
 
 /// The receiver numbers its attempts, and a reply repeats the number, so that none is taken for
 /// the reply to a later attempt. `Verdicts`, `Noted`, `Page` and `Replayed` are followed by entries.

@@ -1,7 +1,7 @@
 //! The receiver's side of a link: what to ask the source, and when.
 
 use super::{
-    message::{Body, FETCHES_MAX, Malformed, Message, Reply, Request},
+    message::{Body, FETCHES_MAX, Malformed, Message, Reply, Request, WAIT_MS_MAX},
     pace::Pace,
     page::{PAGE_BYTES_MAX, PageWriter},
     receive::{Fed, Pause, Receiver, Stop},
@@ -54,6 +54,12 @@ impl PullOptions {
         can_replay: false,
         can_hold: false,
         takes_marks: false,
+    };
+
+    /// For a link where even an empty page costs money.
+    pub const METERED: Self = Self {
+        wait_ms: WAIT_MS_MAX,
+        ..Self::GATEWAY
     };
 }
 

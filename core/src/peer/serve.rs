@@ -4,7 +4,9 @@ use heapless::Deque;
 
 use super::{
     divert,
-    message::{Body, FETCHES_MAX, HEADER_BYTES_MAX, Malformed, Message, Reply, Request},
+    message::{
+        Body, FETCHES_MAX, HEADER_BYTES_MAX, Malformed, Message, Reply, Request, WAIT_MS_MAX,
+    },
     page::{Delivery, PageWriter},
     replay,
     start::start,
@@ -23,7 +25,6 @@ use crate::{
     },
 };
 
-const WAIT_MS_MAX: u32 = 60_000;
 /// A device stores its gateway's cursor this seldom, to spare its flash. That only delays
 /// reclaiming: the gateway's own position says where the two go on from.
 const DEVICE_CURSOR_STRIDE: u64 = 64;

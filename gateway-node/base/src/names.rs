@@ -11,6 +11,8 @@ use serde::{Deserialize, Serialize};
 
 /// The stream that a command or a call means when it names none.
 pub const DEFAULT_STREAM: &str = "operational";
+/// The stream that gives way to the others on a link.
+pub const DOCUMENTS_STREAM: &str = "documents";
 
 /// The names of what a zone's folder holds.
 pub const CONFIG_FILE: &str = "bsfg.toml";

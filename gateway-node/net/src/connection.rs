@@ -5,7 +5,7 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use bsfg_base::close::CloseReason;
-use bsfg_base::names::StreamName;
+use bsfg_base::names::{DOCUMENTS_STREAM, StreamName};
 use bsfg_base::tls::trust::{Presented, Role};
 use futures::StreamExt;
 use futures::stream::FuturesUnordered;
@@ -13,9 +13,11 @@ use serde::{Deserialize, Serialize};
 use tokio::sync::{Mutex, Notify, mpsc};
 use tokio::time::timeout;
 
-use crate::channel::Channel;
+use crate::channel::{Channel, Shape};
 use crate::clock::tick;
-use crate::limits::{CHANNELS_MAX, HANDSHAKE_TIME_MAX, KEEP_ALIVE};
+use crate::limits::{CHANNELS_MAX, HANDSHAKE_TIME_MAX};
+use crate::terms::Terms;
+use crate::throttle::Throttle;
 use crate::wire::{Transport, Wire};
 
 /// What a channel is for: its first message. New kinds go at the end.
@@ -36,6 +38,16 @@ pub enum Purpose {
     },
 }
 
+impl Purpose {
+    fn is_bulk(&self) -> bool {
+        match self {
+            Self::Facts { stream } | Self::Siding { stream, .. } => **stream == *DOCUMENTS_STREAM,
+            Self::Artifact => true,
+            Self::Reports | Self::Ping => false,
+        }
+    }
+}
+
 /// What the hello's channel goes on to carry.
 #[derive(Serialize, Deserialize)]
 enum Control {
@@ -51,6 +63,7 @@ pub(crate) struct Remote {
     pub instance: u64,
     pub version: u16,
     pub presented: Presented,
+    pub terms: Option<Terms>,
 }
 
 #[derive(Clone)]
@@ -59,6 +72,9 @@ pub struct Connection(Arc<Inner>);
 struct Inner {
     wire: Arc<Wire>,
     remote: Remote,
+    /// What this end asked for.
+    wishes: Terms,
+    shape: Shape,
     accepted: Mutex<mpsc::Receiver<(Purpose, Channel)>>,
     arrivals: mpsc::Sender<(Purpose, Channel)>,
     ping: Notify,
@@ -66,12 +82,25 @@ struct Inner {
 }
 
 impl Connection {
-    pub(crate) fn new(wire: Arc<Wire>, remote: Remote) -> Self {
+    pub(crate) fn new(wire: Arc<Wire>, remote: Remote, wishes: Terms) -> Self {
+        let terms = wishes.with(remote.terms);
+        let throttle = || terms.bits_per_second.map(Throttle::new).map(Arc::new);
+        let shape = Shape {
+            compresses: terms.compresses,
+            is_metered: terms.is_metered,
+            sending: throttle(),
+            receiving: throttle().filter(|_| remote.terms.is_none()),
+        };
+        if let Wire::Tcp(mux) = &*wire {
+            mux.set_keep_alive(terms.keep_alive(Transport::Tcp));
+        }
         let (arrivals, accepted) = mpsc::channel(CHANNELS_MAX as usize);
         let accepted = Mutex::new(accepted);
         Self(Arc::new(Inner {
             wire,
             remote,
+            wishes,
+            shape,
             accepted,
             arrivals,
             ping: Notify::new(),
@@ -88,6 +117,11 @@ impl Connection {
         self.0.remote.version
     }
 
+    /// What both ends agreed on.
+    pub fn terms(&self) -> Terms {
+        self.0.wishes.with(self.0.remote.terms)
+    }
+
     pub fn transport(&self) -> Transport {
         self.0.wire.transport()
     }
@@ -97,7 +131,7 @@ impl Connection {
     pub async fn open(&self, purpose: Purpose) -> io::Result<Channel> {
         let mut channel = self.0.wire.open().await?;
         channel.tx.send_note(&purpose).await?;
-        Ok(channel)
+        Ok(channel.shaped(&self.0.shape, purpose.is_bulk()))
     }
 
     /// The next channel that the peer opened. Cancel-safe.
@@ -120,6 +154,10 @@ impl Connection {
 
     pub(crate) fn wire(&self) -> &Wire {
         &self.0.wire
+    }
+
+    pub(crate) fn wishes(&self) -> Terms {
+        self.0.wishes
     }
 
     pub(crate) fn remote(&self) -> &Remote {
@@ -161,18 +199,30 @@ impl Connection {
             biased;
             close = self.0.wire.closed() => close,
             Err(error) = served => CloseReason::from(error),
-            close = self.0.wire.silent() => close,
+            close = self.0.wire.silent(self.keep_alive()) => close,
         };
         self.0.wire.fail(close).await
     }
 
+    pub(crate) fn keep_alive(&self) -> Duration {
+        self.terms().keep_alive(self.transport())
+    }
+
     async fn converse(&self, mut control: Channel) -> io::Result<()> {
-        // From the listener, which may have many peers and can serve them all in one waking.
-        let keeps_alive =
-            self.transport() == Transport::Quic && self.0.remote.presented.role == Role::Dialler;
+        // As a rule from the listener, which may have many peers and can serve them all in one
+        // waking. Rare ones come from the dialler, whose router may have forgotten the flow.
+        let keeps_alive = self.is_dialled() == self.terms().is_metered;
+        let mut heard = None;
         loop {
             let reply = tokio::select! {
-                () = tick(KEEP_ALIVE), if keeps_alive => Control::KeepAlive,
+                () = tick(self.keep_alive()), if self.transport() == Transport::Quic => {
+                    // The other end steps in when it has missed one.
+                    let now = self.0.wire.heard();
+                    if heard.replace(now) != Some(now) && !keeps_alive {
+                        continue;
+                    }
+                    Control::KeepAlive
+                }
                 () = self.0.ping.notified() => Control::Ping,
                 note = control.rx.recv_note() => match note? {
                     Control::Ping => Control::Pong,
@@ -196,7 +246,9 @@ impl Connection {
                     let mut channel = channel?;
                     unnamed.push(async move {
                         let purpose = timeout(HANDSHAKE_TIME_MAX, channel.rx.recv_note()).await;
-                        Some((purpose.ok()?.ok()?, channel))
+                        let purpose: Purpose = purpose.ok()?.ok()?;
+                        let channel = channel.shaped(&self.0.shape, purpose.is_bulk());
+                        Some((purpose, channel))
                     });
                 }
                 Some(named) = unnamed.next() => {

@@ -13,7 +13,7 @@ use futures::stream::FuturesUnordered;
 use tokio::time::{Instant, sleep, sleep_until, timeout};
 
 use crate::connection::Connection;
-use crate::limits::HANDSHAKE_TIME_MAX;
+use crate::limits::{HANDSHAKE_TIME_MAX, SILENT_KEEP_ALIVES_MAX};
 use crate::links::Links;
 use crate::settings::DialPlan;
 use crate::wire::{Transport, Wire};
@@ -30,6 +30,9 @@ const RETRY_DELAY_MIN: Duration = Duration::from_millis(100);
 const RETRY_DELAY_MAX: Duration = Duration::from_secs(3);
 const CLONE_RETRY_DELAY: Duration = Duration::from_secs(20);
 const QUIC_RETRY_DELAY_MAX: Duration = Duration::from_secs(30);
+/// On a metered link each attempt costs kilobytes.
+const METERED_RETRY_DELAY_MAX: Duration = Duration::from_secs(300);
+const METERED_QUIC_RETRY_DELAY_MAX: Duration = Duration::from_hours(24);
 /// A QUIC link that lasts this long shows that the path carries more than its first packets.
 const QUIC_PROOF_TIME: Duration = Duration::from_secs(60);
 
@@ -37,20 +40,22 @@ pub async fn keep_dialling(links: Arc<Links>, peer: String, plan: DialPlan) {
     let mut dialler = Dialler {
         links,
         peer,
+        is_metered: plan.is_metered,
         plan,
         attempts: 0,
         tcp_first: false,
         quic_delay: TCP_DELAY,
     };
-    let mut backoff = Backoff::new(RETRY_DELAY_MIN..RETRY_DELAY_MAX);
+    let mut backoff = dialler.retries();
     loop {
         let began = Instant::now();
         let close = match dialler.connect().await {
             Ok(connection) => {
+                dialler.is_metered = dialler.plan.is_metered || connection.terms().is_metered;
                 let close = dialler.hold(connection).await;
                 // A link that breaks as soon as it is made keeps backing off.
                 if began.elapsed() > RETRY_DELAY_MAX {
-                    backoff.reset();
+                    backoff = dialler.retries();
                 }
                 close
             }
@@ -71,6 +76,8 @@ struct Dialler {
     links: Arc<Links>,
     peer: String,
     plan: DialPlan,
+    /// By our own setting, or by the peer's when it last spoke.
+    is_metered: bool,
     attempts: usize,
     /// Some firewalls pass QUIC's handshake and drop what follows, so it would win every race.
     tcp_first: bool,
@@ -79,6 +86,20 @@ struct Dialler {
 }
 
 impl Dialler {
+    fn retries(&self) -> Backoff {
+        Backoff::new(match self.is_metered {
+            true => RETRY_DELAY_MIN..METERED_RETRY_DELAY_MAX,
+            false => RETRY_DELAY_MIN..RETRY_DELAY_MAX,
+        })
+    }
+
+    fn quic_delay_max(&self) -> Duration {
+        match self.is_metered {
+            true => METERED_QUIC_RETRY_DELAY_MAX,
+            false => QUIC_RETRY_DELAY_MAX,
+        }
+    }
+
     /// The link, which the peer may have made already.
     async fn connect(&mut self) -> Result<Connection, CloseReason> {
         if let Some(connection) = self.links.connection(&self.peer) {
@@ -101,7 +122,7 @@ impl Dialler {
         {
             let probe = async {
                 sleep(jitter(self.quic_delay)).await;
-                self.quic_delay = (2 * self.quic_delay).min(QUIC_RETRY_DELAY_MAX);
+                self.quic_delay = (2 * self.quic_delay).min(self.quic_delay_max());
                 self.reach(&[Transport::Quic]).await
             };
             let reached = tokio::select! {
@@ -117,7 +138,10 @@ impl Dialler {
         }
         let began = Instant::now();
         let close = connection.wire().closed().await;
-        self.learn(connection.transport(), began.elapsed(), &close);
+        // The silence that ended it proves nothing, and on a metered link is long.
+        let silence = SILENT_KEEP_ALIVES_MAX * connection.keep_alive();
+        let lasted = began.elapsed().saturating_sub(silence);
+        self.learn(connection.transport(), lasted, &close);
         close
     }
 
@@ -125,7 +149,7 @@ impl Dialler {
         if transport == Transport::Quic {
             self.tcp_first = close.cause == Cause::Silent && lasted < QUIC_PROOF_TIME;
             self.quic_delay = if self.tcp_first {
-                QUIC_RETRY_DELAY_MAX
+                self.quic_delay_max()
             } else {
                 TCP_DELAY
             };
@@ -150,17 +174,20 @@ impl Dialler {
         let this = &*self;
         let mut lookups: FuturesUnordered<_> = hosts
             .iter()
-            .map(|host| async move { (host, resolve(host).await) })
+            .map(|host| async move {
+                let first_hop = this.plan.proxy.as_ref().map_or(host, |it| &it.address);
+                (host, first_hop, resolve(first_hop).await)
+            })
             .collect();
         let (mut attempts, mut failures) = (FuturesUnordered::new(), Vec::new());
         let mut delay = Duration::ZERO;
         loop {
             tokio::select! {
-                Some((host, addresses)) = lookups.next() => match addresses {
-                    Err(error) => failures.push(CloseReason::lost(format!("cannot resolve {host:?}: {error}"))),
+                Some((host, first_hop, addresses)) = lookups.next() => match addresses {
+                    Err(error) => failures.push(CloseReason::lost(format!("cannot resolve {first_hop:?}: {error}"))),
                     Ok(addresses) => for address in addresses {
                         for (rank, transport) in (0..).zip(transports) {
-                            attempts.push(this.shake(address, *transport, delay + TCP_DELAY * rank));
+                            attempts.push(this.shake(host, address, *transport, delay + TCP_DELAY * rank));
                         }
                         delay += ADDRESS_DELAY;
                     },
@@ -182,6 +209,7 @@ impl Dialler {
 
     async fn shake(
         &self,
+        host: &str,
         address: SocketAddr,
         transport: Transport,
         delay: Duration,
@@ -194,12 +222,13 @@ impl Dialler {
                 presented,
             )
         });
+        let tunnel = self.plan.proxy.as_ref().map(|proxy| (proxy, host));
         let wire = async {
             match transport {
                 Transport::Quic => quic::dial(address, &handshake, ANSWER_TIME_MAX)
                     .await
                     .map(Wire::Quic),
-                Transport::Tcp => tcp::dial(address, &handshake, ANSWER_TIME_MAX)
+                Transport::Tcp => tcp::dial(address, tunnel, &handshake, ANSWER_TIME_MAX)
                     .await
                     .map(Wire::Tcp),
             }
@@ -207,9 +236,12 @@ impl Dialler {
         let outcome = timeout(HANDSHAKE_TIME_MAX, wire)
             .await
             .unwrap_or_else(|_| Err(too_slow()));
-        (handshake.conclude(outcome)).map_err(|close| {
-            CloseReason::new(close.cause, format!("{transport} {address}: {close}"))
-        })
+        let route = match tunnel {
+            Some(_) => format!("{host} through the proxy {address}"),
+            None => format!("{transport} {address}"),
+        };
+        (handshake.conclude(outcome))
+            .map_err(|close| CloseReason::new(close.cause, format!("{route}: {close}")))
     }
 }
 

@@ -1,27 +1,27 @@
-//! Authenticated connections between zones, over QUIC or TLS on TCP. Nothing here knows of facts.
+//! Authenticated connections between zones, over QUIC or TLS on TCP.
 
 mod channel;
 mod clients;
 mod clock;
 mod congestion;
 mod connection;
-
 mod dial;
-
 mod gate;
 pub mod hello;
-
 mod limits;
 mod links;
 mod listen;
 mod mux;
-
+mod order;
+pub mod pack;
+mod proxy;
 mod quic;
 mod settings;
 mod tcp;
+mod terms;
 #[cfg(test)]
 mod tests;
-
+mod throttle;
 mod wire;
 
 use std::collections::HashMap;
@@ -39,8 +39,10 @@ pub use self::connection::{Connection, Purpose};
 pub use self::limits::FRAME_BYTES_MAX;
 use self::links::Links;
 use self::listen::{Listener, Port};
+pub use self::proxy::Proxy;
 pub use self::settings::{DialPlan, Peer, Settings};
-pub use self::wire::Transport;
+pub use self::terms::Terms;
+pub use self::wire::{Traffic, Transport};
 
 /// How often connected peers are checked again, since a certificate can expire with no reload.
 const REVIEW_INTERVAL: Duration = Duration::from_secs(60);
@@ -59,9 +61,10 @@ pub enum Event {
 pub struct LinkStatus {
     /// Absent while the link is down.
     pub transport: Option<Transport>,
-
     /// Why it is down, if that is known.
     pub last_error: Option<String>,
+    /// Over all its connections since this gateway started.
+    pub traffic: Traffic,
 }
 
 /// Listens, dials, and keeps at most one connection to each peer.
@@ -168,7 +171,7 @@ impl Network {
                 && connection.is_dialled()
                 && !plan(&peer).is_some_and(|plan| plan.covers(&earlier, connection.transport()))
             {
-                connection.close("`dial` or `transport` was changed");
+                connection.close("`dial`, `transport` or `proxy` was changed");
             }
         }
         for peer in settings.peers.keys() {

@@ -16,7 +16,12 @@ pub const CLIENT_CONNECTIONS_MAX: usize = 32;
 pub const HANDSHAKE_TIME_MAX: Duration = Duration::from_secs(30);
 /// How often an idle connection shows that it is there.
 pub const KEEP_ALIVE: Duration = Duration::from_secs(4);
-/// How long a peer may be silent, where round trips are much shorter than this.
-pub const SILENCE_MAX: Duration = Duration::from_secs(8);
+/// The same on a metered link. Routers forget a UDP flow much sooner than a TCP connection.
+pub const METERED_QUIC_KEEP_ALIVE: Duration = Duration::from_secs(60);
+pub const METERED_TCP_KEEP_ALIVE: Duration = Duration::from_secs(240);
+/// How many keep-alives a peer may be silent for, where round trips are much shorter than that.
+pub const SILENT_KEEP_ALIVES_MAX: u32 = 2;
+/// The lowest cap that is obeyed. Under it a link would be taken for stalled.
+pub const BITS_PER_SECOND_MIN: u64 = 8_000;
 /// How long a closing connection may take to tell the other end why.
 pub const CLOSE_TIME_MAX: Duration = Duration::from_millis(500);

@@ -18,9 +18,10 @@ use crate::channel::Channel;
 use crate::connection::{Connection, Remote};
 use crate::gate::Throttle;
 use crate::hello::Hello;
-use crate::limits::HELLOS_MAX;
+use crate::limits::{HELLOS_MAX, KEEP_ALIVE};
 use crate::settings::Settings;
-use crate::wire::{Transport, Wire};
+use crate::terms::TERMS_VERSION;
+use crate::wire::{Traffic, Transport, Wire};
 use crate::{Event, LinkStatus};
 
 /// How long a connection gets to show life when a rival turns up, over what the rival's hello took.
@@ -28,7 +29,6 @@ const PROBE_TIME_MIN: Duration = Duration::from_secs(1);
 
 pub struct Links {
     instance: u64,
-
     state: Mutex<State>,
     events: mpsc::Sender<Event>,
     throttle: Throttle,
@@ -48,15 +48,22 @@ struct State {
 struct Link {
     /// With the number of the choice that made it the link.
     current: Option<(Connection, u64)>,
-
     last_error: Option<String>,
+    /// Of its earlier connections.
+    traffic: Traffic,
+}
+
+impl Link {
+    fn traffic(&self) -> Traffic {
+        let current = self.current.as_ref().map(|(it, _)| it.wire().traffic());
+        self.traffic + current.unwrap_or_default()
+    }
 }
 
 impl Links {
     pub fn new(settings: Arc<Settings>, events: mpsc::Sender<Event>) -> Arc<Self> {
         Arc::new(Self {
             instance: u64::from_le_bytes(bsfg_base::random()),
-
             state: Mutex::new(State {
                 settings,
                 links: HashMap::new(),
@@ -86,8 +93,8 @@ impl Links {
                 .current
                 .as_ref()
                 .map(|(connection, _)| connection.transport()),
-
             last_error: link.last_error.clone(),
+            traffic: link.traffic(),
         }
     }
 
@@ -96,13 +103,16 @@ impl Links {
         self.review();
     }
 
-    /// Cuts off whoever is no longer trusted.
+    /// Cuts off whoever is no longer trusted, and any link whose terms must be agreed again.
     pub fn review(&self) {
         let State {
             settings, links, ..
         } = &mut *self.state.lock();
         for (connection, _) in links.values().filter_map(|link| link.current.as_ref()) {
             match settings.check(connection.peer(), &connection.remote().presented) {
+                Ok(()) if connection.wishes() != settings.terms(connection.peer()) => {
+                    connection.wire().close(terms_changed());
+                }
                 Ok(()) => connection.wire().widen(settings.streams),
                 Err(close) => connection.wire().close(close),
             }
@@ -169,7 +179,7 @@ impl Links {
         let wire = Arc::new(wire);
         let outcome = tokio::select! {
             outcome = self.negotiate(&wire, presented, dialled) => outcome,
-            close = wire.silent() => Err(close),
+            close = wire.silent(KEEP_ALIVE) => Err(close),
         };
         match outcome {
             Ok(connection) => Ok(connection),
@@ -205,7 +215,7 @@ impl Links {
     ) -> Result<Connection, CloseReason> {
         let _counted = self.count_greeting(&presented)?;
         let (settings, began) = (self.settings(), Instant::now());
-        let (mut control, ours, theirs);
+        let (mut control, ours, theirs, their_terms);
         if let Some(peer) = dialled {
             control = wire.open().await?;
             ours = Hello::new(
@@ -214,11 +224,11 @@ impl Links {
                 self.instance,
                 settings.versions.clone(),
             )?;
-            control.tx.send_note(&ours).await?;
-            theirs = control.rx.recv_note::<Hello>().await?;
+            control.tx.send_note(&(&ours, settings.terms(peer))).await?;
+            (theirs, their_terms) = control.rx.recv_note_and_rest::<Hello>().await?;
         } else {
             control = wire.accept().await?;
-            theirs = control.rx.recv_note::<Hello>().await?;
+            (theirs, their_terms) = control.rx.recv_note_and_rest::<Hello>().await?;
             settings.check(&theirs.from, &presented)?;
             ours = Hello::new(
                 &settings.zone,
@@ -226,9 +236,12 @@ impl Links {
                 self.instance,
                 settings.versions.clone(),
             )?;
-            control.tx.send_note(&ours).await?;
+            let wishes = settings.terms(&theirs.from);
+            control.tx.send_note(&(&ours, wishes)).await?;
         }
         let version = ours.agree(&theirs)?;
+        let terms = (version >= TERMS_VERSION).then(|| postcard::from_bytes(&their_terms));
+        let terms = (terms.transpose()).map_err(|_| CloseReason::refused("a malformed hello"))?;
         let patience = PROBE_TIME_MIN + 2 * began.elapsed();
         let chosen = if *settings.zone < *theirs.from {
             None
@@ -240,8 +253,10 @@ impl Links {
             instance: theirs.instance,
             version,
             presented,
+            terms,
         };
-        let connection = Connection::new(wire.clone(), remote);
+        let wishes = settings.terms(&remote.zone);
+        let connection = Connection::new(wire.clone(), remote, wishes);
         wire.widen(settings.streams);
 
         loop {
@@ -306,6 +321,9 @@ impl Links {
         }
         // The settings may have changed since the handshake.
         state.settings.check(new.peer(), &new.remote().presented)?;
+        if new.wishes() != state.settings.terms(new.peer()) {
+            return Err(terms_changed());
+        }
         let link = state.links.entry(new.peer().into()).or_default();
         if let Some((old, _)) = &link.current {
             if !rival.is_some_and(|(rival, _)| rival.is(old)) {
@@ -317,8 +335,8 @@ impl Links {
         let number = chosen.unwrap_or(state.choices);
         *link = Link {
             current: Some((new.clone(), number)),
-
             last_error: None,
+            traffic: link.traffic(),
         };
         Ok(Some(number))
     }
@@ -345,8 +363,8 @@ impl Links {
         {
             *link = Link {
                 current: None,
-
                 last_error: Some(close.reason),
+                traffic: link.traffic(),
             };
         }
         connection.wire().linger().await;
@@ -359,6 +377,10 @@ impl Links {
 
 fn stopping() -> CloseReason {
     CloseReason::lost("the gateway is stopping")
+}
+
+fn terms_changed() -> CloseReason {
+    CloseReason::lost("`max_rate`, `metered` or `compress` was changed")
 }
 
 fn superseded() -> CloseReason {

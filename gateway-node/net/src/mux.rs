@@ -4,9 +4,9 @@
 
 use std::future::poll_fn;
 use std::io;
-use std::sync::Arc;
-use std::sync::atomic::{AtomicU64, Ordering};
+use std::sync::{Arc, OnceLock};
 use std::task::Poll;
+use std::time::Duration;
 
 use bsfg_base::close::CloseReason;
 use serde::{Deserialize, Serialize};
@@ -18,6 +18,8 @@ use tokio_util::sync::{CancellationToken, DropGuard};
 use crate::channel::{Channel, Output};
 use crate::clock::tick;
 use crate::limits::{CHANNELS_MAX, CLOSE_TIME_MAX, KEEP_ALIVE};
+use crate::tcp::Meter;
+use crate::wire::Traffic;
 
 /// Bytes arrive in whole frames and records, so these are small enough to show progress at 9.6 kbit/s.
 pub const CHUNK_BYTES: usize = 4096;
@@ -40,7 +42,8 @@ pub struct Mux {
     openings: mpsc::Sender<Opening>,
     inbound: Mutex<mpsc::Receiver<yamux::Stream>>,
     room: Arc<Semaphore>,
-    heard: Arc<AtomicU64>,
+    meter: Arc<Meter>,
+    keep_alive: Arc<OnceLock<Duration>>,
     close: Arc<SetOnce<CloseReason>>,
     gone: CancellationToken,
 }
@@ -49,7 +52,7 @@ impl Mux {
     pub fn start(
         socket: impl AsyncRead + AsyncWrite + Send + Unpin + 'static,
         mode: yamux::Mode,
-        heard: Arc<AtomicU64>,
+        meter: Arc<Meter>,
     ) -> Self {
         let mut config = yamux::Config::default();
         config
@@ -64,13 +67,15 @@ impl Mux {
         let (close, gone) = (Arc::new(SetOnce::new()), CancellationToken::new());
         let (line_found, line) = oneshot::channel();
         let driver = drive(connection, mode, requests, arrivals, line_found);
-        tokio::spawn(run(driver, line, close.clone(), gone.clone().drop_guard()));
+        let (keep_alive, guard) = (Arc::new(OnceLock::new()), gone.clone().drop_guard());
+        tokio::spawn(run(driver, line, keep_alive.clone(), close.clone(), guard));
         let room = Arc::new(Semaphore::new(CHANNELS_MAX as usize));
         Self {
             openings,
             inbound: Mutex::new(inbound),
             room,
-            heard,
+            meter,
+            keep_alive,
             close,
             gone,
         }
@@ -93,8 +98,13 @@ impl Mux {
         .await
     }
 
-    pub fn heard(&self) -> u64 {
-        self.heard.load(Ordering::Relaxed)
+    pub fn traffic(&self) -> Traffic {
+        self.meter.traffic()
+    }
+
+    /// Once the two ends have agreed on it.
+    pub fn set_keep_alive(&self, interval: Duration) {
+        self.keep_alive.set(interval).ok();
     }
 
     pub fn close(&self, close: CloseReason) {
@@ -144,6 +154,7 @@ impl Drop for Mux {
 async fn run(
     driver: impl Future<Output = CloseReason>,
     line: oneshot::Receiver<yamux::Stream>,
+    keep_alive: Arc<OnceLock<Duration>>,
     close: Arc<SetOnce<CloseReason>>,
     _gone: DropGuard,
 ) {
@@ -152,7 +163,7 @@ async fn run(
     // The line outlives the driver, because a farewell may be the last thing that the driver read.
     let talked = async {
         let farewell = match line.await {
-            Ok(stream) => talk(stream, &close).await,
+            Ok(stream) => talk(stream, &keep_alive, &close).await,
             Err(_) => None,
         };
         let failure = failure.get().cloned();
@@ -176,13 +187,17 @@ async fn run(
 }
 
 /// Sends keep-alives, then our farewell. Returns the other end's, once the line has ended.
-async fn talk(stream: yamux::Stream, close: &SetOnce<CloseReason>) -> Option<CloseReason> {
+async fn talk(
+    stream: yamux::Stream,
+    keep_alive: &OnceLock<Duration>,
+    close: &SetOnce<CloseReason>,
+) -> Option<CloseReason> {
     let (Channel { mut tx, mut rx }, pump) = pipe(stream);
     let speak = async {
         while tx.send_note(&Line::Alive).await.is_ok() {
             let close = tokio::select! {
-            close = close.wait() => close,
-            () = tick(KEEP_ALIVE) => continue,
+                close = close.wait() => close,
+                () = tick(*keep_alive.get().unwrap_or(&KEEP_ALIVE)) => continue,
             };
             let (code, text) = close.to_peer();
             tx.send_note(&Line::CloseFrame(code, text)).await.ok();

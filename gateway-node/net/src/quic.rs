@@ -17,7 +17,8 @@ use ring::hmac;
 use socket2::{Domain, Socket, Type};
 
 use crate::channel::{Channel, Output};
-use crate::limits::{CHANNELS_MAX, KEEP_ALIVE};
+use crate::limits::CHANNELS_MAX;
+use crate::wire::Traffic;
 
 /// Four round trips of a 20 Mbit/s, 600 ms path: a lost packet holds the window until it is repaired.
 const STREAM_WINDOW_BYTES: u32 = 6 << 20;
@@ -26,7 +27,9 @@ const HELLO_WINDOW_BYTES: u32 = 16 << 10;
 /// The system grants at most `net.core.rmem_max` and `wmem_max`.
 const SOCKET_BUFFER_BYTES: usize = 4 << 20;
 /// Only a backstop: a connection watches for silence itself, and tells the other end.
-const IDLE_TIMEOUT_MS: u32 = 45_000;
+const IDLE_TIMEOUT_MS: u32 = 300_000;
+/// Each search for a larger packet costs kilobytes, which an idle metered link cannot spare often.
+const MTU_SEARCH_INTERVAL: Duration = Duration::from_hours(24);
 
 pub struct Quic {
     endpoint: Endpoint,
@@ -135,7 +138,7 @@ fn server_config(handshake: &Arc<Handshake>) -> quinn::ServerConfig {
 fn transport_config() -> Arc<TransportConfig> {
     // Two probes and not five, since each costs a slow link more than a second.
     let mut discovery = quinn::MtuDiscoveryConfig::default();
-    discovery.minimum_change(100);
+    discovery.minimum_change(100).interval(MTU_SEARCH_INTERVAL);
     // By default every second packet is acknowledged at once, and so most lone pages, ahead of
     // their commit. The confirmation that follows can carry that.
     let mut acks = quinn::AckFrequencyConfig::default();
@@ -148,8 +151,6 @@ fn transport_config() -> Arc<TransportConfig> {
         .datagram_receive_buffer_size(None)
         .stream_receive_window(STREAM_WINDOW_BYTES.into())
         .receive_window(HELLO_WINDOW_BYTES.into())
-        // Later than the connection's own keep-alive, so that it is needed only if that is missed.
-        .keep_alive_interval(Some(KEEP_ALIVE * 5 / 4))
         .max_idle_timeout(Some(VarInt::from_u32(IDLE_TIMEOUT_MS).into()))
         .mtu_discovery_config(Some(discovery))
         .congestion_controller_factory(Arc::new(super::congestion::Factory));
@@ -176,12 +177,18 @@ impl quinn::ConnectionIdGenerator for UnkeyedIds {
 impl Quic {
     pub async fn open(&self) -> io::Result<Channel> {
         let (send, receive) = self.connection.open_bi().await?;
-        Ok(Channel::new(Output::Quic(send), receive))
+        Ok(Channel::new(
+            Output::Quic(send, self.connection.clone()),
+            receive,
+        ))
     }
 
     pub async fn accept(&self) -> io::Result<Channel> {
         let (send, receive) = self.connection.accept_bi().await?;
-        Ok(Channel::new(Output::Quic(send), receive))
+        Ok(Channel::new(
+            Output::Quic(send, self.connection.clone()),
+            receive,
+        ))
     }
 
     /// Every stream and its artifacts may stall with a full window, and the rest still have room.
@@ -197,6 +204,14 @@ impl Quic {
     pub fn heard(&self) -> u64 {
         let frames = self.connection.stats().frame_rx;
         frames.acks + frames.ping + frames.stream
+    }
+
+    pub fn traffic(&self) -> Traffic {
+        let stats = self.connection.stats();
+        Traffic {
+            sent: stats.udp_tx.bytes,
+            received: stats.udp_rx.bytes,
+        }
     }
 
     pub fn round_trip(&self) -> Duration {

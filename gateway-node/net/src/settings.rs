@@ -8,6 +8,8 @@ use bsfg_base::close::CloseReason;
 use bsfg_base::tls::identity::Identity;
 use bsfg_base::tls::trust::{Presented, Trust, TrustError, identify};
 
+use crate::proxy::Proxy;
+use crate::terms::Terms;
 use crate::wire::Transport;
 
 pub struct Settings {
@@ -26,6 +28,7 @@ pub struct Peer {
     pub trust: Trust,
     /// Absent if it is for the peer to dial.
     pub plan: Option<DialPlan>,
+    pub terms: Terms,
 }
 
 #[derive(Clone, PartialEq, Eq)]
@@ -34,12 +37,16 @@ pub struct DialPlan {
     pub addresses: Vec<String>,
     /// The preferred one first.
     pub transports: &'static [Transport],
+    pub proxy: Option<Proxy>,
+    /// As in the peer's terms, so that a change starts the attempts afresh.
+    pub is_metered: bool,
 }
 
 impl DialPlan {
     /// Whether a connection that was dialled under `earlier` could have been dialled under this plan.
     pub(crate) fn covers(&self, earlier: &Self, transport: Transport) -> bool {
         self.transports.contains(&transport)
+            && self.proxy == earlier.proxy
             && (earlier.addresses.iter()).all(|address| self.addresses.contains(address))
     }
 }
@@ -51,6 +58,10 @@ impl Settings {
             self.clients.iter().filter(|_| self.api.is_some()),
             presented,
         )
+    }
+
+    pub(crate) fn terms(&self, peer: &str) -> Terms {
+        self.peers.get(peer).map(|it| it.terms).unwrap_or_default()
     }
 
     /// Whether the certificates stand for the peer called `zone`.

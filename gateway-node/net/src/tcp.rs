@@ -2,10 +2,8 @@
 
 use std::io;
 use std::net::SocketAddr;
-use std::pin::Pin;
 use std::sync::Arc;
 use std::sync::atomic::{AtomicU64, Ordering};
-use std::task::{Context, Poll, ready};
 use std::time::Duration;
 
 use bsfg_base::close::CloseReason;
@@ -13,52 +11,58 @@ use bsfg_base::tls::PEER_PROTOCOL;
 use bsfg_base::tls::handshake::Handshake;
 use bsfg_base::tls::identity::host_name;
 use socket2::SockRef;
-use tokio::io::{AsyncRead, ReadBuf};
+use tokio::io::{AsyncRead, AsyncWrite};
 use tokio::net::TcpStream;
-use tokio::net::tcp::{OwnedReadHalf, OwnedWriteHalf};
 use tokio_rustls::{TlsAcceptor, TlsConnector};
+use tokio_util::io::{InspectReader, InspectWriter};
 
 use crate::mux::{CHUNK_BYTES, Mux};
+use crate::proxy::Proxy;
+use crate::wire::Traffic;
 
 /// For each queue beneath the streams, where one channel would wait behind another.
 const UNSENT_BYTES_MAX: usize = 4 * CHUNK_BYTES;
 
 pub async fn accept(stream: TcpStream, handshake: &Arc<Handshake>) -> Result<Mux, CloseReason> {
-    let (stream, heard) = prepare(stream)?;
+    let (stream, meter) = prepare(stream)?;
     let mut config = handshake.server(&[PEER_PROTOCOL]);
     config.max_fragment_size = Some(CHUNK_BYTES);
     let mut stream = TlsAcceptor::from(Arc::new(config)).accept(stream).await?;
     stream.get_mut().1.set_buffer_limit(Some(UNSENT_BYTES_MAX));
-    Ok(Mux::start(stream, yamux::Mode::Server, heard))
+    Ok(Mux::start(stream, yamux::Mode::Server, meter))
 }
 
-/// Gives up if nothing at all comes back within `patience`.
+/// Gives up if nothing at all comes back within `patience`. With a `tunnel` to some host, `address`
+/// is the proxy's.
 pub async fn dial(
     address: SocketAddr,
+    tunnel: Option<(&Proxy, &str)>,
     handshake: &Arc<Handshake>,
     patience: Duration,
 ) -> Result<Mux, CloseReason> {
     let silent = |_| CloseReason::lost("no answer");
-    let stream = tokio::time::timeout(patience, TcpStream::connect(address))
+    let mut stream = tokio::time::timeout(patience, TcpStream::connect(address))
         .await
         .map_err(silent)??;
-    let (stream, heard) = prepare(stream)?;
+    if let Some((proxy, target)) = tunnel {
+        let tunnel = proxy.tunnel(stream, target).await;
+        stream = tunnel.map_err(|error| CloseReason::lost(format!("{error:#}")))?;
+    }
+    let (stream, meter) = prepare(stream)?;
     let mut config = handshake.client(&[PEER_PROTOCOL]);
     config.max_fragment_size = Some(CHUNK_BYTES);
     let mut connecting = TlsConnector::from(Arc::new(config)).connect(host_name(), stream);
     // A middlebox may accept the connection and pass nothing on.
     let mut stream = match tokio::time::timeout(patience, &mut connecting).await {
         Ok(stream) => stream?,
-        Err(elapsed) if heard.load(Ordering::Relaxed) == 0 => return Err(silent(elapsed)),
+        Err(elapsed) if meter.traffic().received == 0 => return Err(silent(elapsed)),
         Err(_) => connecting.await?,
     };
     stream.get_mut().1.set_buffer_limit(Some(UNSENT_BYTES_MAX));
-    Ok(Mux::start(stream, yamux::Mode::Client, heard))
+    Ok(Mux::start(stream, yamux::Mode::Client, meter))
 }
 
-type Prepared = tokio::io::Join<Counted, OwnedWriteHalf>;
-
-fn prepare(stream: TcpStream) -> io::Result<(Prepared, Arc<AtomicU64>)> {
+fn prepare(stream: TcpStream) -> io::Result<(impl AsyncRead + AsyncWrite + Unpin, Arc<Meter>)> {
     stream.set_nodelay(true)?;
     #[cfg(target_os = "linux")]
     {
@@ -67,36 +71,28 @@ fn prepare(stream: TcpStream) -> io::Result<(Prepared, Arc<AtomicU64>)> {
         socket.set_tcp_notsent_lowat(UNSENT_BYTES_MAX as u32).ok();
         socket.set_tcp_congestion(b"bbr").ok();
     }
-    let (read, write) = stream.into_split();
-    let heard = Arc::<AtomicU64>::default();
-    Ok((
-        tokio::io::join(
-            Counted {
-                read,
-                heard: heard.clone(),
-            },
-            write,
-        ),
-        heard,
-    ))
+    let meter = Arc::<Meter>::default();
+    let count = |counter: fn(&Meter) -> &AtomicU64| {
+        let meter = meter.clone();
+        move |bytes: &[u8]| _ = counter(&meter).fetch_add(bytes.len() as u64, Ordering::Relaxed)
+    };
+    let stream = InspectReader::new(stream, count(|meter| &meter.received));
+    let stream = InspectWriter::new(stream, count(|meter| &meter.sent));
+    Ok((stream, meter))
 }
 
 /// Counts bytes beneath TLS, since a slow link takes seconds over one record.
-struct Counted {
-    read: OwnedReadHalf,
-    heard: Arc<AtomicU64>,
+#[derive(Default)]
+pub struct Meter {
+    sent: AtomicU64,
+    received: AtomicU64,
 }
 
-impl AsyncRead for Counted {
-    fn poll_read(
-        mut self: Pin<&mut Self>,
-        cx: &mut Context<'_>,
-        buf: &mut ReadBuf<'_>,
-    ) -> Poll<io::Result<()>> {
-        let before = buf.filled().len();
-        ready!(Pin::new(&mut self.read).poll_read(cx, buf))?;
-        self.heard
-            .fetch_add((buf.filled().len() - before) as u64, Ordering::Relaxed);
-        Poll::Ready(Ok(()))
+impl Meter {
+    pub fn traffic(&self) -> Traffic {
+        Traffic {
+            sent: self.sent.load(Ordering::Relaxed),
+            received: self.received.load(Ordering::Relaxed),
+        }
     }
 }

@@ -46,7 +46,8 @@ impl Site {
     fn pinned(&self) -> (String, Peer) {
         let pins = vec![Fingerprint::read(&self.dir.path().join("zone.crt")).unwrap()];
         let trust = Trust { pins, name: None };
-        (self.name.into(), Peer { trust, plan: None })
+        let (plan, terms) = (None, Terms::default());
+        (self.name.into(), Peer { trust, plan, terms })
     }
 
     fn dialled(&self, transport: Transport) -> (String, Peer) {
@@ -61,6 +62,8 @@ impl Site {
                 Transport::Quic => &[Transport::Quic],
                 Transport::Tcp => &[Transport::Tcp],
             },
+            proxy: None,
+            is_metered: false,
         });
         (name, peer)
     }

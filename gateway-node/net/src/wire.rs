@@ -1,13 +1,14 @@
 //! One face for both transports: many streams, a sign of life, and a close that gives its reason.
 
-use crate::clock::tick;
+use std::ops::Add;
 use std::time::Duration;
 use std::{fmt, io};
 
 use bsfg_base::close::{Cause, CloseReason};
 
 use crate::channel::Channel;
-use crate::limits::{CLOSE_TIME_MAX, SILENCE_MAX};
+use crate::clock::tick;
+use crate::limits::{CLOSE_TIME_MAX, SILENT_KEEP_ALIVES_MAX};
 use crate::mux::Mux;
 use crate::quic::Quic;
 
@@ -25,6 +26,24 @@ impl fmt::Display for Transport {
             Self::Quic => "quic",
             Self::Tcp => "tcp",
         })
+    }
+}
+
+/// Bytes inside UDP or TCP.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+pub struct Traffic {
+    pub sent: u64,
+    pub received: u64,
+}
+
+impl Add for Traffic {
+    type Output = Self;
+
+    fn add(self, other: Self) -> Self {
+        Self {
+            sent: self.sent + other.sent,
+            received: self.received + other.received,
+        }
     }
 }
 
@@ -68,7 +87,14 @@ impl Wire {
     pub fn heard(&self) -> u64 {
         match self {
             Self::Quic(quic) => quic.heard(),
-            Self::Tcp(mux) => mux.heard(),
+            Self::Tcp(mux) => mux.traffic().received,
+        }
+    }
+
+    pub fn traffic(&self) -> Traffic {
+        match self {
+            Self::Quic(quic) => quic.traffic(),
+            Self::Tcp(mux) => mux.traffic(),
         }
     }
 
@@ -108,10 +134,10 @@ impl Wire {
     }
 
     /// Ends when nothing has arrived for too long. Closing then tells the peer, if it still hears us.
-    pub async fn silent(&self) -> CloseReason {
+    pub async fn silent(&self, keep_alive: Duration) -> CloseReason {
         let (mut heard, mut silence) = (self.heard(), Duration::ZERO);
         // Silence is counted in ticks, so that a pause of this process is not blamed on the peer.
-        while silence < SILENCE_MAX.max(3 * self.round_trip()) {
+        while silence < (SILENT_KEEP_ALIVES_MAX * keep_alive).max(3 * self.round_trip()) {
             tick(WATCH_INTERVAL).await;
             let before = std::mem::replace(&mut heard, self.heard());
             silence = if heard == before {

@@ -166,6 +166,9 @@ pub struct LinkStatus {
     pub lag_seconds: Option<f64>,
     /// Facts of this link that are in this zone's quarantine.
     pub quarantined: u64,
+    /// Inside UDP or TCP, since this gateway started. Absent for a device.
+    pub sent_bytes: Option<u64>,
+    pub received_bytes: Option<u64>,
     /// What a device last said of itself.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub device: Option<DeviceStatus>,

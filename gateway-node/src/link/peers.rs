@@ -20,7 +20,7 @@ use super::{artifact, ping, pull, reports, serve};
 
 /// How soon a channel that ended is opened again. Each that fails at once doubles it.
 const REOPEN_PAUSE: std::ops::Range<Duration> = Duration::from_millis(250)..Duration::from_secs(8);
-/// How often the reasons why links are down are passed on to the zone's status.
+/// How often the state of every link is passed on to the zone's status.
 const REVIEW_INTERVAL: Duration = Duration::from_secs(1);
 
 /// Leaves some of a connection's channels for artifacts, reports and pings.
@@ -63,6 +63,7 @@ pub async fn run(
                     connections.insert(&connection);
                     // An older gateway would never replace the report of the one before it.
                     zone.hear(connection.peer(), None);
+                    show_link(&zone, &network, connection.peer());
                     workers.spawn(work(zone.clone(), connections.clone(), connection));
                 }
                 Event::Cloned { peer } => {
@@ -74,19 +75,23 @@ pub async fn run(
             Some(ended) = workers.join_next() => {
                 if let Ok(connection) = ended && connections.remove(&connection) {
                     zone.hear(connection.peer(), None);
+                    show_link(&zone, &network, connection.peer());
                 }
             }
-            _ = reviews.tick() => {}
-        }
-        for peer in &zone.layout().config.peers {
-            let link = network.link(&peer.name);
-            zone.set_link(
-                &peer.name,
-                link.transport.map(|transport| transport.to_string()),
-                link.last_error,
-            );
+            _ = reviews.tick() => {
+                for peer in &zone.layout().config.peers {
+                    show_link(&zone, &network, &peer.name);
+                }
+            }
         }
     }
+}
+
+fn show_link(zone: &Zone, network: &Network, peer: &str) {
+    let link = network.link(peer);
+    let transport = link.transport.map(|transport| transport.to_string());
+    zone.set_link(peer, transport, link.last_error);
+    zone.set_traffic(peer, link.traffic.sent, link.traffic.received);
 }
 
 /// Gives the connection back when it has ended.
@@ -175,17 +180,13 @@ async fn keep_pulling(link: PeerStream, connection: Connection) {
         Some(slot) => Purpose::Siding { stream, slot },
         None => Purpose::Facts { stream },
     };
+    let options = match connection.terms().is_metered {
+        true => PullOptions::METERED,
+        false => PullOptions::GATEWAY,
+    };
     while let Ok(Channel { tx, rx }) = connection.open(purpose.clone()).await {
         let heard = rx.progress();
-        if let Err(error) = pull(
-            link.clone(),
-            PullOptions::GATEWAY,
-            Some(&connection),
-            tx,
-            rx,
-        )
-        .await
-        {
+        if let Err(error) = pull(link.clone(), options, Some(&connection), tx, rx).await {
             tracing::debug!(peer = ?link.peer, stream = link.stream, "stopped pulling: {error:#}");
         }
         if heard.load(std::sync::atomic::Ordering::Relaxed) > 0 {

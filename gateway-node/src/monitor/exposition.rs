@@ -213,6 +213,16 @@ fn links(out: &mut Metrics<'_>, status: &Status) -> fmt::Result {
         |link| Some(link.incoming? as f64),
     )?;
     gauge(
+        "bsfg_link_sent_bytes_total",
+        "Bytes sent to the peer, inside UDP or TCP. NaN for a device.",
+        |link| Some(link.sent_bytes? as f64),
+    )?;
+    gauge(
+        "bsfg_link_received_bytes_total",
+        "Bytes received from the peer, inside UDP or TCP. NaN for a device.",
+        |link| Some(link.received_bytes? as f64),
+    )?;
+    gauge(
         "bsfg_link_quarantined_facts",
         "Facts of this link in this zone's quarantine.",
         |link| Some(link.quarantined as f64),

@@ -179,6 +179,8 @@ fn link_status(zone: &Zone, peer: &Neighbour, logs: &[LogStatus]) -> LinkStatus 
                 .reduce(f64::max),
         },
         quarantined: 0,
+        sent_bytes: link.traffic.map(|(sent, _)| sent),
+        received_bytes: link.traffic.map(|(_, received)| received),
         last_error: link.last_error,
         device: link.device.map(device_status),
     }

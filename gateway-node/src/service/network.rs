@@ -5,7 +5,7 @@ use std::sync::Arc;
 use anyhow::Context;
 use bsfg_base::tls::identity::{CURRENT, Fingerprint, Identity};
 use bsfg_base::tls::trust::{Authority, Trust};
-use bsfg_net::{DialPlan, Peer, Settings, Transport};
+use bsfg_net::{DialPlan, Peer, Proxy, Settings, Terms, Transport};
 use bsfg_zone::config::{self, Config};
 use rustls::pki_types::ServerName;
 
@@ -21,7 +21,7 @@ fn read(config: &Config) -> anyhow::Result<Settings> {
     let peers = config.peers.iter().map(|peer| {
         let trust =
             trust(peer, authority.as_ref()).with_context(|| format!("peer {:?}", peer.name))?;
-        let transports: &[_] = match peer.transport.unwrap_or(config.transport) {
+        let transports: &[_] = match peer.transport(config) {
             config::Transport::Auto => &[Transport::Quic, Transport::Tcp],
             config::Transport::Quic => &[Transport::Quic],
             config::Transport::Tcp => &[Transport::Tcp],
@@ -29,8 +29,18 @@ fn read(config: &Config) -> anyhow::Result<Settings> {
         let plan = (!peer.dial.is_empty()).then(|| DialPlan {
             addresses: peer.dial.clone(),
             transports,
+            proxy: peer.proxy.clone().map(|address| Proxy {
+                address,
+                login: (peer.proxy_user.clone()).zip(peer.proxy_password_file.clone()),
+            }),
+            is_metered: peer.metered,
         });
-        Ok((peer.name.clone(), Peer { trust, plan }))
+        let terms = Terms {
+            compresses: peer.compress,
+            is_metered: peer.metered,
+            bits_per_second: peer.max_rate.map(|rate| rate.bits_per_second),
+        };
+        Ok((peer.name.clone(), Peer { trust, plan, terms }))
     });
     let clients = config.clients.iter().map(|client| {
         let pin =

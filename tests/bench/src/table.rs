@@ -32,6 +32,7 @@ impl Unit {
 pub enum Target {
     AtLeast(f64),
     AtMost(f64),
+    Between(f64, f64),
     None,
 }
 
@@ -73,6 +74,10 @@ impl Row {
         let (target, verdict) = match target {
             Target::AtLeast(min) => (format!("≥ {}", bound(min)), verdict(judged >= min)),
             Target::AtMost(max) => (format!("≤ {}", bound(max)), verdict(judged <= max)),
+            Target::Between(min, max) => (
+                format!("{} to {}", bound(min), bound(max)),
+                verdict((min..=max).contains(&judged)),
+            ),
             Target::None => (String::new(), ""),
         };
         let (work, ours) = (&self.work, self.unit.show(self.ours));

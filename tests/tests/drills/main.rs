@@ -14,6 +14,7 @@ mod evidence;
 mod folder_input;
 mod history;
 mod limits;
+mod lines;
 mod manual;
 mod mqtt;
 mod network;

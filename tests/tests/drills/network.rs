@@ -59,7 +59,7 @@ pub fn flows(from: &Zone, to: &Zone, count: u64) {
 }
 
 /// A plant that dials a DMZ through a proxy. Both are stopped.
-fn shaped(transport: &str, shape: Shape) -> (Zone, Zone, Proxy) {
+pub fn shaped(transport: &str, shape: Shape) -> (Zone, Zone, Proxy) {
     let (plant, dmz) = (Zone::new("PlantA"), Zone::listening("IDMZ"));
     let proxy = Proxy::start(dmz.address(), shape);
     link_via(&plant, &dmz, proxy.address());
@@ -67,10 +67,15 @@ fn shaped(transport: &str, shape: Shape) -> (Zone, Zone, Proxy) {
     (plant, dmz, proxy)
 }
 
-fn padded(ids: &[String], bytes: usize) -> String {
+/// Facts that compression shrinks by a quarter at most.
+pub fn padded(ids: &[String], bytes: usize) -> String {
+    let mut random = fastrand::Rng::with_seed(1);
     lines(ids.iter().map(|id| {
         let mut fact = fact(id, "IDMZ");
-        fact["object"] = "x".repeat(bytes).into();
+        fact["object"] = (0..bytes)
+            .map(|_| random.alphanumeric())
+            .collect::<String>()
+            .into();
         fact
     }))
 }
@@ -211,7 +216,7 @@ fn backlog_on_a_long_path_does_not_hold_up_another_stream() {
         dmz.wait_for_facts_in(&["--stream", "documents"], 1);
         let carried = proxy.bytes(Direction::ToListener);
         assert!(
-            carried < 30_000_000,
+            carried < 22_000_000,
             "the fact waited for the whole backlog: {carried}"
         );
         proxy.set(Shape::default());

@@ -6,7 +6,7 @@ use bsfg_base::names::{check_stream_name, check_zone_name};
 use bsfg_core::route::lies_in;
 use toml_edit::Document;
 
-use super::{Allowed, Config, Connector, Evidence, check_address};
+use super::{Allowed, Config, Connector, Evidence, Peer, Transport, check_address};
 
 /// A broken rule, and the path of keys (or list indexes) that leads to it.
 pub(super) struct Fault {
@@ -134,6 +134,28 @@ impl<'a> Routed<'a> {
     }
 }
 
+fn check_proxy(peer: &Peer) -> Result<(), String> {
+    require(
+        peer.proxy_user.is_some() == peer.proxy_password_file.is_some(),
+        "`proxy_user` and `proxy_password_file` go together",
+    )?;
+    if peer.proxy.is_none() {
+        return require(peer.proxy_user.is_none(), "`proxy_user` needs `proxy`");
+    }
+    require(
+        !peer.proxy_user.as_ref().is_some_and(|it| it.contains(':')),
+        "`proxy_user` cannot have a colon; the password goes in `proxy_password_file`",
+    )?;
+    require(
+        !peer.dial.is_empty(),
+        "`proxy` needs `dial`: it is set in the zone that dials",
+    )?;
+    require(
+        peer.transport != Some(Transport::Quic),
+        "QUIC cannot pass an HTTP proxy; take `transport` away",
+    )
+}
+
 fn check_peers<'a>(config: &'a Config, routed: &mut Routed<'a>) -> Result<(), Fault> {
     for (index, peer) in config.peers.iter().enumerate() {
         let key = |key, rule| at(&["peers", &index.to_string(), key], rule);
@@ -150,6 +172,7 @@ fn check_peers<'a>(config: &'a Config, routed: &mut Routed<'a>) -> Result<(), Fa
                 .try_for_each(|address| check_address(address)),
         )?;
         key("streams", known_streams(config, &peer.streams))?;
+        key("proxy", check_proxy(peer))?;
         let identified = !peer.certs.is_empty() || peer.expected_name.is_some();
         key(
             "certs",

@@ -186,6 +186,12 @@ impl<'a> Settings<'a> {
             may_send_to,
             streams,
             transport,
+            proxy,
+            proxy_user,
+            proxy_password_file,
+            max_rate,
+            metered,
+            compress,
         } = peer;
         self.enter("peers", name);
         let certs: Vec<_> = certs.iter().map(|cert| self.relative(cert)).collect();
@@ -197,6 +203,12 @@ impl<'a> Settings<'a> {
         self.allowed("may_send_to", may_send_to);
         self.allowed("streams", streams);
         self.optional("transport", transport.map(|transport| transport.as_str()));
+        self.optional("proxy", proxy.as_ref());
+        self.optional("proxy_user", proxy_user.as_ref());
+        self.path("proxy_password_file", proxy_password_file.as_deref());
+        self.optional("max_rate", max_rate.map(|rate| rate.to_string()));
+        self.optional("metered", metered.then_some(true));
+        self.optional("compress", (!compress).then_some(false));
     }
 
     fn device(&mut self, device: &Device) {

@@ -5,6 +5,7 @@ mod connector;
 mod diff;
 pub mod edit;
 mod instrument;
+mod rate;
 mod schema;
 mod streams;
 pub mod template;
@@ -20,9 +21,10 @@ use bsfg_store::Location;
 pub use connector::Connector;
 pub use diff::Difference;
 pub use instrument::Instrument;
+pub use rate::Rate;
 pub use schema::*;
 pub use streams::{Retention, Stream, WhenFull};
-pub use values::check_address;
+pub use values::{check_address, proxy_address};
 
 /// A configuration that cannot be used, and where the mistake is.
 #[derive(Debug, thiserror::Error)]
@@ -105,7 +107,10 @@ impl Config {
         for index in 0..self.devices.len() {
             self.devices[index].name = self.device_zone(&self.devices[index].name);
         }
-        let peers = self.peers.iter_mut().flat_map(|peer| &mut peer.certs);
+        let peers = self
+            .peers
+            .iter_mut()
+            .flat_map(|peer| peer.certs.iter_mut().chain(&mut peer.proxy_password_file));
         let devices = self.devices.iter_mut().map(|device| &mut device.key_file);
         let clients = self.clients.iter_mut().map(|client| &mut client.cert);
         let pki = self.pki.iter_mut();

@@ -11,7 +11,7 @@ use bsfg_store::artifact::inventory::Limits;
 use serde::Deserialize;
 
 use super::streams::{self, Stream};
-use super::{Connector, Instrument, values};
+use super::{Connector, Instrument, Rate, values};
 
 #[derive(Clone, Debug, PartialEq, Deserialize)]
 #[serde(deny_unknown_fields)]
@@ -114,6 +114,31 @@ pub struct Peer {
     pub streams: Allowed,
     /// Overrides the zone's `transport`.
     pub transport: Option<Transport>,
+    /// The `host:port` of an HTTP proxy to dial through.
+    #[serde(default, deserialize_with = "values::proxy")]
+    pub proxy: Option<String>,
+    pub proxy_user: Option<String>,
+    pub proxy_password_file: Option<PathBuf>,
+    /// In each direction.
+    pub max_rate: Option<Rate>,
+    #[serde(default)]
+    pub metered: bool,
+    #[serde(default = "Peer::default_compress")]
+    pub compress: bool,
+}
+
+impl Peer {
+    const fn default_compress() -> bool {
+        true
+    }
+
+    /// How it is dialled, from a zone with this configuration.
+    pub fn transport(&self, config: &Config) -> Transport {
+        match self.proxy {
+            Some(_) => Transport::Tcp,
+            None => self.transport.unwrap_or(config.transport),
+        }
+    }
 }
 
 /// The names that something is limited to. Left out, it allows any; empty, it allows none.

@@ -3,13 +3,13 @@
 use std::collections::BTreeMap;
 use std::time::Duration;
 
-use bsfg_base::names::DEFAULT_STREAM;
+use bsfg_base::names::{DEFAULT_STREAM, DOCUMENTS_STREAM};
 use serde::de::Error;
 use serde::{Deserialize, Deserializer};
 
 use super::values;
 
-const STANDARD_STREAMS: [&str; 3] = [DEFAULT_STREAM, "audit", "documents"];
+const STANDARD_STREAMS: [&str; 3] = [DEFAULT_STREAM, "audit", DOCUMENTS_STREAM];
 const LOG_BYTES_DEFAULT: u64 = 16 << 30;
 const LOG_BYTES_MIN: u64 = 64 << 10;
 

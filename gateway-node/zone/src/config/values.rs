@@ -22,6 +22,26 @@ pub fn check_address(address: &str) -> Result<(), String> {
     ))
 }
 
+/// The `host:port` in a proxy's URL. An error never repeats the URL, which may have a password.
+pub fn proxy_address(url: &str) -> Result<String, String> {
+    if url.contains('@') {
+        return Err("`proxy` takes no login; set `proxy_user` and `proxy_password_file`".into());
+    }
+    let url = url.trim().to_lowercase();
+    let address = url
+        .strip_prefix("http://")
+        .unwrap_or(&url)
+        .trim_end_matches('/');
+    check_address(address)
+        .map(|()| address.into())
+        .map_err(|_| "`proxy` must be an HTTP proxy, with its port: write http://HOST:PORT".into())
+}
+
+pub(super) fn proxy<'de, D: Deserializer<'de>>(input: D) -> Result<Option<String>, D::Error> {
+    let address = proxy_address(&String::deserialize(input)?);
+    address.map(Some).map_err(D::Error::custom)
+}
+
 pub(super) fn listen_address<'de, D: Deserializer<'de>>(
     input: D,
 ) -> Result<Option<SocketAddr>, D::Error> {

@@ -26,6 +26,8 @@ pub struct LinkState {
     /// When it last came up or went down.
     pub changed_at: Option<Instant>,
     pub last_error: Option<String>,
+    /// The bytes sent and received since this gateway started. Absent for a device.
+    pub traffic: Option<(u64, u64)>,
     /// By stream and siding, while this zone is pulling it.
     pub pulls: BTreeMap<(String, Option<u8>), Pull>,
     /// When a fact was last committed from it, or confirmed by it.
@@ -133,6 +135,10 @@ impl Zone {
             }
             (link.transport, link.last_error) = (transport, last_error);
         });
+    }
+
+    pub fn set_traffic(&self, peer: &str, sent: u64, received: u64) {
+        (self.links).change(peer, |link| link.traffic = Some((sent, received)));
     }
 
     /// Sets or clears the reason why the link of this name waits for an artifact.

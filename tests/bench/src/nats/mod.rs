@@ -38,6 +38,16 @@ impl Nats {
         self
     }
 
+    /// Stores a message that is not of the usual load.
+    pub async fn store(&self, id: &str, payload: String) -> Result<()> {
+        let mut headers = async_nats::HeaderMap::new();
+        headers.insert(NATS_MESSAGE_ID, id);
+        let reply = self
+            .client
+            .request_with_headers(STREAM, headers, payload.into());
+        answer(&reply.await?).map(drop)
+    }
+
     async fn api(&self, call: &str, request: Value) -> Result<Value> {
         let (subject, body) = (format!("$JS.API.{call}"), request.to_string());
         answer(&self.client.request(subject, body.into()).await?)

@@ -110,9 +110,20 @@ impl Nats {
     pub async fn pair(bench: &Bench, syncing: Syncing, writing: Writing) -> Result<(Self, Self)> {
         let address = free_address();
         // Compression only costs time on loopback.
-        let listen = json!({ "listen": address.to_string(), "compression": "off" });
+        Self::pair_via(bench, syncing, writing, (address, address), "off").await
+    }
+
+    /// As [`Self::pair`], with something in between.
+    pub async fn pair_via(
+        bench: &Bench,
+        syncing: Syncing,
+        writing: Writing,
+        (listen, dial): (SocketAddr, SocketAddr),
+        compression: &str,
+    ) -> Result<(Self, Self)> {
+        let listen = json!({ "listen": listen.to_string(), "compression": compression, "no_advertise": true });
         let hub = Self::hub(bench, syncing, writing, listen).await?;
-        let remote = json!({ "url": format!("nats://{address}"), "compression": "off" });
+        let remote = json!({ "url": format!("nats://{dial}"), "compression": compression });
         let leaf = Store::new(bench, "leaf", syncing, json!({ "remotes": [remote] }))?;
         let leaf = leaf.start().await?;
         retry("the leaf node's link", async || {

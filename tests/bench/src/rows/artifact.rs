@@ -43,7 +43,7 @@ pub async fn run(bench: &Bench) -> Result<()> {
     ] {
         Row::new(work, Unit::MibPerSecond, rate)
             .beside("a copy with sync and SHA-256", copy)
-            .print(Target::AtLeast(0.5));
+            .print(Target::AtLeast(0.6));
     }
     Ok(())
 }

@@ -34,7 +34,7 @@ pub async fn run(bench: &Bench) -> Result<()> {
     let work = format!("Catch-up of {count} facts over QUIC, durable at the receiver");
     Row::new(work, Unit::FactsPerSecond, ours)
         .beside(name(mode), theirs)
-        .print(Target::AtLeast(2.0));
+        .print(Target::AtLeast(3.5));
     Ok(())
 }
 

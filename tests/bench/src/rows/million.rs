@@ -40,7 +40,7 @@ pub async fn run(bench: &Bench) -> Result<()> {
             format!("Durable append to {count} facts, batches of 1,000, {in_flight} in flight"),
             format!("NATS, syncing off, {writing}, {nats_in_flight} in flight"),
             Unit::FactsPerSecond,
-            Target::AtLeast(2.0),
+            Target::AtLeast(3.5),
         ),
         (
             format!("Memory at {count} ids, anonymous"),

@@ -9,6 +9,7 @@ mod file;
 mod hub;
 mod idle;
 mod million;
+mod narrow;
 mod postgres;
 mod satellite;
 mod search;
@@ -45,6 +46,8 @@ pub enum Group {
     Hub,
     /// Catch-up at 600 ms and 20 Mbit/s
     Satellite,
+    /// The bytes for a reading on a slow link, and the rate under `max_rate`
+    Narrow,
     /// A large file, stored and carried to the next zone
     Artifact,
     /// Batched appends to a zone in PostgreSQL
@@ -72,6 +75,7 @@ impl Group {
             Self::Idle => idle::run(bench).await,
             Self::Hub => hub::run(bench).await,
             Self::Satellite => satellite::run(bench).await,
+            Self::Narrow => narrow::run(bench).await,
             Self::Artifact => artifact::run(bench).await,
             Self::Postgres => postgres::run(bench).await,
             Self::Connectors => connectors::run(bench).await,

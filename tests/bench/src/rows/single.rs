@@ -58,7 +58,7 @@ async fn many_in_flight(bench: &Bench) -> Result<()> {
     let work = format!("{IN_FLIGHT} single appends in flight, {}", http.name());
     Row::new(work, Unit::FactsPerSecond, ours)
         .beside(name(is_bare), theirs)
-        .print(Target::AtLeast(5.0));
+        .print(Target::AtLeast(7.0));
     Ok(())
 }
 

@@ -83,6 +83,8 @@ fn print(status: &Status) -> io::Result<()> {
             link.incoming
                 .map_or("unknown".into(), |count| count.to_string()),
             or_dash(progress),
+            or_dash(link.sent_bytes.map(|bytes| ByteSize(bytes).to_string())),
+            or_dash(link.received_bytes.map(|bytes| ByteSize(bytes).to_string())),
             note(link),
         ]
     });
@@ -95,6 +97,8 @@ fn print(status: &Status) -> io::Result<()> {
             "LAG",
             "INCOMING",
             "LAST PROGRESS",
+            "SENT",
+            "RECEIVED",
             "",
         ],
         links,

@@ -2,6 +2,7 @@
 
 mod behind;
 pub mod certificate;
+mod line;
 
 use std::path::PathBuf;
 use std::process::ExitCode;
@@ -85,6 +86,8 @@ struct Settings {
     /// How to dial this peer; auto is QUIC, or TCP while QUIC does not get through
     #[arg(long, value_parser = ["auto", "quic", "tcp"])]
     transport: Option<String>,
+    #[command(flatten)]
+    line: line::Settings,
 }
 
 #[derive(Clone, Copy, clap::ValueEnum)]
@@ -96,6 +99,12 @@ enum Setting {
     MaySendTo,
     Stream,
     Transport,
+    Proxy,
+    ProxyUser,
+    ProxyPasswordFile,
+    MaxRate,
+    Metered,
+    Compress,
 }
 
 impl Setting {
@@ -108,6 +117,12 @@ impl Setting {
             Self::MaySendTo => "may_send_to",
             Self::Stream => "streams",
             Self::Transport => "transport",
+            Self::Proxy => "proxy",
+            Self::ProxyUser => "proxy_user",
+            Self::ProxyPasswordFile => "proxy_password_file",
+            Self::MaxRate => "max_rate",
+            Self::Metered => "metered",
+            Self::Compress => "compress",
         }
     }
 }
@@ -153,6 +168,10 @@ pub async fn run(args: Args, context: &Context) -> Result<ExitCode> {
                 .expect("a table for each peer");
             for setting in unset {
                 peer.remove(setting.key());
+                if let Setting::Proxy = setting {
+                    peer.remove(Setting::ProxyUser.key());
+                    peer.remove(Setting::ProxyPasswordFile.key());
+                }
             }
             amendment.apply(peer, &before.peers[index])?;
             let keys = settings.apply(peer, &name, &before, force)?;
@@ -217,6 +236,7 @@ impl Settings {
         if let Some(transport) = self.transport {
             peer[Setting::Transport.key()] = value(transport);
         }
+        self.line.apply(peer)?;
         Ok(certs.iter().map(|cert| cert.key).collect())
     }
 }
@@ -235,10 +255,7 @@ fn list(config: &Config) -> Result<ExitCode> {
         [
             peer.name.clone(),
             or(&peer.dial, "(dials us)"),
-            peer.transport
-                .unwrap_or(config.transport)
-                .as_str()
-                .to_owned(),
+            line::describe(peer, config),
             or(&peer.behind, "-"),
             peer.streams
                 .0
