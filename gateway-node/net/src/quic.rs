@@ -28,6 +28,9 @@ const HELLO_WINDOW_BYTES: u32 = 16 << 10;
 const SOCKET_BUFFER_BYTES: usize = 4 << 20;
 /// Only a backstop: a connection watches for silence itself, and tells the other end.
 const IDLE_TIMEOUT_MS: u32 = 300_000;
+/// For a path with jumbo frames, where larger packets cost much less work. Ten of them fit one
+/// system call, and a search that halves its way down from here comes upon Ethernet's size.
+const DATAGRAM_BYTES_MAX: u16 = 5200;
 /// Each search for a larger packet costs kilobytes, which an idle metered link cannot spare often.
 const MTU_SEARCH_INTERVAL: Duration = Duration::from_hours(24);
 
@@ -51,7 +54,7 @@ pub fn listen(address: SocketAddr, identity: &Identity) -> io::Result<Endpoint> 
     config.cid_generator(|| Box::new(UnkeyedIds));
     let nobody = Handshake::new(identity, |_| Err(TrustError::Malformed));
     Endpoint::new(
-        config,
+        with_large_datagrams(config),
         Some(server_config(&nobody)),
         socket.into(),
         Arc::new(quinn::TokioRuntime),
@@ -93,7 +96,7 @@ pub async fn dial(
         socket.connect(&address.into())?;
     }
     let endpoint = Endpoint::new(
-        EndpointConfig::default(),
+        with_large_datagrams(EndpointConfig::default()),
         None,
         socket.into(),
         Arc::new(quinn::TokioRuntime),
@@ -116,6 +119,11 @@ pub async fn dial(
     })
 }
 
+fn with_large_datagrams(mut config: EndpointConfig) -> EndpointConfig {
+    (config.max_udp_payload_size(DATAGRAM_BYTES_MAX)).expect("within QUIC's limits");
+    config
+}
+
 fn socket(address: SocketAddr) -> io::Result<Socket> {
     let socket = Socket::new(Domain::for_address(address), Type::DGRAM, None)?;
     socket.set_recv_buffer_size(SOCKET_BUFFER_BYTES)?;
@@ -136,9 +144,11 @@ fn server_config(handshake: &Arc<Handshake>) -> quinn::ServerConfig {
 }
 
 fn transport_config() -> Arc<TransportConfig> {
-    // Two probes and not five, since each costs a slow link more than a second.
+    // Few probes, since each that fits costs a slow link more than a second.
     let mut discovery = quinn::MtuDiscoveryConfig::default();
-    discovery.minimum_change(100).interval(MTU_SEARCH_INTERVAL);
+    (discovery.upper_bound(DATAGRAM_BYTES_MAX))
+        .minimum_change(100)
+        .interval(MTU_SEARCH_INTERVAL);
     // By default every second packet is acknowledged at once, and so most lone pages, ahead of
     // their commit. The confirmation that follows can carry that.
     let mut acks = quinn::AckFrequencyConfig::default();

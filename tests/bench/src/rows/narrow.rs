@@ -70,7 +70,7 @@ async fn our_bytes(bench: &Bench, count: u64) -> Result<f64> {
         .zone
         .command(&["append", "--to", DESTINATION, "--id", "row-{row}"]);
     append.args(["--subject", "machine:PlantA/1", "--predicate", PREDICATE]);
-    append.args(["--time", "timestamp", "--time-zone", "UTC"]);
+    append.args(["--csv", "--time", "timestamp", "--time-zone", "UTC"]);
     output(append.arg(readings_file()))?;
     let receiver = receiver.start().await?;
     arrival(&receiver, count).await?;

@@ -42,14 +42,17 @@ pub async fn run(bench: &Bench) -> Result<()> {
         rounds.push(in_turns(bench, &bsfg(http).await?, &nats(copying).await?).await?);
     }
     let [our_p50, their_p50, our_p99, their_p99] = medians(&rounds);
-    for (quantile, ours, theirs) in [("p50", our_p50, their_p50), ("p99", our_p99, their_p99)] {
+    for (quantile, ours, theirs, target) in [
+        ("p50", our_p50, their_p50, 0.8),
+        ("p99", our_p99, their_p99, 1.0),
+    ] {
         let work = format!(
             "Append to visible in the next zone, {quantile}, {}",
             http.name()
         );
         Row::new(work, Unit::Seconds, ours)
             .beside(name(copying), theirs)
-            .print(Target::AtMost(1.0));
+            .print(Target::AtMost(target));
     }
     Ok(())
 }

@@ -26,7 +26,7 @@ fn bytes_for_a_reading(transport: &str, flags: &[&str]) -> u64 {
     dmz.ok(&[&["peer", "set", "PlantA"], flags].concat());
     plant.start();
     let file = readings_file().display().to_string();
-    let import = "--to IDMZ --id row-{row} --subject machine:1 --predicate measured --time timestamp --time-zone UTC";
+    let import = "--csv --to IDMZ --id row-{row} --subject machine:1 --predicate measured --time timestamp --time-zone UTC";
     plant.ok(&[vec!["append", &file], import.split(' ').collect()].concat());
     dmz.start();
     wait_until("the confirmation", || plant.confirmed_by("IDMZ") == 22_695);

@@ -86,6 +86,6 @@ fn a_proxy_that_leads_to_another_gateway_gets_no_facts() {
     plant.start();
     plant.append(facts("secret", 1..=1, "IDMZ"));
     wait_for_error(&plant, "IDMZ", "through the proxy");
-    wait_for_error(&plant, "IDMZ", "not pinned");
+    wait_for_error(&plant, "IDMZ", "is not trusted here");
     assert!(impostor.tail(&[]).is_empty());
 }
