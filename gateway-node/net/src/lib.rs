@@ -3,7 +3,7 @@
 mod channel;
 mod clients;
 mod clock;
-mod congestion;
+pub mod congestion;
 mod connection;
 
 mod dial;

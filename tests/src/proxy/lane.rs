@@ -4,16 +4,20 @@ use std::time::Duration;
 
 use tokio::time::Instant;
 
-use super::Shape;
+use super::codel::CoDel;
+use super::{Queue, Shape};
 
+const PACKET_BYTES: usize = 1500;
 const QUEUE_TIME_MIN: Duration = Duration::from_millis(50);
-const QUEUE_BYTES_MIN: usize = 8 * 1500;
+const QUEUE_BYTES_MIN: usize = 8 * PACKET_BYTES;
+/// CoDel's hard limit, as in Linux.
+const CODEL_BYTES_MAX: usize = 1000 * PACKET_BYTES;
 
 pub struct Lane {
     /// When the bottleneck will have sent all that it has been given.
     free_at: Instant,
     random: fastrand::Rng,
-    pub bytes: u64,
+    codel: CoDel,
 }
 
 impl Lane {
@@ -21,19 +25,30 @@ impl Lane {
         Self {
             free_at: Instant::now(),
             random: fastrand::Rng::with_seed(seed),
-            bytes: 0,
+            codel: CoDel::default(),
         }
     }
 
-    pub fn loses(&mut self, shape: &Shape) -> bool {
-        self.random.f64() < shape.loss
+    /// Whether a datagram that comes now is lost, at random or to the queue.
+    pub fn drops(&mut self, shape: &Shape, now: Instant) -> bool {
+        if self.random.f64() < shape.loss || self.full_until(shape, now).is_some() {
+            return true;
+        }
+        // Nothing overtakes, so it is already known when this one will reach the head of the queue.
+        let head = self.free_at.max(now);
+        shape.queue == Queue::CoDel
+            && (self.codel).drops(head, head - now, time_for(PACKET_BYTES, shape))
     }
 
     /// When the queue will have room, if it has none now.
     pub fn full_until(&self, shape: &Shape, now: Instant) -> Option<Instant> {
-        let depth = (2 * shape.delay)
-            .max(QUEUE_TIME_MIN)
-            .max(time_for(QUEUE_BYTES_MIN, shape));
+        let depth = match shape.queue {
+            Queue::RoundTrip => (2 * shape.delay)
+                .max(QUEUE_TIME_MIN)
+                .max(time_for(QUEUE_BYTES_MIN, shape)),
+            Queue::Holding(depth) | Queue::Policer(depth) => depth,
+            Queue::CoDel => time_for(CODEL_BYTES_MAX, shape),
+        };
         (self.free_at > now + depth).then(|| self.free_at - depth)
     }
 
@@ -45,9 +60,11 @@ impl Lane {
         shape: &Shape,
         now: Instant,
     ) -> Instant {
-        self.bytes += payload as u64;
         self.free_at = self.free_at.max(now) + time_for(payload + headers, shape);
-        self.free_at + shape.delay
+        match shape.queue {
+            Queue::Policer(_) => now + shape.delay,
+            _ => self.free_at + shape.delay,
+        }
     }
 }
 

@@ -1,6 +1,8 @@
 //! A bad network on loopback: one address that passes UDP and TCP on to another, shaped as asked.
 
+mod codel;
 mod lane;
+mod rival;
 mod tcp;
 mod udp;
 
@@ -12,7 +14,8 @@ use std::time::Duration;
 
 use tokio::sync::{oneshot, watch};
 
-use self::lane::Lane;
+pub use self::lane::Lane;
+pub use self::rival::Rival;
 use crate::harness::free_address;
 
 /// What the path is like. Each direction gets all of it, apart from the other.
@@ -20,8 +23,10 @@ use crate::harness::free_address;
 pub struct Shape {
     /// One way: half the round trip.
     pub delay: Duration,
-    /// Counts IP, UDP and TCP headers. A queue of one round trip, and at least 8 packets, feeds it.
+    /// Counts IP, UDP and TCP headers.
     pub bits_per_second: Option<u64>,
+    /// What waits for that rate.
+    pub queue: Queue,
     /// The share of datagrams lost, at random from a fixed seed. A TCP proxy has no packets to lose.
     pub loss: f64,
     /// The largest IPv4 packet that carries a datagram; larger ones vanish.
@@ -58,6 +63,29 @@ impl Shape {
     }
 }
 
+/// A full queue drops datagrams, and holds up TCP.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+pub enum Queue {
+    /// Holds one round trip, and at least 50 ms and 8 packets.
+    #[default]
+    RoundTrip,
+    /// Holds what the link sends in this time.
+    Holding(Duration),
+    /// Drops datagrams early, to keep the wait near 5 ms.
+    CoDel,
+    /// Delays nothing, and drops what is ahead of the rate by more than this time.
+    Policer(Duration),
+}
+
+/// What has come to one direction of a proxy.
+#[derive(Clone, Copy, Debug, Default)]
+pub struct Traffic {
+    /// The payload bytes that were let onto the path.
+    pub bytes: u64,
+    /// The payload bytes of datagrams that were lost at random or to the queue.
+    pub dropped_bytes: u64,
+}
+
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Direction {
     ToListener,
@@ -76,7 +104,8 @@ struct Path {
     target: SocketAddr,
     shape: watch::Sender<Shape>,
     cuts: watch::Sender<()>,
-    lanes: [Mutex<Lane>; 2],
+    lanes: Arc<[Mutex<Lane>; 2]>,
+    traffic: [Mutex<Traffic>; 2],
     connections: AtomicU64,
 }
 
@@ -87,6 +116,10 @@ impl Path {
 
     fn lane(&self, direction: Direction) -> std::sync::MutexGuard<'_, Lane> {
         self.lanes[direction as usize].lock().unwrap()
+    }
+
+    fn traffic(&self, direction: Direction) -> std::sync::MutexGuard<'_, Traffic> {
+        self.traffic[direction as usize].lock().unwrap()
     }
 
     /// Adds to what one connection has carried, and tells whether it may go on.
@@ -100,6 +133,20 @@ impl Path {
 
 impl Proxy {
     pub fn start(target: SocketAddr, shape: Shape) -> Self {
+        let lanes = [1, 2].map(|seed| Mutex::new(Lane::new(seed)));
+        Self::through(target, watch::Sender::new(shape), Arc::new(lanes))
+    }
+
+    /// A proxy to another target, whose traffic shares this one's shape and waits in the same queues.
+    pub fn beside(&self, target: SocketAddr) -> Self {
+        Self::through(target, self.path.shape.clone(), self.path.lanes.clone())
+    }
+
+    fn through(
+        target: SocketAddr,
+        shape: watch::Sender<Shape>,
+        lanes: Arc<[Mutex<Lane>; 2]>,
+    ) -> Self {
         assert!(
             target.ip().is_loopback() && target.is_ipv4(),
             "{target} is not on IPv4 loopback"
@@ -107,9 +154,10 @@ impl Proxy {
         let address = free_address();
         let path = Arc::new(Path {
             target,
-            shape: watch::Sender::new(shape),
+            shape,
             cuts: watch::Sender::new(()),
-            lanes: [1, 2].map(|seed| Mutex::new(Lane::new(seed))),
+            lanes,
+            traffic: Default::default(),
             connections: AtomicU64::new(0),
         });
         let runtime = tokio::runtime::Builder::new_current_thread()
@@ -146,7 +194,11 @@ impl Proxy {
 
     /// The payload bytes that have been let onto the path.
     pub fn bytes(&self, direction: Direction) -> u64 {
-        self.path.lane(direction).bytes
+        self.traffic(direction).bytes
+    }
+
+    pub fn traffic(&self, direction: Direction) -> Traffic {
+        *self.path.traffic(direction)
     }
 
     /// How many TCP connections and UDP senders there have been.

@@ -95,6 +95,7 @@ async fn pass(
             if !path.spend(carried, length) {
                 return Err(io::ErrorKind::ConnectionAborted.into());
             }
+            path.traffic(direction).bytes += length as u64;
             let arrival = path
                 .lane(direction)
                 .carry(length, HEADER_BYTES, &shape, Instant::now());

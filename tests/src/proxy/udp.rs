@@ -75,11 +75,14 @@ fn launch(path: &Path, direction: Direction, flow: &Arc<Flow>, datagram: &[u8], 
         || flow.cut.has_changed().unwrap()
         || shape
             .udp_bytes_max
-            .is_some_and(|max| flow.carried.load(Ordering::Relaxed) >= max)
-        || lane.loses(&shape)
-        || lane.full_until(&shape, now).is_some()
-        || !path.spend(&flow.carried, datagram.len());
-    if !vanishes {
+            .is_some_and(|max| flow.carried.load(Ordering::Relaxed) >= max);
+    if vanishes {
+        return;
+    }
+    if lane.drops(&shape, now) {
+        path.traffic(direction).dropped_bytes += datagram.len() as u64;
+    } else if path.spend(&flow.carried, datagram.len()) {
+        path.traffic(direction).bytes += datagram.len() as u64;
         let arrival = lane.carry(datagram.len(), HEADER_BYTES, &shape, now);
         flight.send((arrival, flow.clone(), datagram.to_vec())).ok();
     }

@@ -5,6 +5,7 @@ mod catch_up;
 mod connectors;
 mod equipment;
 mod evidence;
+mod fair;
 mod file;
 mod hub;
 mod idle;
@@ -45,6 +46,8 @@ pub enum Group {
     Hub,
     /// Catch-up at 600 ms and 20 Mbit/s
     Satellite,
+    /// Catch-up beside a CUBIC flow, through a short queue, a deep one and CoDel
+    Fair,
     /// A large file, stored and carried to the next zone
     Artifact,
     /// Batched appends to a zone in PostgreSQL
@@ -72,6 +75,7 @@ impl Group {
             Self::Idle => idle::run(bench).await,
             Self::Hub => hub::run(bench).await,
             Self::Satellite => satellite::run(bench).await,
+            Self::Fair => fair::run(bench).await,
             Self::Artifact => artifact::run(bench).await,
             Self::Postgres => postgres::run(bench).await,
             Self::Connectors => connectors::run(bench).await,
