@@ -29,7 +29,7 @@ pub struct Shape {
     pub queue: Queue,
     /// The share of datagrams lost, at random from a fixed seed. A TCP proxy has no packets to lose.
     pub loss: f64,
-    /// The largest IPv4 packet that carries a datagram; larger ones vanish.
+    /// The largest IPv4 packet that carries a datagram; larger ones vanish. 1,500 unless given.
     pub mtu: Option<usize>,
     /// Datagrams vanish.
     pub block_udp: bool,

@@ -12,6 +12,7 @@ use tokio::time::Instant;
 use super::{Direction, Path, lane};
 
 const HEADER_BYTES: usize = 28;
+const ETHERNET_MTU: usize = 1500;
 const DATAGRAM_BYTES_MAX: usize = 1 << 16;
 
 struct Flow {
@@ -69,9 +70,7 @@ fn launch(path: &Path, direction: Direction, flow: &Arc<Flow>, datagram: &[u8], 
     let mut lane = path.lane(direction);
     let vanishes = shape.block_udp
         || shape.black_hole == Some(direction)
-        || shape
-            .mtu
-            .is_some_and(|mtu| datagram.len() + HEADER_BYTES > mtu)
+        || datagram.len() + HEADER_BYTES > shape.mtu.unwrap_or(ETHERNET_MTU)
         || flow.cut.has_changed().unwrap()
         || shape
             .udp_bytes_max

@@ -51,14 +51,15 @@ const QUEUE_MAX: Duration = Duration::from_secs(2);
 pub struct Factory;
 
 impl ControllerFactory for Factory {
-    fn build(self: Arc<Self>, now: Instant, _mtu: u16) -> Box<dyn Controller> {
-        Box::new(Control::new(now))
+    fn build(self: Arc<Self>, now: Instant, mtu: u16) -> Box<dyn Controller> {
+        Box::new(Control::new(now, mtu))
     }
 }
 
 #[derive(Clone)]
 struct Control {
     window: f64,
+    mtu: u16,
     /// Absent in slow start.
     curve: Option<Curve>,
     /// The window that last proved too large.
@@ -112,9 +113,10 @@ struct Drain {
 }
 
 impl Control {
-    fn new(now: Instant) -> Self {
+    fn new(now: Instant, mtu: u16) -> Self {
         Self {
             window: WINDOW_INITIAL,
+            mtu,
             curve: None,
             troubled_at: WINDOW_MAX,
             best_round: 1.0,
@@ -291,7 +293,7 @@ impl Controller for Control {
         if persistent {
             *self = Self {
                 window: WINDOW_MIN,
-                ..Self::new(now)
+                ..Self::new(now, self.mtu)
             };
         } else if lost_bytes > 0 {
             self.lose(now, sent, lost_bytes as f64 / PACKET_BYTES);
@@ -301,11 +303,14 @@ impl Controller for Control {
         }
     }
 
-    fn on_mtu_update(&mut self, _: u16) {}
+    fn on_mtu_update(&mut self, mtu: u16) {
+        self.mtu = mtu;
+    }
 
     fn window(&self) -> u64 {
         let window = self.drain.as_ref().map_or(self.window, |it| it.window);
-        (window * PACKET_BYTES) as u64
+        // quinn sends nothing into a window that is smaller than its datagram.
+        (window * PACKET_BYTES).max(WINDOW_MIN * f64::from(self.mtu)) as u64
     }
 
     fn initial_window(&self) -> u64 {
@@ -318,5 +323,19 @@ impl Controller for Control {
 
     fn into_any(self: Box<Self>) -> Box<dyn Any> {
         self
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn smallest_window_holds_three_datagrams_of_any_size() {
+        let now = Instant::now();
+        let mut control = Control::new(now, 1200);
+        control.on_mtu_update(9000);
+        control.on_congestion_event(now, now, true, 9000);
+        assert_eq!(control.window() / 9000, 3);
     }
 }
