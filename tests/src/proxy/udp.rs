@@ -12,6 +12,7 @@ use tokio::time::Instant;
 use super::{Direction, Path, lane};
 
 const HEADER_BYTES: usize = 28;
+const ETHERNET_MTU: usize = 1500;
 const DATAGRAM_BYTES_MAX: usize = 1 << 16;
 
 struct Flow {
@@ -69,17 +70,18 @@ fn launch(path: &Path, direction: Direction, flow: &Arc<Flow>, datagram: &[u8], 
     let mut lane = path.lane(direction);
     let vanishes = shape.block_udp
         || shape.black_hole == Some(direction)
-        || shape
-            .mtu
-            .is_some_and(|mtu| datagram.len() + HEADER_BYTES > mtu)
+        || datagram.len() + HEADER_BYTES > shape.mtu.unwrap_or(ETHERNET_MTU)
         || flow.cut.has_changed().unwrap()
         || shape
             .udp_bytes_max
-            .is_some_and(|max| flow.carried.load(Ordering::Relaxed) >= max)
-        || lane.loses(&shape)
-        || lane.full_until(&shape, now).is_some()
-        || !path.spend(&flow.carried, datagram.len());
-    if !vanishes {
+            .is_some_and(|max| flow.carried.load(Ordering::Relaxed) >= max);
+    if vanishes {
+        return;
+    }
+    if lane.drops(&shape, now) {
+        path.traffic(direction).dropped_bytes += datagram.len() as u64;
+    } else if path.spend(&flow.carried, datagram.len()) {
+        path.traffic(direction).bytes += datagram.len() as u64;
         let arrival = lane.carry(datagram.len(), HEADER_BYTES, &shape, now);
         flight.send((arrival, flow.clone(), datagram.to_vec())).ok();
     }

@@ -5,6 +5,7 @@ mod catch_up;
 mod connectors;
 mod equipment;
 mod evidence;
+mod fair;
 mod file;
 mod hub;
 mod idle;
@@ -48,6 +49,8 @@ pub enum Group {
     Satellite,
     /// The bytes for a reading on a slow link, and the rate under `max_rate`
     Narrow,
+    /// Catch-up beside a CUBIC flow, through a short queue, a deep one and CoDel
+    Fair,
     /// A large file, stored and carried to the next zone
     Artifact,
     /// Batched appends to a zone in PostgreSQL
@@ -76,6 +79,7 @@ impl Group {
             Self::Hub => hub::run(bench).await,
             Self::Satellite => satellite::run(bench).await,
             Self::Narrow => narrow::run(bench).await,
+            Self::Fair => fair::run(bench).await,
             Self::Artifact => artifact::run(bench).await,
             Self::Postgres => postgres::run(bench).await,
             Self::Connectors => connectors::run(bench).await,
