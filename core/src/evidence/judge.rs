@@ -3,9 +3,8 @@
 use heapless::{String, Vec};
 
 use super::{
-    Hash, Ledger, MANIFEST_BYTES_MAX, Manifest, Point,
+    Hash, Leaf, Ledger, MANIFEST_BYTES_MAX, Manifest, Point,
     kept::{Kept, Row},
-    manifest::{leaf, salt},
     stored::{find_retried, oldest_proven},
 };
 use crate::{
@@ -57,6 +56,8 @@ struct Open {
     /// If not, it proves nothing, and serves only to know second copies by.
     is_true: bool,
     seed: Hash,
+    /// Tells it from other manifests, which may have the same seed.
+    id: u64,
     /// Where the leaves begin in the manifest's bytes, and where its proof ends.
     leaves_at: usize,
     proof_bytes: usize,
@@ -135,7 +136,7 @@ impl Judge {
         let keys = host.keys().ok_or(Refusal::Unproven)?;
         let origin = keys.origin_of(flow.0);
         let is_heard = origin.is_none();
-        let is_true = manifest.is_true(keys, routes.stream, flow);
+        let is_true = host.is_true_ahead(&manifest) || manifest.is_true(keys, routes.stream, flow);
         if let Some(origin) = origin.filter(|_| !is_true) {
             // A gateway that lies in the origin, or that the origin lies in, may sign as well.
             if manifest.header().signer != origin {
@@ -173,9 +174,9 @@ impl Judge {
         (log, fact, arrival): (LogName<'_>, &Fact<'_>, Arrival),
     ) -> Result<Appended, Refusal> {
         let account = self.account(host, routes, (fact.from_zone(), fact.to_zone()))?;
-        let mut found = self.locate(account, fact);
+        let mut found = self.locate(host, account, fact);
         if found.is_none() && self.open_for(host, routes, account, fact)? {
-            found = self.locate(account, fact);
+            found = self.locate(host, account, fact);
         }
         let is_healed = matches!(arrival, Arrival::Healed);
         let Some((open, point)) = found.filter(|(open, _)| open.is_true || !is_healed) else {
@@ -198,7 +199,7 @@ impl Judge {
             ledger, is_changed, ..
         } = account;
         let proven = Proven {
-            id: u64::from_le_bytes(field(&open.seed, 0)),
+            id: open.id,
             proof: &self.manifest[..open.proof_bytes],
             is_late: ledger.is_overtaken(point),
         };
@@ -211,10 +212,14 @@ impl Judge {
     }
 
     /// The fact's number, if the open manifest lists it.
-    fn locate(&mut self, account: usize, fact: &Fact<'_>) -> Option<(Open, Point)> {
+    fn locate(
+        &mut self,
+        host: &impl Host,
+        account: usize,
+        fact: &Fact<'_>,
+    ) -> Option<(Open, Point)> {
         let open = self.open.as_mut().filter(|open| open.account == account)?;
-        let (span, salt) = (open.row.span, salt(&open.seed, fact.message_id()));
-        let wanted = leaf(&salt, [fact.as_bytes(), &[]]);
+        let (span, wanted) = (open.row.span, Leaf::of(host, &open.seed, fact).digest);
         let leaves = &self.manifest[open.leaves_at..].as_chunks().0[..span.len() as usize];
         let index = match leaves.get(open.next) == Some(&wanted) {
             true => open.next,
@@ -261,6 +266,7 @@ impl Judge {
             is_stored,
             is_true,
             seed: *proof.seed,
+            id: u64::from_le_bytes(field(&proof.statement.header.index_digest, 0)),
             leaves_at: proof.statement.leaves.as_ptr().addr() - bytes.as_ptr().addr(),
             proof_bytes: proof.bytes.len(),
             next: 0,

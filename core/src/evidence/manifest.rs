@@ -10,7 +10,7 @@ use crate::{
         wire::{self, Reader, Writer},
     },
     table::encode,
-    zone::{page::take, siding::Flow},
+    zone::{Host, page::take, siding::Flow},
 };
 
 pub type Hash = [u8; 32];
@@ -168,6 +168,32 @@ impl<'a> Manifest<'a> {
     }
 }
 
+/// What stands for a fact under one seed.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct Leaf {
+    pub seed: Hash,
+    salt: Salt,
+    pub(super) digest: Hash,
+}
+
+impl Leaf {
+    pub fn new(seed: &Hash, fact: &Fact<'_>) -> Self {
+        let salt = salt(seed, fact.message_id());
+        Self {
+            seed: *seed,
+            salt,
+            digest: leaf(&salt, [fact.as_bytes(), &[]]),
+        }
+    }
+
+    /// As [`new`](Self::new), unless the host has done that already.
+    pub(super) fn of(host: &impl Host, seed: &Hash, fact: &Fact<'_>) -> Self {
+        let ahead = host.leaf_ahead(fact).filter(|leaf| leaf.seed == *seed);
+        debug_assert!(ahead.is_none_or(|leaf| leaf == Self::new(seed, fact)));
+        ahead.unwrap_or_else(|| Self::new(seed, fact))
+    }
+}
+
 pub(super) fn salt(seed: &Hash, message_id: &str) -> Salt {
     crate::position::field(&hash([seed, message_id.as_bytes(), &[]]), 0)
 }
@@ -214,9 +240,9 @@ impl<'f> Listing<'f> {
     }
 
     /// Lists a fact, unless there is no room, or it may have the id of one that is listed.
-    pub fn push(&mut self, fact: &Fact<'f>) -> bool {
-        let (id, salt) = (fact.message_id(), salt(&self.seed, fact.message_id()));
-        let mark = u32::from_le_bytes(crate::position::field(&salt, 0));
+    pub fn push(&mut self, host: &impl Host, fact: &Fact<'f>) -> bool {
+        let (id, leaf) = (fact.message_id(), Leaf::of(host, &self.seed, fact));
+        let mark = u32::from_le_bytes(crate::position::field(&leaf.salt, 0));
         let (envelope, _) = fact.envelope_and_content();
         let written = if envelope == self.envelope {
             &[]
@@ -232,9 +258,7 @@ impl<'f> Listing<'f> {
             let _ = self.index.extend_from_slice(part);
         }
         self.envelope = envelope;
-        self.leaves
-            .push(leaf(&salt, [fact.as_bytes(), &[]]))
-            .is_ok()
+        self.leaves.push(leaf.digest).is_ok()
     }
 
     /// Signs it, and writes the fact that carries it to `out`.

@@ -18,7 +18,7 @@ pub use closing::{Closing, content_digest};
 pub use judge::Judge;
 pub use ledger::{Ledger, Point, Span};
 pub use manifest::{
-    Hash, Header, MANIFEST_BYTES_MAX, Manifest, PROOF_BYTES_MAX, Proof, SIGNATURE_BYTES_MAX,
+    Hash, Header, Leaf, MANIFEST_BYTES_MAX, Manifest, PROOF_BYTES_MAX, Proof, SIGNATURE_BYTES_MAX,
     SUBJECT, Salt, Statement, leaf,
 };
 pub use signer::Signer;

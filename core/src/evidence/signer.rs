@@ -70,14 +70,15 @@ impl Signer {
     ) -> Result<usize, Refusal> {
         resume(host, routes, log)?;
         let keys = host.keys().ok_or(Refusal::StorageFailed)?;
-        let (mut listing, flow) = (Listing::new(keys.random()), flow_of(first));
+        let seed = (host.leaf_ahead(first)).map_or_else(|| keys.random(), |leaf| leaf.seed);
+        let (mut listing, flow) = (Listing::new(seed), flow_of(first));
         // A fact with artifacts goes alone, since they leave the disk with its segment.
         let is_plain = |fact: &Fact<'_>| fact.artifacts().len() == 0 && fact.evidence().is_none();
         let followers = match is_plain(first) && !self.is_cramped {
             true => keys.facts_max() - 1,
             false => 0,
         };
-        listing.push(first);
+        listing.push(host, first);
         let mut bytes = first.as_bytes().len() + FRAMING_BYTES;
         for fact in ahead.take(followers) {
             let is_fit = flow_of(&fact) == flow && is_plain(&fact) && fact.check_validity().is_ok();
@@ -85,7 +86,7 @@ impl Signer {
                 break;
             }
             match host.append(log, &fact, Arrival::Repeated) {
-                Err(Refusal::StreamFull(_)) if listing.push(&fact) => {}
+                Err(Refusal::StreamFull(_)) if listing.push(host, &fact) => {}
                 Err(Refusal::StorageFailed) => return Err(Refusal::StorageFailed),
                 _ => break,
             }

@@ -114,6 +114,20 @@ pub trait Host {
         None
     }
 
+    /// The leaf of these very bytes under some seed, if the host has worked it out ahead. A seed
+    /// that it chose itself is random, and for one flow alone.
+    #[cfg(feature = "evidence")]
+    fn leaf_ahead(&self, _fact: &Fact<'_>) -> Option<crate::evidence::Leaf> {
+        None
+    }
+
+    /// Whether it has already found these very bytes [true](crate::evidence::Manifest::is_true),
+    /// for this stream and the flow that carries them, and under the keys that it has now.
+    #[cfg(feature = "evidence")]
+    fn is_true_ahead(&self, _manifest: &crate::evidence::Manifest<'_>) -> bool {
+        false
+    }
+
     /// Memory for the stream's [chains](crate::evidence::chain), which no other work may have from
     /// now until this has ended. The host empties it whenever an append or a commit fails.
     #[cfg(feature = "evidence")]

@@ -65,12 +65,8 @@ pub async fn dial(
 fn prepare(stream: TcpStream) -> io::Result<(impl AsyncRead + AsyncWrite + Unpin, Arc<Meter>)> {
     stream.set_nodelay(true)?;
     #[cfg(target_os = "linux")]
-    {
-        // Both only help, and some kernels lack them. BBR keeps a long, lossy path full.
-        let socket = SockRef::from(&stream);
-        socket.set_tcp_notsent_lowat(UNSENT_BYTES_MAX as u32).ok();
-        socket.set_tcp_congestion(b"bbr").ok();
-    }
+    // It only helps, and some kernels lack it.
+    (SockRef::from(&stream).set_tcp_notsent_lowat(UNSENT_BYTES_MAX as u32)).ok();
     let meter = Arc::<Meter>::default();
     let count = |counter: fn(&Meter) -> &AtomicU64| {
         let meter = meter.clone();

@@ -12,11 +12,13 @@ use bsfg_core::zone::{self, Host, holds};
 use bsfg_core::{Fullness, Refusal as Cause};
 use bsfg_store::SharedLog;
 use bsfg_store::recent::SMALL_BYTES_MAX;
+use bytes::Bytes;
 use hashbrown::HashMap;
 use itertools::Itertools;
 use parking_lot::Mutex;
 use tokio::sync::oneshot;
 
+use crate::evidence::Groundwork;
 use crate::{StreamHost, Zone};
 
 /// The most that may wait for one stream's writer.
@@ -47,16 +49,6 @@ impl EncodedFacts {
         }
     }
 
-    fn halt_followers(&self) {
-        if let Some(Halt(is_halted)) = &self.halt {
-            is_halted.store(true, Ordering::SeqCst);
-        }
-    }
-
-    fn is_halted(&self) -> bool {
-        (self.halt.as_ref()).is_some_and(|Halt(is_halted)| is_halted.load(Ordering::SeqCst))
-    }
-
     pub fn push(&mut self, fact: &Fact<'_>) {
         self.bytes.extend_from_slice(fact.as_bytes());
         self.ends.push(self.bytes.len());
@@ -71,21 +63,66 @@ impl EncodedFacts {
     }
 
     pub fn facts(&self) -> impl Iterator<Item = Result<Fact<'_>, FactError>> {
+        facts_in(&self.bytes, &self.ends, 0)
+    }
+}
+
+fn facts_in<'a>(
+    bytes: &'a [u8],
+    ends: &'a [usize],
+    first: usize,
+) -> impl Iterator<Item = Result<Fact<'a>, FactError>> {
+    (first..ends.len()).map(|index| {
+        let start = index.checked_sub(1).map_or(0, |before| ends[before]);
+        Fact::decode_stored(&bytes[start..ends[index]])
+    })
+}
+
+/// [`EncodedFacts`] that have been handed in.
+struct Batch {
+    bytes: Bytes,
+    ends: Vec<usize>,
+    memory_bytes: usize,
+    halt: Option<Halt>,
+    groundwork: Groundwork,
+}
+
+impl Batch {
+    fn new(zone: &Zone, EncodedFacts { bytes, ends, halt }: EncodedFacts) -> Self {
+        let (memory_bytes, bytes) = (bytes.capacity() + WAITING_BYTES, Bytes::from(bytes));
+        let facts = facts_in(&bytes, &ends, 0).flatten();
+        Self {
+            groundwork: Groundwork::for_batch(&zone.layout().keyring, &bytes, facts),
+            bytes,
+            ends,
+            memory_bytes,
+            halt,
+        }
+    }
+
+    fn halt_followers(&self) {
+        if let Some(Halt(is_halted)) = &self.halt {
+            is_halted.store(true, Ordering::SeqCst);
+        }
+    }
+
+    fn is_halted(&self) -> bool {
+        (self.halt.as_ref()).is_some_and(|Halt(is_halted)| is_halted.load(Ordering::SeqCst))
+    }
+
+    fn facts(&self) -> impl Iterator<Item = Result<Fact<'_>, FactError>> {
         self.facts_from(0)
     }
 
     fn facts_from(&self, first: usize) -> impl Iterator<Item = Result<Fact<'_>, FactError>> {
-        (first..self.len()).map(|index| {
-            let start = index.checked_sub(1).map_or(0, |before| self.ends[before]);
-            Fact::decode_stored(&self.bytes[start..self.ends[index]])
-        })
+        facts_in(&self.bytes, &self.ends, first)
     }
 }
 
 /// What became of each fact of a batch, in order.
 pub type Outcomes = Vec<Result<Appended, Refusal>>;
 
-type Waiting = (EncodedFacts, oneshot::Sender<Result<Outcomes, Refusal>>);
+type Waiting = (Batch, oneshot::Sender<Result<Outcomes, Refusal>>);
 
 /// The batches that wait for each stream's writer. A stream is here while it has one.
 #[derive(Default)]
@@ -101,7 +138,7 @@ struct Queue {
 
 impl Queue {
     fn bytes_of((batch, _): &Waiting) -> usize {
-        batch.bytes.capacity() + WAITING_BYTES
+        batch.memory_bytes
     }
 
     fn is_over_a_limit(&self) -> bool {
@@ -160,7 +197,7 @@ impl Zone {
     ) -> impl Future<Output = Result<Outcomes, Refusal>> {
         let (reply, outcomes) = oneshot::channel();
         let is_quick = batch.bytes.len() <= SMALL_BYTES_MAX && self.backend.is_local();
-        let is_idle = self.appends.push(stream, (batch, reply));
+        let is_idle = self.appends.push(stream, (Batch::new(self, batch), reply));
         if is_idle && is_quick && may_block {
             self.write_queued(stream);
             // Those who came meanwhile must not hold up this caller's answer.
@@ -237,14 +274,15 @@ impl<'a> StreamHost<'a> {
             return Err(Refusal::new(Code::OutOfOrder, why));
         }
         let routes = self.routes();
-        let mut outcomes = Vec::with_capacity(batch.len());
+        let mut outcomes = Vec::with_capacity(batch.ends.len());
+        self.groundwork = batch.groundwork.clone();
         in_order.begin_another();
         for (index, fact) in batch.facts().enumerate() {
             let fact = fact?;
             let is_clear = !in_order.is_halted();
             let later = later.iter().map(|(batch, _)| batch);
             let later = later.take_while(|batch| is_clear && !batch.is_halted());
-            let ahead = (batch.facts_from(index + 1)).chain(later.flat_map(EncodedFacts::facts));
+            let ahead = (batch.facts_from(index + 1)).chain(later.flat_map(Batch::facts));
             let outcome = in_order.append_before(self, &routes, &fact, ahead.map_while(Result::ok));
             outcomes.push(outcome.map_err(|cause| self.explain(&cause, &fact)));
         }
@@ -255,7 +293,7 @@ impl<'a> StreamHost<'a> {
     }
 
     /// After a commit that failed, whether any of a batch's facts is for a log that it failed in.
-    fn has_failed(&self, batch: &EncodedFacts) -> bool {
+    fn has_failed(&self, batch: &Batch) -> bool {
         let routes = self.routes();
         let mut logs = (batch.facts().flatten()).filter_map(|fact| routes.destination(&fact).ok());
         self.failed_logs.is_empty() || logs.any(|log| self.failed_logs.contains(&log))

@@ -3,7 +3,7 @@
 use std::sync::Arc;
 
 use bsfg_base::unix_ms;
-use bsfg_core::evidence::Keys;
+use bsfg_core::evidence::{Keys, Leaf, Manifest};
 use bsfg_core::fact::Fact;
 use bsfg_core::journal::{Reader, View};
 use bsfg_core::log::{Appended, Arrival, Context, Proven, Room};
@@ -22,6 +22,7 @@ use bsfg_store::table::{RowMap, Staged};
 use bsfg_store::{SharedLog, log_medium};
 use parking_lot::MutexGuard;
 
+use crate::evidence::Groundwork;
 use crate::incident::{Extras, Report};
 use crate::layout::{Layout, Neighbour, Stream};
 use crate::{Zone, index_dir};
@@ -32,6 +33,7 @@ pub struct StreamHost<'a> {
     pub stream: &'a Stream,
     /// The artifacts that the facts of this work list.
     pub claims: Claims,
+    pub(crate) groundwork: Groundwork,
     /// Stands in for the one log that this work reads.
     pub(crate) recent: Option<Arc<RecentCommit>>,
     /// Whether this work's facts may take the disk's reserve.
@@ -66,6 +68,7 @@ impl<'a> StreamHost<'a> {
             layout,
             stream,
             claims: Claims::default(),
+            groundwork: Groundwork::default(),
             recent: None,
             uses_reserve: false,
             starting: None,
@@ -261,6 +264,14 @@ impl Host for StreamHost<'_> {
 
     fn keys(&self) -> Option<&dyn Keys> {
         Some(&*self.layout.keyring)
+    }
+
+    fn leaf_ahead(&self, fact: &Fact<'_>) -> Option<Leaf> {
+        self.groundwork.leaf(fact)
+    }
+
+    fn is_true_ahead(&self, manifest: &Manifest<'_>) -> bool {
+        self.groundwork.is_true(&self.layout.keyring, manifest)
     }
 
     fn chains(&mut self) -> Option<&mut dyn RowsMut> {

@@ -50,7 +50,7 @@ pub use self::artifact::{ForPeer, Listed, Upload};
 pub use self::audit::STREAM as AUDIT_STREAM;
 use self::config::Config;
 pub use self::consume::{Added, Fetch, LogRef, Origin, Page, Reader, Session, StoredFact, Wanted};
-pub use self::evidence::{Keyring, Standing};
+pub use self::evidence::{Groundwork, Keyring, Standing};
 use self::host::StreamHost;
 pub use self::layout::{Layout, Neighbour, Stream, index_dir};
 pub use self::links::{DeviceState, LinkState};

@@ -202,6 +202,10 @@ impl Gateway {
         Ok(serde_json::from_value(status["links"].take())?)
     }
 
+    pub fn log(&self) -> String {
+        self.process.stderr()
+    }
+
     /// A fall back to TCP would make the row measure something else than it says.
     pub fn must_use_quic(&self) -> Result<()> {
         for link in self.links()? {

@@ -1,5 +1,6 @@
 //! Carries artifacts between gateways, each on a channel of its own.
 
+mod arrived;
 mod pull;
 mod serve;
 pub mod wire;

@@ -1,9 +1,8 @@
 //! Gets the artifacts of a pulled fact from its source, before the fact is committed.
 
-use std::sync::atomic::Ordering;
 use std::time::Duration;
 
-use anyhow::{Context, Result, bail, ensure};
+use anyhow::{Context, Result, bail};
 use bsfg_base::{AlertCode, Code, Refusal};
 use bsfg_core::Offset;
 use bsfg_core::fact::{Digest, Fact};
@@ -11,19 +10,18 @@ use bsfg_core::peer::HOLD_VERSION;
 use bsfg_core::peer::message::{self, Body, Message};
 use bsfg_core::peer::page::{Entries, Entry};
 use bsfg_core::zone::siding;
-use bsfg_net::{Channel, Connection, Purpose, Receiver};
+use bsfg_net::{Channel, Connection, Purpose};
 use bsfg_store::artifact::inventory::Pinned;
 use bsfg_store::artifact::{Claims, SEGMENT_BYTES};
 use bsfg_zone::{PeerStream, Upload, Zone};
-use bytes::Bytes;
-use tokio::time::{sleep, timeout};
+use tokio::time::sleep;
 
-use super::wire::{Credit, Reply, Request, decode, encode};
+use super::arrived::{Arrived, reply};
+use super::wire::{Credit, Reply, Request, encode};
 
 /// How far the source may be ahead of what is durable here. With the one segment that a restart
 /// does not trust, it bounds what is sent twice.
 const WINDOW_BYTES: u64 = 2 * SEGMENT_BYTES;
-const SILENCE_MAX: Duration = Duration::from_secs(60);
 /// How soon to look again for room, or for storage that works.
 const WAIT: Duration = Duration::from_secs(2);
 /// How soon to look again whether an earlier connection has finished its last write.
@@ -213,22 +211,24 @@ impl Transfer<'_> {
             tracing::info!(%digest, size, from, "resuming an artifact");
         }
 
+        let mut arrived = Arrived::new(rx, size - upload.size());
         while upload.size() < size {
             if granted < size.min(credit(&upload)) {
                 granted = credit(&upload);
                 tx.send(encode(&Credit(granted)).into()).await?;
             }
-            let bytes = match reply(&mut rx).await? {
-                (Reply::Bytes, bytes) => bytes,
-                (other, _) => return self.give_up(upload, other).await,
+            let chunks = match arrived.take().await? {
+                Ok(chunks) => chunks,
+                Err(refusal) => return self.give_up(upload, refusal).await,
             };
-            let is_due = !bytes.is_empty() && bytes.len() as u64 <= size - upload.size();
-            ensure!(is_due, "the peer sent bytes that were not asked for");
-            let write = move |_: &Zone| upload.write(&bytes).map(|()| upload);
-            upload = zone.blocking(write).await?;
+            let write = zone.blocking(move |_| {
+                let chunks: Vec<_> = chunks.iter().map(|chunk| &**chunk).collect();
+                upload.write_all(&chunks).map(|()| upload)
+            });
+            upload = arrived.gather_during(write).await?;
             zone.note_progress(&self.link.peer);
         }
-        drop((tx, rx));
+        drop((tx, arrived));
         Ok(zone.blocking(move |_| finish(upload, digest)).await?)
     }
 
@@ -266,22 +266,4 @@ fn finish(mut upload: Upload, digest: Digest) -> Result<Outcome, Refusal> {
     };
     upload.discard();
     Ok(outcome)
-}
-
-/// The next reply that says anything, and the bytes after it. A slow source is not a silent one.
-async fn reply(rx: &mut Receiver) -> Result<(Reply, Bytes)> {
-    let progress = rx.progress();
-    loop {
-        let heard = progress.load(Ordering::Relaxed);
-        let Ok(message) = timeout(SILENCE_MAX, rx.recv()).await else {
-            let is_heard = progress.load(Ordering::Relaxed) > heard;
-            ensure!(is_heard, "the peer has stopped sending an artifact");
-            continue;
-        };
-        let message = message?;
-        match decode(&message)? {
-            (Reply::Checking, _) => {}
-            (reply, rest) => return Ok((reply, message.slice_ref(rest))),
-        }
-    }
 }

@@ -1,6 +1,7 @@
 //! Writes an artifact's bytes a segment at a time, so that a transfer can go on after a crash.
 
 use std::sync::Arc;
+use std::thread;
 
 use bsfg_base::Refusal;
 use bsfg_core::storage::{Storage, StorageError};
@@ -9,6 +10,9 @@ use sha2::{Digest as _, Sha256};
 use super::read::{Fault, Reader};
 use super::{SEGMENT_BYTES, storage_failed};
 use crate::{Backend, Medium, Writer};
+
+/// From this size, a write is hashed on another thread while this one waits for the disk.
+const PARALLEL_BYTES_MIN: usize = 1 << 20;
 
 /// A medium's writer, and all that it has written. Every whole segment is durable.
 pub struct Progress {
@@ -41,7 +45,28 @@ impl Progress {
         }
     }
 
-    pub fn write(&mut self, mut bytes: &[u8]) -> Result<(), StorageError> {
+    pub fn write(&mut self, chunks: &[&[u8]]) -> Result<(), StorageError> {
+        let mut hasher = std::mem::take(&mut self.hasher);
+        let mut hash = || chunks.iter().for_each(|chunk| hasher.update(chunk));
+        let is_large = chunks.iter().map(|chunk| chunk.len()).sum::<usize>() >= PARALLEL_BYTES_MIN;
+        let (stored, is_hashed) = thread::scope(|scope| {
+            let is_hashed = is_large
+                && thread::Builder::new()
+                    .spawn_scoped(scope, &mut hash)
+                    .is_ok();
+            (
+                chunks.iter().try_for_each(|chunk| self.store(chunk)),
+                is_hashed,
+            )
+        });
+        if !is_hashed {
+            hash();
+        }
+        self.hasher = hasher;
+        stored
+    }
+
+    fn store(&mut self, mut bytes: &[u8]) -> Result<(), StorageError> {
         while !bytes.is_empty() {
             let (segment, at) = (self.size / SEGMENT_BYTES, self.size % SEGMENT_BYTES);
             let part;
@@ -50,7 +75,6 @@ impl Progress {
                 self.writer.create(segment)?;
             }
             self.writer.write(segment, at as u32, part)?;
-            self.hasher.update(part);
             self.size += part.len() as u64;
             if self.size.is_multiple_of(SEGMENT_BYTES) {
                 self.writer.sync()?;

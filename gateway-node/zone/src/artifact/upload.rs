@@ -180,8 +180,13 @@ impl Upload {
     }
 
     pub fn write(&mut self, bytes: &[u8]) -> Result<(), Refusal> {
-        self.reserve(self.size() + bytes.len() as u64)?;
-        self.attempt(|progress| progress.write(bytes))
+        self.write_all(&[bytes])
+    }
+
+    pub fn write_all(&mut self, chunks: &[&[u8]]) -> Result<(), Refusal> {
+        let bytes: usize = chunks.iter().map(|chunk| chunk.len()).sum();
+        self.reserve(self.size() + bytes as u64)?;
+        self.attempt(|progress| progress.write(chunks))
     }
 
     fn attempt(

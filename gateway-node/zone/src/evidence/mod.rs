@@ -1,6 +1,7 @@
 //! Evidence in a running zone: its keys and locks, how it begins, and what an operator is told.
 
 mod begin;
+mod groundwork;
 mod heads;
 mod keyring;
 mod review;
@@ -19,6 +20,7 @@ use bsfg_store::SharedLog;
 use bsfg_store::table::RowMap;
 use parking_lot::{ArcMutexGuard, Mutex, RawMutex};
 
+pub use self::groundwork::Groundwork;
 pub use self::keyring::Keyring;
 pub use self::standing::Standing;
 use crate::{Appended, Layout, StreamHost, Zone};

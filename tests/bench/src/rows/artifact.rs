@@ -93,6 +93,10 @@ async fn carry(bench: &Bench, path: &Path, digest: &str) -> Result<[f64; 2]> {
     source.send(batch).await?;
     arrival(&receiver, 2).await?;
     let transfer = watch.stop()?;
+    ensure!(
+        !receiver.log().contains("link closed"),
+        "the link broke on the way"
+    );
 
     let folder = bench.folder()?;
     let arrived = folder.path().join("arrived");

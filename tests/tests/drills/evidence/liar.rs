@@ -128,25 +128,26 @@ async fn answer(end: Connection, plant: Connection, outbox: watch::Receiver<Vec<
     }
 }
 
-/// One fact a page, so that every manifest is parted from its facts.
+/// One fact a page, so that every manifest is parted from its facts, unless there is a long backlog.
 async fn serve(mut channel: Channel, mut outbox: watch::Receiver<Vec<Vec<u8>>>) -> Option<()> {
     let (mut served, mut fetches, mut session) = (0, 0, 0);
     loop {
         let head = Offset(outbox.borrow_and_update().len() as u64);
         let (reply, rest) = if fetches > 0 && served < head.0 {
-            let (after, fact) = (Offset(served), outbox.borrow()[served as usize].clone());
-            (served, fetches) = (served + 1, fetches - 1);
-            let entry = Entry::Fact {
-                tag: Tag([1; 8]),
-                fact: &fact,
-            };
+            let (after, count) = (Offset(served), if head.0 - served > 300 { 300 } else { 1 });
+            let facts = outbox.borrow()[served as usize..][..count].to_vec();
+            (served, fetches) = (served + count as u64, fetches - 1);
+            let tag = Tag([1; 8]);
+            let entries = facts.iter().map(|fact| Entry::Fact { tag, fact });
             (
                 Reply::Page {
                     log: LOG,
                     after,
                     head,
                 },
-                postcard::to_stdvec(&entry).unwrap(),
+                entries
+                    .flat_map(|entry| postcard::to_stdvec(&entry).unwrap())
+                    .collect(),
             )
         } else {
             let request = tokio::select! {

@@ -106,6 +106,45 @@ fn invented_and_altered_facts_are_quarantined_and_the_true_ones_still_arrive() {
 }
 
 #[test]
+fn lies_are_caught_in_a_backlog_too_whose_pages_are_checked_ahead() {
+    let (plant, mut liar, enterprise) = with_liar();
+    let mut run = run_of(&plant, &mut liar, 1..=1500);
+    let has = |bytes: &[u8], word: &[u8]| bytes.windows(word.len()).any(|it| it == word);
+    let is_step = |bytes: &&Vec<u8>| has(bytes, b"filler-3");
+    while run.iter().filter(is_step).count() < 1500 {
+        run.extend(liar.take(1));
+    }
+    let manifest = 500 + run[500..].iter().position(|it| !is_step(&it)).unwrap();
+    let lies = [
+        replaced(&run[manifest], b"B1-", b"B2-"),
+        replaced(&run[manifest + 1], b"filler-3", b"filler-4"),
+    ];
+    run.splice(manifest + 1..manifest + 1, lies);
+    liar.give(&run);
+    wait_for_counts(&enterprise, [1500, 2, 0, 0]);
+    let facts = enterprise.tail(&[]);
+    assert_eq!(ids(&facts), numbered("B1", 1..=1500));
+    assert!(facts.iter().all(|it| it["proven"] == true));
+    // The manifests of one batch share a seed, and each must still have stored its own proof.
+    let file = enterprise.scratch("B1.evidence");
+    enterprise.ok(&["evidence", "export", "--correlation", "B1", "--out", &file]);
+    let report = enterprise
+        .run(&[
+            "evidence",
+            "check",
+            &file,
+            "--cert",
+            &plant.cert(),
+            "--json",
+        ])
+        .json();
+    assert_eq!(
+        (&report["proven"], list(&report["facts"]).len()),
+        (&true.into(), 1500)
+    );
+}
+
+#[test]
 fn a_dropped_fact_is_a_gap_until_it_comes_and_is_then_marked_late() {
     let (plant, mut liar, mut enterprise) = with_liar();
     let run = run_of(&plant, &mut liar, 1..=3);
