@@ -54,6 +54,10 @@ impl Judge {
         None
     }
 
+    pub fn is_idle(&self) -> bool {
+        true
+    }
+
     pub fn store<H, R>(&mut self, _: &mut H, _: &R) -> Result<(), StorageError> {
         Ok(())
     }

@@ -105,6 +105,11 @@ impl Judge {
         })
     }
 
+    /// Whether it has had no say in any fact, and so has nothing to store.
+    pub fn is_idle(&self) -> bool {
+        self.accounts.is_empty() && !self.has_staged
+    }
+
     /// Stages what it has learnt. The facts that it has staged must have been committed.
     pub fn store(
         &mut self,

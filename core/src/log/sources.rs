@@ -13,15 +13,24 @@ use crate::{
 const LINKS_MAX: usize = 8;
 /// Bounds the reading that one call of [`Log::note_confirmed`] does.
 const STEP_FACTS_MAX: u64 = 20_000;
+/// Fewer than this wait until the log is quiet, since a note writes as much as a small fact.
+const BUSY_FACTS_MIN: u64 = 128;
 
 impl<S: Storage, I: IdIndex> Log<S, I> {
     /// Notes some of the facts that have been confirmed since the last call, and says whether
     /// more remain.
-    pub fn note_confirmed(&mut self, context: &mut Context<'_>) -> Result<bool, StorageError> {
+    pub fn note_confirmed(
+        &mut self,
+        is_quiet: bool,
+        context: &mut Context<'_>,
+    ) -> Result<bool, StorageError> {
         let Some(noted) = context.holds.noted() else {
             return Ok(false);
         };
         let (confirmed, base) = (context.holds.confirmed(), self.view().base().offset);
+        if !is_quiet && confirmed.since(noted) < BUSY_FACTS_MIN {
+            return Ok(false);
+        }
         let through = confirmed.min(Offset(noted.max(base).0.saturating_add(STEP_FACTS_MAX)));
         self.note_sources(through, context)?;
         Ok(through < confirmed)

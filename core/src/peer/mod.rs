@@ -14,12 +14,14 @@ mod receive;
 mod replay;
 mod serve;
 mod start;
+mod trickle;
 mod verdicts;
 
 pub use message::{Malformed, Message};
 pub use pull::{Handled, PullOptions, PullState, Puller};
 pub use receive::Pause;
 pub use serve::Server;
+pub use trickle::Deferral;
 
 /// The protocol versions that this release speaks. A connection uses the highest that both do.
 pub const VERSIONS: core::ops::RangeInclusive<u16> = 1..=2;

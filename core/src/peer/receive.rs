@@ -65,8 +65,11 @@ pub(super) struct Receiver<'a, H, P> {
     pub holds_misrouted: bool,
     /// Of the last facts that the source set aside, until it is stored.
     pub serial: Option<Serial>,
-    /// As it is stored.
+    /// As it is stored, unless it `is_ahead`.
     pub pulled: &'a mut Pulled,
+    pub is_ahead: bool,
+    /// Whether the position may be left ahead, if the page brings no other change to the table.
+    pub may_defer: bool,
     pub has_quarantined: bool,
     pub fed: Fed,
     pub intake: &'a mut Intake,
@@ -74,10 +77,12 @@ pub(super) struct Receiver<'a, H, P> {
 
 /// The logs that have been given facts since the position was stored. Past 128 of them it errs
 /// towards more, which costs only a row.
-#[derive(Clone, Copy, Default)]
+#[derive(Clone, Copy, Debug, Default)]
 pub(super) struct Fed(u128);
 
 impl Fed {
+    pub const ALL: Self = Self(u128::MAX);
+
     /// The stream's logs, each with its bit.
     fn logs<'a, P: Peer>(routes: &Routes<'a, P>) -> impl Iterator<Item = (LogName<'a>, u128)> {
         let outboxes = routes.peers.iter().map(|peer| LogName::Outbox(peer.zone()));
@@ -88,6 +93,10 @@ impl Fed {
 }
 
 impl<H: Host, P: Peer> Receiver<'_, H, P> {
+    fn is_unstored(&self, position: Position) -> bool {
+        position != self.pulled.position || (self.host.limits().is_gateway && self.is_ahead)
+    }
+
     /// Takes the source's word for where the link goes on from.
     pub fn start_at(
         &mut self,
@@ -155,7 +164,7 @@ impl<H: Host, P: Peer> Receiver<'_, H, P> {
             if end.offset > reached.offset {
                 match self.take((entry, ahead.clone()), after, end) {
                     // Storing the position may release the very facts that fill the log.
-                    Err(Stop::Paused(Pause::LogFull)) if reached != self.pulled.position => {
+                    Err(Stop::Paused(Pause::LogFull)) if self.is_unstored(reached) => {
                         self.advance(reached)?;
                         self.take((entry, ahead), after, end)
                     }
@@ -166,8 +175,16 @@ impl<H: Host, P: Peer> Receiver<'_, H, P> {
             after = end.offset;
             Ok(())
         });
-        // After a failure some of what was staged may be lost, whatever a later commit says.
-        if !matches!(taken, Err(Stop::Paused(Pause::StorageFailed))) {
+        if self.host.limits().is_gateway
+            && self.may_defer
+            && taken.is_ok()
+            && !self.has_quarantined
+            && self.intake.judge.is_idle()
+        {
+            self.host.commit()?;
+            (self.pulled.position, self.is_ahead) = (reached, true);
+        } else if !matches!(taken, Err(Stop::Paused(Pause::StorageFailed))) {
+            // After a failure some of what was staged may be lost, whatever a later commit says.
             self.advance(reached)?;
         }
         taken
@@ -281,7 +298,7 @@ impl<H: Host, P: Peer> Receiver<'_, H, P> {
         })
     }
 
-    fn advance(&mut self, position: Position) -> Result<(), StorageError> {
+    pub fn advance(&mut self, position: Position) -> Result<(), StorageError> {
         self.store(Pulled {
             position,
             ..*self.pulled
@@ -300,7 +317,7 @@ impl<H: Host, P: Peer> Receiver<'_, H, P> {
             key.put(self.host, &pulled)?;
         }
         self.host.commit()?;
-        *self.pulled = pulled;
+        (*self.pulled, self.is_ahead, self.may_defer) = (pulled, false, false);
         Ok(())
     }
 

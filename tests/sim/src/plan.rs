@@ -5,7 +5,7 @@ use std::{cell::RefCell, collections::BTreeMap};
 use bsfg_core::{
     fact::{Digest, Draft},
     log::{Policy, WhenFull},
-    peer::PullOptions,
+    peer::{Deferral, PullOptions},
     route::{LogName, Peer, PeerKind, Routes},
     storage::Geometry,
     zone::{Limits, siding},
@@ -29,6 +29,8 @@ pub struct Plan {
     pub outbox: Policy,
     pub limits: Limits,
     pub pull: PullOptions,
+    /// Absent where every position is stored at once.
+    pub deferral: Option<Deferral>,
     /// How many it has for each gateway. With none it is a gateway that cannot set flows aside.
     pub sidings: u8,
     /// The applications that read the inbox, each a consumer from the start.
@@ -71,6 +73,7 @@ impl Plan {
                 page_bytes_max: 4096,
                 ..PullOptions::GATEWAY
             },
+            deferral: Some(Deferral::GATEWAY),
             sidings: 0,
             applications: &["app"],
             signs_for: Vec::new(),
@@ -84,6 +87,7 @@ impl Plan {
         (plan.inbox, plan.outbox) = (Policy::DEVICE, Policy::DEVICE);
         (plan.geometry, plan.limits) = (geometry, Limits::DEVICE);
         (plan.pull.page_bytes_max, plan.pull.fetches) = (1024, 1);
+        plan.deferral = None;
         plan
     }
 

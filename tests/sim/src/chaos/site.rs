@@ -2,6 +2,7 @@
 
 use bsfg_core::{
     log::{Policy, WhenFull},
+    peer::Deferral,
     route::PeerKind,
     storage::Geometry,
 };
@@ -54,6 +55,11 @@ pub fn site(rng: &mut Rng, has_evidence: bool) -> Vec<Plan> {
         (plan.inbox, plan.outbox) = (policy(rng, may_drop), policy(rng, may_drop));
         plan.pull.page_bytes_max = pick(rng, &[1, 300, 3000]);
         plan.pull.fetches = rng.u8(1..=4);
+        plan.deferral = Some(Deferral {
+            after_ms: pick(rng, &[0, 0, Deferral::GATEWAY.after_ms]),
+            pause_ms: pick(rng, &[Deferral::GATEWAY.pause_ms, 15_000]),
+            ..Deferral::GATEWAY
+        });
         plan.limits.quarantine_facts_max = pick(rng, &[2, 100]);
         plan.applications = &["mes", "historian"][..rng.usize(1..=2)];
     }

@@ -67,6 +67,7 @@ impl Loss {
 impl World {
     /// Gives a zone the quiet moment after which it can tell any damage for what it is.
     pub fn fall_quiet(&mut self, name: Name) -> bool {
+        self.store_positions(name);
         self.act(name, |zone| zone.fall_quiet()) == Some(Ok(()))
     }
 
@@ -99,6 +100,14 @@ impl World {
             image.truncate(image.len().saturating_sub(back).max(1));
             let (segment, bytes) = image.pop()?;
             trace!("{loss:?}");
+            Some((segment, loss.apply(bytes, rng)))
+        });
+    }
+
+    /// Spoils a running zone's newest file, with no quiet moment before.
+    pub fn lose_in_a_trickle(&mut self, name: Name, target: Target, loss: Loss) {
+        self.spoil(name, (target, usize::MAX), true, |mut image, rng| {
+            let (segment, bytes) = image.pop()?;
             Some((segment, loss.apply(bytes, rng)))
         });
     }
@@ -137,17 +146,26 @@ impl World {
         self.fall_quiet(name)
     }
 
-    /// `spoil` gives a segment and its new bytes, in which at most `records` are damaged.
     fn strike(
+        &mut self,
+        name: Name,
+        place: (Target, usize),
+        is_running: bool,
+        spoil: impl FnOnce(Image, &mut Rng) -> Option<(u64, Option<Vec<u8>>)>,
+    ) {
+        if self.prepare(name, is_running) {
+            self.spoil(name, place, is_running, spoil);
+        }
+    }
+
+    /// `spoil` gives a segment and its new bytes, in which at most `records` are damaged.
+    fn spoil(
         &mut self,
         name: Name,
         (target, records): (Target, usize),
         is_running: bool,
         spoil: impl FnOnce(Image, &mut Rng) -> Option<(u64, Option<Vec<u8>>)>,
     ) {
-        if !self.prepare(name, is_running) {
-            return;
-        }
         let (stream, mut rng) = (self.stream, self.rng.fork());
         let zone = self.zone(name);
         let slot = match target {

@@ -6,7 +6,7 @@ use std::{cell::Cell, collections::VecDeque};
 use bsfg_core::{
     fact::Digest,
     peer::{
-        Handled, Message, PullOptions, Puller, Server,
+        Deferral, Handled, Message, PullOptions, Puller, Server,
         message::{Body, Reply},
         page::{Entries, Entry},
     },
@@ -85,6 +85,7 @@ pub(super) struct Link {
     /// Whether each end has the other as a peer in this stream.
     is_agreed: bool,
     options: PullOptions,
+    deferral: Option<Deferral>,
     /// The artifacts of the page at hand that the source has lost.
     unobtainable: Vec<Digest>,
     pub puller: Puller,
@@ -106,6 +107,7 @@ impl Link {
             can_hold: from.plan.sidings > 0 && to.plan.sidings > 0,
             ..to.plan.pull
         };
+        let deferral = to.plan.deferral.filter(|_| siding.is_none());
         let wire = || Wire {
             line: Line::GOOD,
             messages: VecDeque::new(),
@@ -120,7 +122,8 @@ impl Link {
             is_agreed: true,
             options,
             unobtainable: Vec::new(),
-            puller: Puller::new(options),
+            deferral,
+            puller: puller(options, deferral),
             server: Server::default(),
             requests: wire(),
             replies: wire(),
@@ -133,7 +136,7 @@ impl Link {
             &sites[self.receiver].zone.plan,
         );
         self.is_agreed = from.carries(to.name, self.stream) && to.carries(from.name, self.stream);
-        (self.puller, self.server) = (Puller::new(self.options), Server::default());
+        (self.puller, self.server) = (puller(self.options, self.deferral), Server::default());
         self.unobtainable.clear();
         self.requests.messages.clear();
         self.replies.messages.clear();
@@ -158,7 +161,8 @@ impl World {
         let page_ms = link.server.due_ms(outbox.head().offset);
         [
             link.requests.due_ms().min(page_ms.unwrap_or(u64::MAX)),
-            link.replies.due_ms().min(link.puller.due_ms()),
+            (link.replies.due_ms().min(link.puller.due_ms()))
+                .min(link.puller.store_due_ms().unwrap_or(u64::MAX)),
         ]
     }
 
@@ -225,6 +229,9 @@ impl World {
                 (link.unobtainable, wanted) = (unobtainable, zone.wanted);
             }
         }
+        if (link.puller.store_due_ms()).is_some_and(|due_ms| due_ms <= now_ms) {
+            (link.puller).store(zone, (&plan.routes(link.stream), source), now_ms);
+        }
         while let Some(bytes) = link.puller.poll(zone, (stream, source), now_ms, out) {
             trace!(
                 "{now_ms} {} to {source}, {stream}: {:?}",
@@ -242,6 +249,29 @@ impl World {
             }
         }
         self.after_work(self.links[index].receiver);
+    }
+
+    /// Has a zone store the positions that wait, as it does when its links pause or end.
+    pub fn store_positions(&mut self, name: Name) {
+        let (now_ms, site) = (self.now_ms, self.site(name));
+        for index in 0..self.links.len() {
+            let (source, _) = self.ends(index);
+            let link = &mut self.links[index];
+            if link.receiver == site && link.puller.store_due_ms().is_some() {
+                let zone = self.sites[site].wake(now_ms, link.stream);
+                let plan = zone.plan.clone();
+                (link.puller).store(zone, (&plan.routes(link.stream), source), now_ms);
+                self.after_work(site);
+            }
+        }
+    }
+}
+
+fn puller(options: PullOptions, deferral: Option<Deferral>) -> Puller {
+    let puller = Puller::new(options);
+    match deferral {
+        Some(deferral) => puller.deferring(deferral),
+        None => puller,
     }
 }
 

@@ -53,7 +53,7 @@ impl Zone {
         self.keep_evidence(true);
         for slot in 0..self.logs.len() {
             while self.change(slot, Room::AMPLE, |log, context| {
-                log.note_confirmed(context)
+                log.note_confirmed(true, context)
             })? {}
             let (stream, log) = (STREAMS[self.logs[slot].stream], self.logs[slot].name);
             self.on_log(slot, |zone| {

@@ -17,3 +17,4 @@ mod routes;
 mod seeds;
 mod sites;
 mod storage;
+mod trickle;

@@ -7,6 +7,10 @@ use crate::sites::{fill, line, settle};
 
 fn small_relay(mut plan: Plan) -> Plan {
     plan.disk_bytes = (plan.name == "B").then_some(12_000);
+    // What its peers leave unconfirmed is to the same scale.
+    if let Some(deferral) = &mut plan.deferral {
+        deferral.bytes_max = 200;
+    }
     plan
 }
 
