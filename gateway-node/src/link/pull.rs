@@ -30,7 +30,7 @@ pub async fn pull(
         },
     )
     .await;
-    let (zone, interrupted, mut progress) = (&link.zone, pulling.interrupted(), rx.progress());
+    let (interrupted, mut progress) = (pulling.interrupted(), rx.progress());
     // A page that waits for artifacts, and what is known of those so far.
     let mut waiting: Option<(Bytes, Claims)> = None;
     let (mut early, mut alert) = (None, None);
@@ -42,7 +42,15 @@ pub async fn pull(
             pulling.show();
             let (reply, claims) = match waiting.take() {
                 Some((page, mut claims)) => {
-                    artifact::pull(&link, connection, &page, &mut claims, &mut alert).await?;
+                    // Boxed, so that an idle link has no room for a transfer.
+                    Box::pin(artifact::pull(
+                        &link,
+                        connection,
+                        &page,
+                        &mut claims,
+                        &mut alert,
+                    ))
+                    .await?;
                     (page, claims)
                 }
                 None => tokio::select! {
@@ -50,6 +58,12 @@ pub async fn pull(
                     reply = next(&mut early, &mut rx) => (reply?, Claims::default()),
                     _ = pulling.changes.changed() => {
                         pulling.puller.retell();
+                        continue;
+                    }
+                    () = link.sleep_until(pulling.puller.store_due_ms()) => {
+                        let stored;
+                        (stored, pulling) = pulling.store().await;
+                        stored?;
                         continue;
                     }
                     () = link.sleep_until(Some(pulling.puller.due_ms())) => {
@@ -61,9 +75,8 @@ pub async fn pull(
                 },
             };
             progress = rx.progress();
-            let (handled, page) = (reply.clone(), reply);
-            let mut step =
-                pin!(zone.blocking(move |_| (pulling.handle(&handled, claims), pulling)));
+            let page = reply.clone();
+            let mut step = pin!(pulling.handle(reply, claims));
             let unfinished;
             // The next page is put together while this one is committed.
             (unfinished, pulling) = loop {

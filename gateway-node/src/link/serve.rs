@@ -14,7 +14,7 @@ pub async fn serve(
     mut rx: impl Incoming,
 ) -> Result<()> {
     let mut serving = Serving::start(link.clone(), message_bytes_max).await?;
-    let (zone, interrupted) = (&link.zone, serving.interrupted());
+    let interrupted = serving.interrupted();
     let work = async {
         loop {
             let due_ms = serving.due_ms();
@@ -38,9 +38,7 @@ pub async fn serve(
                 continue;
             }
             let reply;
-            (reply, serving) = zone
-                .blocking(move |_| (serving.step(request), serving))
-                .await;
+            (reply, serving) = serving.step(request).await;
             if let Some(reply) = reply? {
                 tx.send(reply).await?;
             }

@@ -1,16 +1,21 @@
 //! Why a log or a table cannot do its work.
 
 use std::fmt;
-use std::time::Duration;
+use std::time::{Duration, Instant};
 
 use crate::Medium;
 use crate::watch::Stopwatch;
 
-/// A journal with no commit for this long has fallen quiet. With upkeep every second, it is
-/// witnessed within two seconds of its last commit.
-pub const QUIET_TIME: Duration = Duration::from_millis(500);
+/// A journal with no commit for this long has fallen quiet, and must be witnessed within two seconds
+/// of that commit. One that takes a fact every second is thus spared a witness for each.
+const QUIET_TIME: Duration = Duration::from_millis(1250);
 /// A write that takes longer than this is an alert.
 const WRITE_TIME_MAX: Duration = Duration::from_secs(5);
+
+/// When a journal will have fallen quiet, unless it has.
+pub(crate) fn quiet_at(committed_at: Option<Instant>) -> Option<Instant> {
+    Some(committed_at? + QUIET_TIME).filter(|&at| at > Instant::now())
+}
 
 #[derive(Clone, Debug)]
 pub enum Failure {
@@ -18,6 +23,12 @@ pub enum Failure {
     /// With the cause, which names the file.
     Unreadable(String),
     Unwritable(String),
+}
+
+impl Stopwatch {
+    pub(crate) fn is_hung(&self) -> bool {
+        self.elapsed() > WRITE_TIME_MAX
+    }
 }
 
 impl Failure {

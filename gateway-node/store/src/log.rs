@@ -17,7 +17,7 @@ use parking_lot::Mutex;
 use tokio::sync::{Semaphore, watch};
 
 use crate::group::{Group, Member};
-use crate::health::QUIET_TIME;
+use crate::health::quiet_at;
 use crate::index::Fingerprints;
 use crate::recent::RecentCommit;
 use crate::scratch::RECORDS;
@@ -158,8 +158,19 @@ impl SharedLog {
         self.stopwatch.elapsed() > BUSY_TIME
     }
 
-    pub fn is_quiet(&self) -> bool {
-        (self.health.lock().committed_at).is_none_or(|at| at.elapsed() >= QUIET_TIME)
+    /// Whether a write has taken so long that it is an alert.
+    pub fn is_hung(&self) -> bool {
+        self.stopwatch.is_hung()
+    }
+
+    /// When it will have fallen quiet, unless it has.
+    pub fn quiet_at(&self) -> Option<Instant> {
+        quiet_at(self.health.lock().committed_at)
+    }
+
+    /// Frees the copy of the last commit, once its readers have had their time.
+    pub fn forget_recent(&self) {
+        self.recent.lock().take();
     }
 
     pub fn is_started(&self) -> bool {

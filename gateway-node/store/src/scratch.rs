@@ -1,4 +1,7 @@
 //! Large buffers that are lent out and taken back, so that none is allocated for each request.
+//!
+//! They are mapped, so only the part that has been used takes memory, and one that is not kept goes
+//! back to the system. The allocator would fill each with zeros, and keep it for the thread.
 
 use std::ops::{Deref, DerefMut};
 
@@ -7,6 +10,7 @@ use bsfg_core::fact::FACT_BYTES_MAX;
 use bsfg_core::journal::scratch_bytes;
 use bsfg_core::peer::message_bytes;
 use bsfg_core::peer::page::PAGE_BYTES_MAX;
+use memmap2::MmapMut;
 use parking_lot::Mutex;
 
 /// Holds any record: the largest fact, with its proof or with the key and value of its quarantine row.
@@ -17,7 +21,7 @@ pub static PAGES: Pool = Pool::new(message_bytes(PAGE_BYTES_MAX), 6);
 pub struct Pool {
     pub bytes: usize,
     spares_max: usize,
-    spares: Mutex<Vec<Vec<u8>>>,
+    spares: Mutex<Vec<MmapMut>>,
 }
 
 impl Pool {
@@ -31,15 +35,17 @@ impl Pool {
 
     pub fn take(&'static self) -> Scratch {
         let spare = self.spares.lock().pop();
+        let map = || MmapMut::map_anon(self.bytes).expect("memory for a buffer");
         Scratch {
-            buffer: spare.unwrap_or_else(|| vec![0; self.bytes]),
+            buffer: Some(spare.unwrap_or_else(map)),
             pool: self,
         }
     }
 }
 
 pub struct Scratch {
-    buffer: Vec<u8>,
+    /// Absent once it has been given back.
+    buffer: Option<MmapMut>,
     pool: &'static Pool,
 }
 
@@ -47,13 +53,13 @@ impl Deref for Scratch {
     type Target = [u8];
 
     fn deref(&self) -> &[u8] {
-        &self.buffer
+        self.buffer.as_deref().unwrap_or_default()
     }
 }
 
 impl DerefMut for Scratch {
     fn deref_mut(&mut self) -> &mut [u8] {
-        &mut self.buffer
+        self.buffer.as_deref_mut().unwrap_or_default()
     }
 }
 
@@ -61,7 +67,7 @@ impl Drop for Scratch {
     fn drop(&mut self) {
         let mut spares = self.pool.spares.lock();
         if spares.len() < self.pool.spares_max {
-            spares.push(std::mem::take(&mut self.buffer));
+            spares.extend(self.buffer.take());
         }
     }
 }

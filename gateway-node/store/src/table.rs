@@ -15,7 +15,7 @@ use serde::Serialize;
 
 use crate::copy::explain;
 use crate::group::{Group, Member, Round};
-use crate::health::QUIET_TIME;
+use crate::health::quiet_at;
 use crate::scratch::RECORDS;
 use crate::watch::Stopwatch;
 use crate::{Backend, Failure, MIRRORS, Medium, Writer};
@@ -209,9 +209,14 @@ impl SharedTable {
         })
     }
 
-    /// Whether nothing has been committed for a moment.
-    pub fn is_quiet(&self) -> bool {
-        (self.health.lock().unmirrored).is_none_or(|(_, last)| last.elapsed() >= QUIET_TIME)
+    /// Whether a write has taken so long that it is an alert.
+    pub fn is_hung(&self) -> bool {
+        self.stopwatch.is_hung()
+    }
+
+    /// When it will have fallen quiet, unless it has.
+    pub fn quiet_at(&self) -> Option<Instant> {
+        quiet_at(self.health.lock().unmirrored.map(|(_, last)| last))
     }
 
     /// Tries a table that has failed again, and brings the mirror up to date if that is due.

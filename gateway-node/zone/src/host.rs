@@ -162,6 +162,12 @@ impl<'a> StreamHost<'a> {
         arrival: Arrival,
     ) -> Result<Appended, bsfg_core::Refusal> {
         let (zone, bytes) = (self.zone, fact.as_bytes().len());
+        // Otherwise every link that feeds it would leave a thread waiting for its turn.
+        let is_pulled = matches!(arrival, Arrival::Pulled(_) | Arrival::Healed);
+        let has_turn = (self.writing.as_ref()).is_some_and(|writing| writing.log.name() == log);
+        if is_pulled && !has_turn && self.log(log)?.is_hung() {
+            return Err(bsfg_core::Refusal::StorageFailed);
+        }
         let is_new = !matches!(arrival, Arrival::Moved | Arrival::SetAside(_));
         let is_repeated = matches!(arrival, Arrival::Repeated);
         // A run of facts has one proof, whose size is less than this for each.

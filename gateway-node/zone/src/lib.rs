@@ -71,6 +71,7 @@ pub struct Zone {
     leases: consume::Leases,
     connectors: connectors::Connectors,
     links: links::LinkStates,
+    steps: peer::Steps,
     artifacts: Arc<store::artifact::Store>,
     /// Locked after the artifacts' catalog, and before their inventory.
     listing: Mutex<artifact::Listing>,
@@ -115,6 +116,7 @@ impl Zone {
             leases: consume::Leases::default(),
             connectors: connectors::Connectors::default(),
             links: links::LinkStates::default(),
+            steps: peer::Steps::default(),
             trends: trends::Trends::default(),
             site: site::Site::default(),
             evidence: evidence::Watch::default(),
@@ -133,6 +135,7 @@ impl Zone {
 
     /// Stores the witnesses and syncs the last seals, so that any later damage is known for what it is.
     pub fn close(&self) {
+        self.steps.wait_for_pulls();
         self.maintain(true);
         self.layout().logs().for_each(|(_, log)| log.close());
         self.table.close();

@@ -11,11 +11,13 @@ use bsfg_core::storage::StorageError;
 use bsfg_core::table::Damage;
 use bsfg_core::zone::{Host, damage, start, witness};
 use bsfg_store::SharedLog;
-use tokio::time::MissedTickBehavior;
+use tokio::time::{MissedTickBehavior, sleep_until};
 
 use crate::{StreamHost, Zone, artifact, trends};
 
 const INTERVAL: Duration = Duration::from_secs(1);
+/// However many logs fall quiet in turn, upkeep comes no more often than this.
+const INTERVAL_MIN: Duration = Duration::from_millis(250);
 /// A file must have been unreadable for this long before anything is done about it.
 const UNREADABLE_TIME_MIN: Duration = Duration::from_secs(2);
 
@@ -24,7 +26,7 @@ impl Zone {
     pub async fn run_maintenance(self: Arc<Self>) {
         // Each on its own, so that a write that hangs is still announced.
         tokio::join!(
-            self.repeat(INTERVAL, |zone| zone.maintain(false)),
+            self.run_upkeep(),
             self.repeat(INTERVAL, Self::announce_alerts),
             self.repeat(trends::INTERVAL, |zone| zone
                 .trends
@@ -33,6 +35,21 @@ impl Zone {
             self.run_reviews(),
             artifact::run_maintenance(&self)
         );
+    }
+
+    /// Comes round early for a journal that falls quiet, so that its witness is in time.
+    async fn run_upkeep(&self) {
+        loop {
+            let began = Instant::now();
+            let quiet_at = self.blocking(|zone| zone.maintain(false)).await;
+            let (soonest, latest) = (began + INTERVAL_MIN, began + INTERVAL);
+            sleep_until(
+                quiet_at
+                    .map_or(latest, |at| at.clamp(soonest, latest))
+                    .into(),
+            )
+            .await;
+        }
     }
 
     async fn repeat(&self, interval: Duration, chore: fn(&Self)) {
@@ -44,9 +61,10 @@ impl Zone {
         }
     }
 
-    /// At a stop everything counts as quiet.
-    pub(crate) fn maintain(&self, is_stopping: bool) {
-        let is_table_quiet = is_stopping || self.table.is_quiet();
+    /// Says when the next journal falls quiet. At a stop everything counts as quiet.
+    pub(crate) fn maintain(&self, is_stopping: bool) -> Option<Instant> {
+        let table_quiet_at = self.table.quiet_at();
+        let mut quiet_times = vec![table_quiet_at, self.artifacts.catalog.quiet_at()];
         self.start_table();
         for (_, log) in self.layout().logs() {
             let is_unused = log.is_started()
@@ -54,16 +72,22 @@ impl Zone {
                 && !log.health().is_failed
                 && log.health().full.is_none();
             if !is_unused && !log.is_busy() {
+                let quiet_at = log.quiet_at();
+                match quiet_at {
+                    Some(_) => quiet_times.push(quiet_at),
+                    None => log.forget_recent(),
+                }
                 // A failure shows in the log's health.
                 self.try_on_stream(&log.stream, |host| {
                     let log = host.stream.log(log.name())?;
-                    host.maintain(log, is_stopping || log.is_quiet()).ok()
+                    host.maintain(log, is_stopping || quiet_at.is_none()).ok()
                 });
             }
         }
         self.record_audits();
-        self.table.maintain(is_table_quiet);
+        self.table.maintain(is_stopping || table_quiet_at.is_none());
         self.maintain_catalog(is_stopping);
+        quiet_times.into_iter().flatten().min()
     }
 
     pub(crate) fn maintain_catalog(&self, is_stopping: bool) {
@@ -102,7 +126,7 @@ impl<'a> StreamHost<'a> {
         })?;
         let _ = witness::keep(self, (&log.stream, name), is_quiet);
         while self.write((name, Room::AMPLE), |writer, context| {
-            writer.log.note_confirmed(context)
+            writer.log.note_confirmed(is_quiet, context)
         })? == Ok(true)
         {
             self.stop_writing();

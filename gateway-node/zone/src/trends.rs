@@ -13,7 +13,7 @@ use crate::Zone;
 
 pub const INTERVAL: Duration = Duration::from_secs(2);
 /// Five minutes.
-const SAMPLES_MAX: usize = 150;
+const SAMPLES_MAX: u64 = 150;
 /// A connected peer may leave an outbox unopened for this long while facts wait in it.
 const UNASKED_TIME_MAX: Duration = Duration::from_secs(10);
 
@@ -23,14 +23,25 @@ pub struct Trends(Mutex<HashMap<(String, Option<String>), Trend>>);
 
 #[derive(Default)]
 struct Trend {
-    /// Oldest first.
-    held_bytes: VecDeque<(Instant, u64)>,
+    /// Oldest first, each with its number. Only those are kept that are less than all later ones,
+    /// so a log that does not fill has just one.
+    held_bytes: VecDeque<(Instant, u64, u64)>,
     /// Where a connected peer's cursor has stood with facts waiting, and since when.
     no_progress_for: Option<(Offset, Instant)>,
     /// Since when that peer has not even asked for them.
     unasked_since: Option<Instant>,
     /// Where each consumer's cursor has stood with facts waiting, and since when.
     stopped: HashMap<String, (Offset, Instant)>,
+}
+
+impl Trend {
+    fn note_held(&mut self, now: Instant, bytes: u64) {
+        let samples = &mut self.held_bytes;
+        let number = samples.back().map_or(0, |last| last.2 + 1);
+        samples.pop_front_if(|first| first.2 + SAMPLES_MAX <= number);
+        while samples.pop_back_if(|last| last.1 >= bytes).is_some() {}
+        samples.push_back((now, bytes, number));
+    }
 }
 
 fn key(log: &SharedLog) -> (String, Option<String>) {
@@ -43,7 +54,7 @@ impl Zone {
     pub fn bytes_per_second(&self, log: &SharedLog, held_bytes: u64) -> Option<f64> {
         let trends = self.trends.0.lock();
         let samples = &trends.get(&key(log))?.held_bytes;
-        let &(since, least) = samples.iter().rev().min_by_key(|sample| sample.1)?;
+        let &(since, least, _) = samples.front()?;
         let has_grown = least < held_bytes.min(samples.back()?.1);
         has_grown.then(|| (held_bytes - least) as f64 / since.elapsed().as_secs_f64())
     }
@@ -55,12 +66,7 @@ impl Trends {
         let mut before = std::mem::take(trends);
         for (stream, log) in zone.layout().logs() {
             let mut trend = before.remove(&key(log)).unwrap_or_default();
-            if trend.held_bytes.len() == SAMPLES_MAX {
-                trend.held_bytes.pop_front();
-            }
-            trend
-                .held_bytes
-                .push_back((now, zone.held_bytes(stream, log)));
+            trend.note_held(now, zone.held_bytes(stream, log));
             let connected = log
                 .peer
                 .as_ref()
@@ -136,6 +142,19 @@ mod tests {
     use crate::{EncodedFacts, LogRef, Reader};
     use bsfg_core::zone::consumer::Receipt;
     use bsfg_store::Access;
+
+    #[test]
+    fn the_first_sample_is_the_latest_of_the_least_in_five_minutes() {
+        let (mut trend, mut all) = (Trend::default(), Vec::new());
+        let (now, mut random) = (Instant::now(), fastrand::Rng::with_seed(1));
+        for number in 0..1000 {
+            let bytes = number / 4 + random.u64(..20);
+            trend.note_held(now, bytes);
+            all.push((now, bytes, number));
+            let lately = all.iter().rev().take(SAMPLES_MAX as usize);
+            assert_eq!(trend.held_bytes.front(), lately.min_by_key(|it| it.1));
+        }
+    }
 
     #[tokio::test]
     async fn only_a_connected_peer_that_takes_nothing_for_five_minutes_raises_an_alert() {

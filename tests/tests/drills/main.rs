@@ -13,6 +13,7 @@ mod devices;
 mod evidence;
 mod folder_input;
 mod history;
+mod hub;
 mod limits;
 mod lines;
 mod manual;

@@ -58,6 +58,8 @@ impl Handshake {
         config.alpn_protocols = protocols.iter().map(|name| name.to_vec()).collect();
         // A resumed session would skip the certificate check.
         config.send_tls13_tickets = 0;
+        // Each connection has a configuration of its own, and would keep an empty cache.
+        config.session_storage = Arc::new(rustls::server::NoServerSessionStorage {});
         config
     }
 

@@ -145,9 +145,14 @@ impl Catalog {
         self.was_damaged
     }
 
+    /// When it will have fallen quiet, unless it has.
+    pub fn quiet_at(&self) -> Option<std::time::Instant> {
+        self.table.quiet_at()
+    }
+
     /// Keeps the mirror up. Damage is forgotten once `report` says that an alert is stored for it.
     pub fn maintain(&self, is_stopping: bool, report: impl FnOnce() -> bool) {
-        let (table, is_quiet) = (&self.table, is_stopping || self.table.is_quiet());
+        let (table, is_quiet) = (&self.table, is_stopping || self.table.quiet_at().is_none());
         if Damage::of(table.rows()).is_some() && report() && table.store(&DAMAGE_KEY, &[]).is_ok() {
             table.rewrite();
         }

@@ -6,6 +6,7 @@ use std::os::unix::fs::{DirBuilderExt, FileExt, MetadataExt, OpenOptionsExt};
 use std::path::Path;
 
 pub const FILE_MODE: u32 = 0o600;
+const CACHE_UNIT_BYTES_MAX: u64 = 2 << 20;
 
 pub trait Disk: Clone + Send + Sync + 'static {
     type File: DiskFile;
@@ -32,6 +33,8 @@ pub trait DiskFile: Send + Sync + 'static {
     }
     /// Drops cached pages. After a failed sync Linux keeps pages that the disk never got.
     fn forget_cache(&self) -> io::Result<()>;
+    /// Readies the file for small writes from `at` on. It is only advice.
+    fn expect_writes(&self, _at: u64) {}
 }
 
 /// The operating system's files.
@@ -104,6 +107,12 @@ impl DiskFile for File {
     fn is_whole(&self, path: &Path, size: u64) -> io::Result<bool> {
         let (open, named) = (self.metadata()?, fs::metadata(path)?);
         Ok((open.dev(), open.ino()) == (named.dev(), named.ino()) && open.len() >= size)
+    }
+
+    /// Reading ahead fills the cache in large units, and a small write dirties a whole one.
+    fn expect_writes(&self, at: u64) {
+        let from = at - at % CACHE_UNIT_BYTES_MAX;
+        let _ = rustix::fs::fadvise(self, from, None, rustix::fs::Advice::DontNeed);
     }
 
     fn forget_cache(&self) -> io::Result<()> {

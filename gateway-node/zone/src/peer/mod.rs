@@ -1,10 +1,11 @@
 //! The zone's end of a link: the core's puller and server, one step at a time.
 //!
-//! A step syncs through the zone, so it blocks. The caller moves a [`Pulling`] or a [`Serving`] to
-//! a blocking thread for each step, which also keeps steps from overlapping.
+//! A step syncs through the zone, so it blocks. A [`Pulling`] or a [`Serving`] moves to a blocking
+//! thread for each step, which also keeps steps from overlapping.
 
 mod pulling;
 mod serving;
+mod steps;
 
 use std::sync::Arc;
 use std::time::Duration;
@@ -13,6 +14,7 @@ use bsfg_base::{Code, Refusal};
 
 pub use self::pulling::Pulling;
 pub use self::serving::Serving;
+pub(crate) use self::steps::Steps;
 use crate::Zone;
 
 /// One stream with one peer or device.

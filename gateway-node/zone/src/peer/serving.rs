@@ -17,6 +17,7 @@ use tokio::sync::watch;
 use tokio_util::sync::CancellationToken;
 
 use super::PeerStream;
+use super::steps::Step;
 use crate::Layout;
 use crate::links::Lane;
 
@@ -33,7 +34,7 @@ pub struct Serving {
 
 impl Serving {
     /// Takes over from any earlier server of the same stream and peer.
-    pub async fn start(link: PeerStream, message_bytes_max: usize) -> Result<Self, Refusal> {
+    pub async fn start(link: PeerStream, message_bytes_max: usize) -> Result<Box<Self>, Refusal> {
         let PeerStream { zone, stream, peer } = &link;
         // The peer may remember a siding that this zone, since restored, does not.
         if is_siding(LogName::Outbox(peer)) {
@@ -49,14 +50,14 @@ impl Serving {
             let log = layout.log(stream, LogName::Outbox(peer))?;
             (log.watch(), Arc::downgrade(log))
         };
-        Ok(Self {
+        Ok(Box::new(Self {
             lane: zone.links.take(stream, peer, Role::Source).await,
             views,
             link,
             server: Server::default(),
             log,
             message_bytes_max: message_bytes_max.min(PAGES.bytes),
-        })
+        }))
     }
 
     /// Cancelled when this must make way for another.
@@ -88,7 +89,18 @@ impl Serving {
     }
 
     /// Takes a request, or else reads the page that is due.
-    pub fn step(&mut self, request: Option<Bytes>) -> Result<Option<Bytes>> {
+    pub async fn step(
+        mut self: Box<Self>,
+        request: Option<Bytes>,
+    ) -> (Result<Option<Bytes>>, Box<Self>) {
+        let may_store = request.as_deref().is_some_and(|it| !is_fetch(it));
+        let step = if may_store { Step::Answer } else { Step::Read };
+        (self.link.clone())
+            .run(step, move || (self.answer(request), self))
+            .await
+    }
+
+    fn answer(&mut self, request: Option<Bytes>) -> Result<Option<Bytes>> {
         let PeerStream { zone, stream, peer } = &self.link;
         let (now_ms, confirmed) = (self.link.now_ms(), self.server.confirmed());
         let mut out = PAGES.take();
@@ -140,6 +152,11 @@ impl Peer for Receiver<'_> {
     fn kind(&self) -> PeerKind {
         self.kind
     }
+}
+
+fn is_fetch(request: &[u8]) -> bool {
+    let body = Message::decode(request).map(|(message, _)| message.body);
+    matches!(body, Ok(Body::Request(Request::Fetch { .. })))
 }
 
 fn sets_aside(request: &[u8]) -> bool {

@@ -17,7 +17,7 @@ use std::time::{Duration, Instant};
 use bsfg_base::names::DEFAULT_STREAM;
 use bsfg_base::{Alert, AlertCode, unix_ms};
 use bsfg_core::zone::siding;
-use bsfg_core::zone::state::{Key, Kind, Pulled};
+use bsfg_core::zone::state::Pulled;
 use itertools::Itertools;
 use parking_lot::Mutex;
 use tokio::sync::{Notify, watch};
@@ -65,8 +65,10 @@ impl Zone {
     pub fn hear(&self, peer: &str, report: Option<Report>) {
         let heard = &mut *self.site.heard.lock();
         if heard.get(peer) != report.as_ref() {
-            let has_other_sidings =
-                heard.get(peer).map(|it| &it.sidings) != report.as_ref().map(|it| &it.sidings);
+            // Every connection wakes at that, so a peer that comes or goes with none is no news.
+            let [before, now] = [heard.get(peer), report.as_ref()]
+                .map(|report| report.map_or(&[][..], |it| &it.sidings));
+            let has_other_sidings = before != now;
             match report {
                 Some(report) => Arc::make_mut(heard).insert(peer.into(), report),
                 None => Arc::make_mut(heard).remove(peer),
@@ -92,14 +94,12 @@ impl Zone {
         let told = told.sorted_by_key(|it| !it.is_in_use);
         let mut sidings = told.map(|it| (it.stream.clone(), it.slot)).collect_vec();
         for stream in &layout.streams {
-            let links = Key::new(Kind::Pulled, &stream.name);
-            links.each(self.rows(), |link, _: Pulled, _| {
-                if let Ok((of, Some(slot))) = postcard::from_bytes(link).map(siding::split)
-                    && of == peer
-                {
-                    sidings.push((stream.name.clone(), slot));
-                }
-            });
+            let was_pulled = |&slot: &u8| {
+                let key = Pulled::key(&stream.name, &siding::name(peer, slot));
+                self.table.get(key.as_bytes()).is_some()
+            };
+            let slots = (0..siding::SIDINGS_MAX).filter(was_pulled);
+            sidings.extend(slots.map(|slot| (stream.name.clone(), slot)));
         }
         sidings.retain(|(stream, _)| layout.neighbour(stream, peer).is_some());
         sidings.into_iter().unique().collect()

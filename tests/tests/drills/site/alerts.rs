@@ -42,11 +42,11 @@ fn the_end_of_an_alert_is_announced_but_hiding_it_is_not_its_end() {
     // Once a later alert is announced, the acknowledgement has been seen.
     plant.append(facts("f", 1..=1, "Enterprise/absent"));
     plant.wait_for_alert("flow_held");
-    plant.ok(&["hold", "drop", "Enterprise//0", "--force"]);
-    plant.wait_for_alert("gap");
     wait_until("the later alert", || {
         !notices(&enterprise, "flow_held").is_empty()
     });
+    plant.ok(&["hold", "drop", "Enterprise//0", "--force"]);
+    plant.wait_for_alert("gap");
     assert_eq!(notices(&enterprise, CODE).len(), 1);
 
     plant.ok(&["reload"]);

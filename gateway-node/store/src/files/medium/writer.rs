@@ -6,6 +6,7 @@ use std::sync::Arc;
 use std::time::{Duration, Instant};
 
 use bsfg_core::storage::{Geometry, Segments, Storage, StorageError};
+use parking_lot::Mutex;
 
 use super::{Files, absent_is_none};
 use crate::files::disk::{Disk, DiskFile};
@@ -20,6 +21,11 @@ const ZEROS_AHEAD_SHARE: u64 = 4;
 /// A file that is deleted, moved or cut still takes writes, so a sync looks for that this often.
 const CHECK_INTERVAL: Duration = Duration::from_millis(100);
 static ZEROS: [u8; 4096] = [0; 4096];
+/// A writer keeps a buffer up to this size between commits. Larger ones are shared, since a zone
+/// may have thousands of logs.
+const OWN_BUFFER_BYTES_MAX: usize = 1024;
+const SPARE_BUFFERS_MAX: usize = 4;
+static SPARE_BUFFERS: Mutex<Vec<Vec<u8>>> = Mutex::new(Vec::new());
 
 pub(super) struct FileWriter<D: Disk> {
     files: Arc<Files<D>>,
@@ -88,6 +94,22 @@ impl<D: Disk> FileWriter<D> {
             self.buffer.clear();
         }
         Ok(())
+    }
+
+    fn stage(&mut self, bytes: &[u8]) {
+        if self.buffer.capacity() == 0 {
+            self.buffer = SPARE_BUFFERS.lock().pop().unwrap_or_default();
+        }
+        self.buffer.extend_from_slice(bytes);
+    }
+
+    fn release_buffer(&mut self) {
+        if self.buffer.is_empty() && self.buffer.capacity() > OWN_BUFFER_BYTES_MAX {
+            let (buffer, mut spares) = (std::mem::take(&mut self.buffer), SPARE_BUFFERS.lock());
+            if spares.len() < SPARE_BUFFERS_MAX {
+                spares.push(buffer);
+            }
+        }
     }
 
     /// Makes the medium's folder, and makes each step of its path durable.
@@ -165,14 +187,12 @@ impl<D: Disk> Storage for FileWriter<D> {
     fn write(&mut self, segment: u64, at: u32, bytes: &[u8]) -> Result<(), StorageError> {
         self.attempt(Some(segment), |this| {
             match &this.active {
-                Some(active) if active.segment != segment => _ = this.activate(segment, false)?,
-                None => _ = this.activate(segment, false)?,
-                Some(active)
-                    if active.end != u64::from(at) || this.buffer.len() >= BUFFER_BYTES_MAX =>
-                {
-                    this.write_out()?
+                Some(active) if active.segment == segment => {
+                    if active.end != u64::from(at) || this.buffer.len() >= BUFFER_BYTES_MAX {
+                        this.write_out()?
+                    }
                 }
-                Some(_) => {}
+                _ => this.activate(segment, false)?.file.expect_writes(at.into()),
             }
             let active = this
                 .active
@@ -180,7 +200,7 @@ impl<D: Disk> Storage for FileWriter<D> {
                 .expect("a segment was just made active");
             active.end = u64::from(at) + bytes.len() as u64;
             active.unsynced_bytes += bytes.len() as u64;
-            this.buffer.extend_from_slice(bytes);
+            this.stage(bytes);
             Ok(())
         })
     }
@@ -213,7 +233,9 @@ impl<D: Disk> Storage for FileWriter<D> {
     }
 
     fn flush(&mut self) -> Result<(), StorageError> {
-        self.attempt(self.active_segment(), Self::write_out)
+        self.attempt(self.active_segment(), Self::write_out)?;
+        self.release_buffer();
+        Ok(())
     }
 
     fn erase(&mut self, segment: u64) -> Result<(), StorageError> {
