@@ -77,7 +77,7 @@ impl Zone {
         output(&mut listener.peer_add(self)).map(drop)
     }
 
-    fn peer_add(&self, peer: &Self) -> Command {
+    pub fn peer_add(&self, peer: &Self) -> Command {
         let mut command = self.command(&["peer", "add", &peer.name, "--cert"]);
         command.arg(peer.dir().join("zone.crt"));
         command
@@ -185,11 +185,15 @@ impl Gateway {
         outcome
     }
 
-    /// The offset through which a consumer has confirmed; 0 if there is no such consumer yet.
-    pub async fn cursor(&self, consumer: &str) -> Result<u64> {
+    pub async fn status(&self) -> Result<Status> {
         let operator = self.client.operator();
         let reply = operator.status(StatusRequest::default()).await?;
-        let status: Status = serde_json::from_str(reply.view().status_json)?;
+        Ok(serde_json::from_str(reply.view().status_json)?)
+    }
+
+    /// The offset through which a consumer has confirmed; 0 if there is no such consumer yet.
+    pub async fn cursor(&self, consumer: &str) -> Result<u64> {
+        let status = self.status().await?;
         let mut consumers = status.logs.iter().flat_map(|log| &log.consumers);
         let found = consumers.find(|it| it.name == consumer);
         Ok(found.map_or(0, |it| it.cursor))
@@ -238,7 +242,7 @@ impl Gateway {
         .await
     }
 
-    async fn confirm(&self, offset: u64) -> Result<()> {
+    pub async fn confirm(&self, offset: u64) -> Result<()> {
         let request = ConfirmReceiptRequest {
             consumer_name: "bench".into(),
             offset: Some(offset),

@@ -85,6 +85,10 @@ pub fn run_with_peak(command: &Command) -> Result<(Output, f64)> {
     Ok((output, kib / 1024.0))
 }
 
+pub fn threads(pid: u32) -> Result<f64> {
+    number(&format!("/proc/{pid}/status"), "Threads")
+}
+
 pub fn bytes_written(pid: u32) -> Result<f64> {
     number(&format!("/proc/{pid}/io"), "write_bytes")
 }

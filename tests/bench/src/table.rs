@@ -10,6 +10,7 @@ pub enum Unit {
     Mib,
     Bytes,
     Percent,
+    Count,
 }
 
 impl Unit {
@@ -23,6 +24,7 @@ impl Unit {
             Self::Mib => format!("{} MiB", grouped(value)),
             Self::Bytes => format!("{} bytes", grouped(value)),
             Self::Percent => format!("{value:.2}%"),
+            Self::Count => grouped(value),
         }
     }
 }

@@ -5,6 +5,7 @@ mod catch_up;
 mod connectors;
 mod equipment;
 mod evidence;
+mod fan_out;
 mod file;
 mod hub;
 mod idle;
@@ -17,6 +18,7 @@ mod single;
 mod tables;
 mod ten_million;
 mod visible;
+mod wear;
 
 use anyhow::Result;
 
@@ -44,6 +46,10 @@ pub enum Group {
     Idle,
     /// A relay for 100 plants, 10 of them dead
     Hub,
+    /// The memory and threads of a hub that sends to 100 peers, and to 1,000
+    FanOut,
+    /// Bytes written for each of two facts a second
+    Wear,
     /// Catch-up at 600 ms and 20 Mbit/s
     Satellite,
     /// The bytes for a reading on a slow link, and the rate under `max_rate`
@@ -74,6 +80,8 @@ impl Group {
             Self::Search => search::run(bench).await,
             Self::Idle => idle::run(bench).await,
             Self::Hub => hub::run(bench).await,
+            Self::FanOut => fan_out::run(bench).await,
+            Self::Wear => wear::run(bench).await,
             Self::Satellite => satellite::run(bench).await,
             Self::Narrow => narrow::run(bench).await,
             Self::Artifact => artifact::run(bench).await,
