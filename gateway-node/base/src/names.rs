@@ -13,6 +13,8 @@ use serde::{Deserialize, Serialize};
 pub const DEFAULT_STREAM: &str = "operational";
 /// The stream that gives way to the others on a link.
 pub const DOCUMENTS_STREAM: &str = "documents";
+/// The stream that has a zone's alerts and its operators' changes.
+pub const AUDIT_STREAM: &str = "audit";
 
 /// The names of what a zone's folder holds.
 pub const CONFIG_FILE: &str = "bsfg.toml";

@@ -114,6 +114,7 @@ pub async fn connect_local(dir: &Path) -> Result<Client> {
             );
             Err(NotRunning(dir.display().to_string()).into())
         }
+        Err(e) if e.kind() == ErrorKind::Unsupported => Err(e.into()),
         Err(e) => Err(e).context(format!("cannot open {}", dir.join(SOCKET_FILE).display())),
     }
 }

@@ -1,5 +1,7 @@
 //! A connector's table in `bsfg.toml`. Its keys are a command's flags, so one parser reads both.
 
+use std::any::TypeId;
+use std::path::PathBuf;
 use std::time::Duration;
 
 use anyhow::{Context, Result, anyhow, bail};
@@ -8,6 +10,9 @@ use clap::{Args, Command};
 use itertools::Itertools;
 use serde::de::DeserializeOwned;
 use toml::{Table, Value};
+
+/// Between double quotes, TOML takes the `\t` of `C:\temp` for a tab.
+pub const PATH_ADVICE: &str = r"a Windows path goes in single quotes, as in 'C:\Exports'";
 
 pub struct Keys {
     pub table: Table,
@@ -71,12 +76,16 @@ impl Keys {
             let values = value
                 .as_array()
                 .map_or(std::slice::from_ref(value), Vec::as_slice);
+            let is_path = flag.get_value_parser().type_id() == TypeId::of::<PathBuf>();
             for value in values {
                 match (value, flag.get_action().takes_values()) {
                     (Value::Boolean(is_set), false) => {
                         words.extend(is_set.then(|| format!("--{name}")))
                     }
                     (_, false) => bail!("`{key}` is true or false"),
+                    (Value::String(text), true) if is_path && text.contains(char::is_control) => {
+                        bail!("`{key}` has a control character; {PATH_ADVICE}")
+                    }
                     (Value::String(text), true) => words.push(format!("--{name}={text}")),
                     (Value::Integer(number), true) => words.push(format!("--{name}={number}")),
                     (_, true) => bail!("`{key}` takes text, in quotes"),

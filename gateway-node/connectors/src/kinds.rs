@@ -55,7 +55,12 @@ impl File {
                 .span()
                 .map_or(0, |span| text[..span.start].matches('\n').count())
                 + 1;
-            anyhow!("line {line}: {}", error.message())
+            let is_path = |text: &str| text.contains('"') && text.contains('\\');
+            let advice = match text.lines().nth(line - 1).is_some_and(is_path) {
+                true => format!("; {}", keys::PATH_ADVICE),
+                false => String::new(),
+            };
+            anyhow!("line {line}: {}{advice}", error.message())
         })
     }
 }

@@ -6,6 +6,20 @@ use bsfg_core::fact::Fact;
 use serde::{Deserialize, Serialize};
 use serde_json::value::RawValue;
 
+/// Each finding quotes the pointer, and a trace can have one for each of its facts.
+const POINTER_BYTES_MAX: usize = 256;
+
+/// Whether a request's `order_by` is usable, or else why not.
+pub fn check_pointer(order_by: &str) -> Result<(), &'static str> {
+    if order_by.len() > POINTER_BYTES_MAX {
+        return Err("order_by is at most 256 bytes");
+    }
+    match order_by.is_empty() || order_by.starts_with('/') {
+        true => Ok(()),
+        false => Err("order_by is a JSON pointer into the object, such as /seq"),
+    }
+}
+
 #[derive(Serialize, Deserialize)]
 pub struct Trace {
     pub zone: String,

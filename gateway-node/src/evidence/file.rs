@@ -49,7 +49,7 @@ fn put(out: &mut Vec<u8>, kind: u8, parts: &[&[u8]]) {
     parts.iter().for_each(|part| out.extend_from_slice(part));
 }
 
-pub(super) fn put_proof(out: &mut Vec<u8>, proof: &Proof<'_>) {
+pub fn put_proof(out: &mut Vec<u8>, proof: &Proof<'_>) {
     let statement = proof.statement.bytes;
     put(
         out,
@@ -62,7 +62,7 @@ pub(super) fn put_proof(out: &mut Vec<u8>, proof: &Proof<'_>) {
     );
 }
 
-pub(super) fn put_fact(out: &mut Vec<u8>, salt: &Salt, fact: &Fact<'_>) {
+pub fn put_fact(out: &mut Vec<u8>, salt: &Salt, fact: &Fact<'_>) {
     put(out, FACT, &[salt, fact.as_bytes()]);
 }
 

@@ -1,9 +1,11 @@
 //! Closing a batch at its origin, exporting it at its destination, and checking that export anywhere.
 
 pub mod check;
+#[cfg(unix)]
 mod close;
+#[cfg(unix)]
 mod export;
 pub mod file;
 
-pub use self::close::close;
-pub use self::export::export;
+#[cfg(unix)]
+pub use self::{close::close, export::export};

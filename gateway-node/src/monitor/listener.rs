@@ -14,8 +14,8 @@ use tokio::sync::watch;
 use tokio_util::task::AbortOnDropHandle;
 
 use super::health::{health_problems, storage_failure};
-use super::web::{self, Reply, Request};
 use super::{Counters, exposition};
+use crate::web::{self, Reply, Request};
 
 const REVIEW_INTERVAL: Duration = Duration::from_secs(2);
 

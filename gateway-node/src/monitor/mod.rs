@@ -5,7 +5,6 @@ mod exposition;
 mod health;
 mod listener;
 mod status;
-pub mod web;
 
 pub use self::counters::Counters;
 pub use self::health::storage_failure;

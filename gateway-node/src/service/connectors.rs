@@ -68,16 +68,14 @@ async fn run_once(zone: &Zone, name: &str, table: &str) -> Result<std::convert::
     let mut command = Command::from(child::this_program());
     command
         .args(["connector", "run", "--supervised", "--dir", ".", "--", name])
-        .current_dir(&zone.layout().config.dir)
-        .env_remove("BSFG_REMOTE")
-        .process_group(0);
-    let piped = command
+        .current_dir(&zone.layout().config.dir);
+    let piped = Group::prepare(&mut command)
         .stdin(Stdio::piped())
         .stdout(Stdio::piped())
         .stderr(Stdio::piped());
     let mut process = piped.spawn().context("cannot start it")?;
     // A connector may be killed at any moment.
-    let group = Group::led_by(process.id());
+    let group = Group::of(&process);
     let mut stdin = process.stdin.take().expect("it is piped");
     let (stdout, stderr) = process
         .stdout

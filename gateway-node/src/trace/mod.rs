@@ -57,11 +57,6 @@ pub fn query(zone: &Zone, request: &TraceRequest) -> Result<String, Refusal> {
     Ok(serde_json::to_string(&trace).expect("plain data"))
 }
 
-/// Whether `order_by` is usable, or else why not.
-pub fn check_pointer(order_by: &str) -> Result<(), &'static str> {
-    Pointer::parse(order_by).map(drop)
-}
-
 /// The predicates with which applications say what they made of something.
 fn is_outcome(predicate: &str) -> bool {
     matches!(

@@ -2,12 +2,9 @@
 
 use std::collections::HashMap;
 
-use bsfg_proto::trace::Finding;
+use bsfg_proto::trace::{Finding, check_pointer};
 use itertools::Itertools;
 use serde_json::value::RawValue;
-
-/// Each finding quotes the pointer, and a trace can have one for each of its facts.
-const POINTER_BYTES_MAX: usize = 256;
 
 /// An RFC 6901 pointer.
 pub struct Pointer {
@@ -21,13 +18,8 @@ impl Pointer {
         if text.is_empty() {
             return Ok(None);
         }
-        if text.len() > POINTER_BYTES_MAX {
-            return Err("order_by is at most 256 bytes");
-        }
-        let path = text
-            .strip_prefix('/')
-            .ok_or("order_by is a JSON pointer into the object, such as /seq")?;
-        let tokens = path
+        check_pointer(text)?;
+        let tokens = text[1..]
             .split('/')
             .map(|token| token.replace("~1", "/").replace("~0", "~"));
         Ok(Some(Self {

@@ -16,7 +16,7 @@ use crate::Zone;
 use crate::alerts::Notice;
 use crate::rows::RowKind;
 
-pub const STREAM: &str = "audit";
+pub const STREAM: &str = bsfg_base::names::AUDIT_STREAM;
 
 pub(crate) type Id = [u8; 16];
 

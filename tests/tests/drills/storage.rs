@@ -431,6 +431,12 @@ fn failing_syncs_acknowledge_nothing_and_then_recover() {
     let mut strace = spoil_syncs(&mut plant, "error=EIO");
     refuses_but_drains(&plant, &mut dmz, "storage_failed");
     assert_eq!(dmz.tail(&[]).len(), 1000, "nothing unsynced is served");
+    assert!(
+        plant
+            .run(&["status", "--ready"])
+            .stderr
+            .starts_with("error: ")
+    );
 
     strace.signal(Signal::TERM);
     strace.finish();

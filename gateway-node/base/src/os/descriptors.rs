@@ -1,7 +1,7 @@
 //! Each listener's share of the process's file descriptors. Together the shares come to a little
 //! over half, so whatever callers do, the rest is left to storage and to links.
 
-use rustix::process::{Resource, getrlimit};
+use super::system::descriptors_max;
 
 /// Callers that have not yet proved who they are, on each listening socket.
 pub const HANDSHAKES_MAX: usize = 128;
@@ -38,7 +38,7 @@ pub fn allow_threads() -> bool {
 }
 
 fn share(one_in: usize) -> usize {
-    let limit = getrlimit(Resource::Nofile).current.unwrap_or(u64::MAX);
+    let limit = descriptors_max().unwrap_or(u64::MAX);
     let limit = limit.min(i32::MAX as u64) as usize;
     (limit.saturating_sub(OWN) / one_in).max(SHARE_MIN)
 }

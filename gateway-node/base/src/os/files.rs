@@ -1,16 +1,18 @@
 //! Changes to files that a power cut leaves either whole or undone.
 
-use std::fs::{self, DirBuilder, File, OpenOptions, Permissions};
+use std::fs;
 use std::io::{self, Write};
-use std::os::unix::fs::{DirBuilderExt, MetadataExt, OpenOptionsExt, PermissionsExt, fchown};
 use std::path::{Path, PathBuf};
 
 use anyhow::Context;
 
+use super::access;
+use super::open::sync_folder;
+
 /// Durably creates a file that must not exist yet.
 pub fn write_new(path: &Path, text: &str, mode: u32) -> anyhow::Result<()> {
-    let mut options = OpenOptions::new();
-    options.write(true).create_new(true).mode(mode);
+    let mut options = access::file_options(mode);
+    options.write(true).create_new(true);
     options
         .open(path)
         .and_then(|mut file| {
@@ -27,18 +29,11 @@ pub fn write_durably(path: &Path, bytes: &[u8], mode: u32) -> io::Result<()> {
     let path: PathBuf = fs::canonicalize(path).or_else(|_| std::path::absolute(path))?;
     let folder = path.parent().ok_or(io::ErrorKind::IsADirectory)?;
     let mut file = tempfile::NamedTempFile::new_in(folder)?;
-    let old = fs::metadata(&path).ok();
-    if let Some(old) = &old
-        && rustix::process::geteuid().is_root()
-    {
-        fchown(file.as_file(), Some(old.uid()), Some(old.gid()))?;
-    }
-    let permissions = old.map_or(Permissions::from_mode(mode), |old| old.permissions());
-    file.as_file().set_permissions(permissions)?;
+    access::succeed(file.as_file(), fs::metadata(&path).ok(), mode)?;
     file.write_all(bytes)?;
     file.as_file().sync_all()?;
     file.persist(&path)?;
-    File::open(folder)?.sync_all()
+    sync_folder(folder)
 }
 
 /// Durably makes a folder and any that are missing above it. Whatever the umask, only their owner
@@ -51,7 +46,7 @@ pub fn make_folder_with_mode(path: &Path, mode: u32) -> io::Result<()> {
     let path = std::path::absolute(path)?;
     let missing = path.ancestors().take_while(|folder| !folder.exists());
     let missing: Vec<_> = missing.collect();
-    DirBuilder::new().recursive(true).mode(mode).create(&path)?;
+    access::folder_builder(mode).recursive(true).create(&path)?;
     missing.into_iter().try_for_each(sync_name)
 }
 
@@ -67,8 +62,8 @@ pub fn remove_durably(path: &Path) -> io::Result<()> {
 /// Syncs the folder that `path` is in. One that this user may not read cannot be synced.
 pub fn sync_name(path: &Path) -> io::Result<()> {
     let path = std::path::absolute(path)?;
-    match File::open(path.parent().unwrap_or(&path)) {
+    match sync_folder(path.parent().unwrap_or(&path)) {
         Err(error) if error.kind() == io::ErrorKind::PermissionDenied => Ok(()),
-        folder => folder?.sync_all(),
+        outcome => outcome,
     }
 }

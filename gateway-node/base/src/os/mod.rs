@@ -1,20 +1,21 @@
-//! Files, sockets and users, as the operating system has them.
+//! Files, sockets, processes and users, as the operating system has them.
+//!
+//! `unix` and `windows` give the same names to whatever the clients and the connectors need. Only
+//! `unix` has what the gateway needs besides.
 
-pub mod child;
 pub mod descriptors;
 pub mod files;
+pub mod open;
 pub mod pipe;
 pub mod places;
-pub mod socket;
 pub mod tcp;
 
-use nix::unistd::User;
+#[cfg_attr(unix, path = "unix/mod.rs")]
+#[cfg_attr(windows, path = "windows/mod.rs")]
+mod system;
 
-/// A local user's name, or `uid:N` for one whom the system does not know.
-pub async fn user_name(uid: u32) -> String {
-    // The look-up may ask a directory server.
-    match tokio::task::spawn_blocking(move || User::from_uid(uid.into())).await {
-        Ok(Ok(Some(user))) => user.name,
-        _ => format!("uid:{uid}"),
-    }
-}
+#[cfg(windows)]
+pub use self::system::service;
+pub use self::system::{access, child, socket, start, stop, writers};
+#[cfg(unix)]
+pub use self::system::{own_user_name, user_name};

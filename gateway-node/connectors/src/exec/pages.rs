@@ -1,7 +1,5 @@
 //! The `exec` output: a program is run for each page, which is its standard input.
 
-use std::fs::File;
-use std::process::Stdio;
 use std::time::Duration;
 
 use anyhow::Context;
@@ -52,18 +50,12 @@ impl Target for (&Pages, LineWriter) {
             line(lines, &mut text, fact)?;
             text.push('\n');
         }
+        let (reader, writer) = pipe::new().context("cannot write to the command")?;
         let mut program = Program::start(&pages.command, |command| {
-            command.stdin(Stdio::piped()).process_group(0)
+            Group::prepare(command.stdin(reader))
         })?;
-        let group = Group::led_by(program.process.id());
-        let stdin = program
-            .process
-            .stdin
-            .take()
-            .expect("it is piped")
-            .into_owned_fd();
-        let mut stdin = File::from(stdin.context("cannot write to the command")?);
-        let handing = spawn_blocking(move || pipe::hand_over(&mut stdin, text.as_bytes()));
+        let group = Group::of(&program.process);
+        let handing = spawn_blocking(move || pipe::hand_over(&writer, text.as_bytes()));
         within(pages.timeout, &pages.command[0], async {
             match program.end().await? {
                 status if status.code() == Some(BAD_DATA) => {

@@ -1,17 +1,17 @@
 //! The `folder` output: facts in a file of JSON Lines for each day, and their artifacts beside it.
 
 use std::fs::{self, File};
-use std::io::{self, Write};
-use std::os::unix::fs::{FileExt, OpenOptionsExt};
+use std::io::{self, Seek, SeekFrom, Write};
 use std::path::{Path, PathBuf};
 
 use bsfg_base::Code;
+use bsfg_base::os::access;
 use bsfg_base::os::files::{make_folder, sync_name};
+use bsfg_base::os::open::{self, FileExt};
 use bsfg_client::LineWriter;
 use bsfg_client::proto::GetObjectRequest;
 use bsfg_core::fact::Digest;
 use jiff::Timestamp;
-use rustix::fs::OFlags;
 use sha2::{Digest as _, Sha256};
 
 use super::blocking;
@@ -47,10 +47,7 @@ impl Sink for Archive {
         let found = blocking(move || match is_new && !path.exists() {
             true if is_check => Ok(()),
             true => make_folder(&path),
-            false => Ok(rustix::fs::access(
-                path.join("."),
-                rustix::fs::Access::WRITE_OK,
-            )?),
+            false => access::check_writable(&path),
         });
         found
             .await
@@ -145,6 +142,7 @@ impl Writer<'_> {
                 downloaded => downloaded.or_outage(&what)?,
             }
             file.sync_all().await.or_outage(&what)?;
+            drop(file);
             blocking(move || fs::rename(partial, &path).and_then(|()| sync_name(&path)))
                 .await
                 .or_outage(what)?;
@@ -209,13 +207,7 @@ fn safe_name(given: &str) -> String {
 
 /// Durably appends lines, but for those that an earlier attempt has left at the file's end.
 fn append_once(path: &Path, lines: &str) -> io::Result<()> {
-    let mut options = File::options();
-    options
-        .read(true)
-        .append(true)
-        .create(true)
-        .custom_flags(OFlags::NOFOLLOW.bits() as i32);
-    let mut file = options.open(path)?;
+    let mut file = open::to_extend(path)?;
     let size = file.metadata()?.len();
     let mut tail = Vec::new();
     // Most lines are short, so little is read.
@@ -243,6 +235,7 @@ fn append_once(path: &Path, lines: &str) -> io::Result<()> {
     let place = (size - (tail.len() - whole) as u64).checked_sub(start.len() as u64);
     let is_there = start.ends_with(last.unwrap_or(b"\0"))
         && place.is_some_and(|at| file.read_exact_at(&mut found, at).is_ok() && found == start);
+    file.seek(SeekFrom::End(0))?;
     file.write_all(&lines.as_bytes()[if is_there { start.len() } else { 0 }..])?;
     file.sync_data()?;
     sync_name(path)

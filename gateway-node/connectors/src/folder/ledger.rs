@@ -8,9 +8,9 @@ use std::collections::{BTreeMap, BTreeSet, HashMap, HashSet};
 use std::ffi::{OsStr, OsString};
 use std::fs::File;
 use std::io;
-use std::os::unix::fs::FileExt;
 use std::time::Duration;
 
+use bsfg_base::os::open::FileExt;
 use serde::{Deserialize, Serialize};
 use sha2::{Digest, Sha256};
 use tokio::time::Instant;
@@ -265,7 +265,7 @@ pub fn identify(
     let (mut hasher, mut position, mut prefixes) = (Sha256::new(), 0, HashMap::new());
     for bytes in BTreeSet::from_iter(lengths.chain([end])) {
         while position < bytes {
-            let length = buffer.len().min((bytes - position) as usize);
+            let length = (bytes - position).min(buffer.len() as u64) as usize;
             file.read_exact_at(&mut buffer[..length], position)?;
             hasher.update(&buffer[..length]);
             position += length as u64;

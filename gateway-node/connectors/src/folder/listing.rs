@@ -2,13 +2,12 @@
 
 use std::collections::HashMap;
 use std::ffi::{OsStr, OsString};
-use std::fs::{self, File, Metadata};
+use std::fs::{self, File};
 use std::io;
-use std::os::unix::fs::{FileExt, MetadataExt, OpenOptionsExt};
 use std::path::Path;
-use std::time::{Duration, SystemTime};
+use std::time::Duration;
 
-use rustix::fs::OFlags;
+use bsfg_base::os::open::{self, Details, FileExt, FileId, Kind};
 use serde::{Deserialize, Serialize};
 use wildmatch::WildMatch;
 
@@ -24,16 +23,12 @@ pub struct Stamp {
     pub identity: (u64, u64),
 }
 
-impl From<&Metadata> for Stamp {
-    fn from(file: &Metadata) -> Self {
-        let made = file
-            .created()
-            .ok()
-            .and_then(|at| at.duration_since(SystemTime::UNIX_EPOCH).ok());
+impl From<Details> for Stamp {
+    fn from(file: Details) -> Self {
         Self {
-            modified: (file.mtime(), file.mtime_nsec()),
-            size: file.len(),
-            identity: (file.ino(), made.unwrap_or_default().as_nanos() as u64),
+            modified: file.modified,
+            size: file.size,
+            identity: (file.id.1, file.created_unix_ns),
         }
     }
 }
@@ -41,7 +36,7 @@ impl From<&Metadata> for Stamp {
 #[derive(Clone, Copy)]
 pub struct Listed {
     pub stamp: Stamp,
-    pub device: u64,
+    pub id: FileId,
     pub owner: u32,
     /// By the clock of whatever holds the folder.
     changed_unix_s: i64,
@@ -119,16 +114,16 @@ impl Selection {
         for entry in fs::read_dir(folder)? {
             let entry = entry?;
             let name = entry.file_name();
-            let file = match self.has(&name).then(|| entry.metadata()) {
+            let file = match self.has(&name).then(|| open::details_of_entry(&entry)) {
                 Some(Err(error)) if error.kind() != io::ErrorKind::NotFound => return Err(error),
-                Some(Ok(file)) if file.is_file() => file,
+                Some(Ok(file)) if file.kind == Kind::File => file,
                 _ => continue,
             };
             let listed = Listed {
-                stamp: Stamp::from(&file),
-                device: file.dev(),
-                owner: file.uid(),
-                changed_unix_s: file.mtime().max(file.ctime()),
+                stamp: file.into(),
+                id: file.id,
+                owner: file.owner,
+                changed_unix_s: file.changed_unix_s,
             };
             all.insert(name, listed);
         }
@@ -138,20 +133,17 @@ impl Selection {
 
 /// Opens a plain file, and neither follows a link nor waits for a pipe that has taken its place.
 pub fn open(path: &Path, listed: Stamp) -> io::Result<(File, Stamp)> {
-    let flags = OFlags::NOFOLLOW | OFlags::NONBLOCK;
-    let file = File::options()
-        .read(true)
-        .custom_flags(flags.bits() as i32)
-        .open(path)?;
+    let file = open::to_read(path)?;
     let stamp = check(&file, listed)?;
     Ok((file, stamp))
 }
 
 /// A file that has been replaced or cut since it was listed is not found; the next listing has it.
 fn check(file: &File, listed: Stamp) -> io::Result<Stamp> {
-    let found = file.metadata()?;
-    let stamp = Stamp::from(&found);
-    match found.is_file() && stamp.identity == listed.identity && stamp.size >= listed.size {
+    let found = open::details(file)?;
+    let stamp = Stamp::from(found);
+    match found.kind == Kind::File && stamp.identity == listed.identity && stamp.size >= listed.size
+    {
         true => Ok(stamp),
         false => Err(io::ErrorKind::NotFound.into()),
     }

@@ -5,6 +5,7 @@ use std::path::Path;
 
 use anyhow::{Result, anyhow, bail, ensure};
 use bsfg_base::Code;
+use bsfg_base::os::open;
 use bsfg_client::proto::Refusal;
 use bsfg_client::{Batch, Error, explain, file_labels};
 use bsfg_core::fact::{Digest, Draft};
@@ -191,9 +192,9 @@ impl Reading<'_> {
             put => put?,
         };
         if again
-            .and_then(|it| it.metadata())
+            .and_then(|it| open::details(&it))
             .ok()
-            .map(|it| Stamp::from(&it))
+            .map(Stamp::from)
             != Some(entry.stamp)
         {
             return Ok(Some("it changed while it was being sent".into()));

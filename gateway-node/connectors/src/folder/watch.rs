@@ -4,12 +4,13 @@ use std::collections::{BTreeMap, HashMap, HashSet};
 use std::convert::Infallible;
 use std::ffi::{OsStr, OsString};
 use std::path::{Path, PathBuf};
-use std::time::Duration;
+use std::time::{Duration, SystemTime};
 use std::{fs, io};
 
 use anyhow::{Context, Result, bail, ensure};
 use bsfg_base::Code;
 use bsfg_base::os::files::{make_folder, sync_name};
+use bsfg_base::os::{open, writers};
 use bsfg_client::Batch;
 use bsfg_client::proto::Refusal;
 use itertools::Itertools;
@@ -20,7 +21,7 @@ use super::ledger::{Entry, Ledger, Progress, identify};
 use super::listing::{self, Listed, Listing, Selection, Stamp};
 use super::reading::{Format, Labels, Reading};
 use crate::formats;
-use crate::formats::writers::{self, REST, UNSEEN_REST};
+use crate::formats::writers::{REST, UNSEEN_REST};
 use crate::keys::{self, Keys};
 use crate::runtime::{Link, OrOutage, Source, Trouble};
 
@@ -35,6 +36,8 @@ const UNSEEN_COPY_REST: Duration = Duration::from_mins(1);
 /// How far a share's clock may be behind ours.
 const SKEW_MAX: Duration = Duration::from_hours(24);
 const RETRY_DELAY: Duration = Duration::from_secs(10);
+/// How long another program may keep a file from being read, as a copy does, before that is trouble.
+const HELD_TIME_MAX: Duration = Duration::from_mins(1);
 const NAMED_MAX: usize = 3;
 
 #[derive(clap::Args)]
@@ -105,7 +108,10 @@ impl Watch {
             );
         }
         ensure!(
-            !place.patterns.iter().any(|it| it.contains('/')),
+            !place
+                .patterns
+                .iter()
+                .any(|it| it.contains(std::path::is_separator)),
             "--match is for names; folders within are not read"
         );
         Ok(Self {
@@ -139,7 +145,7 @@ impl Source for Watch {
             let listed = blocking(move || {
                 io::Result::Ok((
                     selection.list(&folder)?,
-                    writers::is_shared(&fs::File::open(folder)?)?,
+                    writers::is_shared_folder(&folder)?,
                 ))
             });
             let (listing, is_shared) = listed
@@ -177,9 +183,9 @@ impl Source for Watch {
 
 impl Watch {
     /// It changes when a file comes, goes or is renamed.
-    async fn folder_stamp(&self) -> Option<Stamp> {
+    async fn folder_stamp(&self) -> Option<SystemTime> {
         let folder = self.place.path.clone();
-        blocking(move || folder.metadata().ok().map(|it| Stamp::from(&it))).await
+        blocking(move || folder.metadata().ok()?.modified().ok()).await
     }
 
     fn removes(&self) -> bool {
@@ -213,6 +219,7 @@ struct Wait {
     next_reading: Instant,
     /// Why it could not be opened or removed, and when.
     failure: Option<(String, Instant)>,
+    held_since: Option<Instant>,
 }
 
 struct Watcher<'a> {
@@ -238,6 +245,7 @@ impl Watcher<'_> {
                     unchanged_since: now,
                     next_reading: now + GROWING_DELAY,
                     failure: None,
+                    held_since: None,
                 });
                 if std::mem::replace(&mut wait.stamp, stamp) != stamp {
                     wait.unchanged_since = now;
@@ -252,14 +260,23 @@ impl Watcher<'_> {
             );
             time >= rest || (time >= REST && listing[name].age() >= rest + SKEW_MAX)
         };
-        let open: HashSet<_> = match self.waits.iter().any(|(name, wait)| has_rested(name, wait)) {
-            true => blocking(|| writers::open_for_writing().collect()).await,
-            false => HashSet::new(),
+        let path = |name| watch.place.path.join(name);
+        let rested = self
+            .waits
+            .iter()
+            .filter(|(name, wait)| has_rested(name, wait));
+        let rested: HashSet<_> = rested.map(|(name, _)| name).collect();
+        let files: Vec<_> = rested
+            .iter()
+            .map(|&name| (path(name), listing[name].id))
+            .collect();
+        let written = match files.is_empty() {
+            true => HashSet::new(),
+            false => blocking(|| writers::being_written(files)).await,
         };
         let (mut possible, mut due_bases) = (Vec::new(), HashSet::new());
         for (name, wait) in &self.waits {
-            let is_finished = has_rested(name, wait)
-                && !open.contains(&(listing[name].device, wait.stamp.identity.0));
+            let is_finished = rested.contains(name) && !written.contains(&path(name));
             let is_read = (self.ledger.named(name))
                 .is_some_and(|(_, it)| it.stamp == wait.stamp && it.progress != Progress::Begun);
             let has_news =
@@ -307,7 +324,12 @@ impl Watcher<'_> {
         // A growing file is read from its start each time, so a long one is read less often.
         wait.next_reading = Instant::now() + began.elapsed() * BUSY_SHARE;
         let has_gone = matches!(&outcome, Err(error) if error.kind() == io::ErrorKind::NotFound);
-        let failure = outcome.err().filter(|_| !has_gone);
+        let is_held = outcome.as_ref().is_err_and(open::is_held);
+        wait.held_since = is_held.then(|| wait.held_since.unwrap_or(began));
+        let may_pass = wait
+            .held_since
+            .is_some_and(|since| since.elapsed() < HELD_TIME_MAX);
+        let failure = outcome.err().filter(|_| !has_gone && !may_pass);
         wait.failure = failure.map(|error| (error.to_string(), Instant::now()));
         Ok(!has_gone)
     }
@@ -422,7 +444,7 @@ impl Watcher<'_> {
 
 /// Deletes or moves a file, and says whether it has: one that has changed is left.
 fn remove(path: &Path, stamp: Stamp, destination: Option<&Path>) -> io::Result<bool> {
-    if Stamp::from(&path.symlink_metadata()?) != stamp {
+    if Stamp::from(open::details_at(path)?) != stamp {
         return Ok(false);
     }
     match destination {

@@ -2,13 +2,12 @@
 
 use std::fs::File;
 use std::io::{self, Read, Seek, SeekFrom};
-use std::os::fd::AsFd;
-use std::os::unix::fs::FileExt;
 use std::path::Path;
 use std::time::{Duration, Instant};
 
 use anyhow::{Context, Result, ensure};
-use rustix::event::{PollFd, PollFlags, Timespec, poll};
+use bsfg_base::os::open::{self, FileExt, Kind};
+use bsfg_base::os::pipe;
 
 use super::writers::{self, Unfinished};
 
@@ -54,17 +53,18 @@ impl Input {
     }
 
     pub fn stdin() -> Result<Self> {
-        Self::new(io::stdin().as_fd().try_clone_to_owned()?.into(), None)
+        Self::new(pipe::stdin()?, None)
     }
 
     fn new(mut file: File, name: Option<String>) -> Result<Self> {
-        let metadata = file.metadata()?;
-        ensure!(!metadata.is_dir(), "it is a folder; name the files in it");
+        let kind = open::kind(&file)?;
+        ensure!(kind != Kind::Folder, "it is a folder; name the files in it");
+        let metadata = (kind == Kind::File).then(|| file.metadata()).transpose()?;
         Ok(Self {
             position: file.stream_position().unwrap_or(0),
             file,
             name,
-            size: metadata.is_file().then_some(metadata.len()),
+            size: metadata.map(|it| it.len()),
             limit: None,
             last_bytes: [b'\n'; 2],
             pause_due: None,
@@ -94,16 +94,17 @@ impl Input {
 
     pub(super) fn is_workbook(&self) -> bool {
         let mut start = [0; 4];
-        self.file.read_exact_at(&mut start, 0).is_ok() && &start == b"PK\x03\x04"
+        self.size.is_some()
+            && self.file.read_exact_at(&mut start, 0).is_ok()
+            && &start == b"PK\x03\x04"
     }
 
     fn has_paused(&mut self) -> io::Result<bool> {
         let Some(due) = self.pause_due else {
             return Ok(false);
         };
-        let wait = Timespec::try_from(due.saturating_duration_since(Instant::now()));
-        let mut pipe = [PollFd::new(&self.file, PollFlags::IN)];
-        let is_dry = poll(&mut pipe, Some(&wait.expect("a short wait")))? == 0;
+        let wait = due.saturating_duration_since(Instant::now());
+        let is_dry = !pipe::is_readable_within(&self.file, wait)?;
         if is_dry {
             self.pause_due = None;
         }

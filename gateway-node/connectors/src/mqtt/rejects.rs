@@ -1,10 +1,10 @@
 //! `--rejects`: a file, in place of the quarantine, for messages that could not become facts.
 
-use std::fs::File;
 use std::io::{self, Write};
-use std::os::unix::fs::{FileExt, OpenOptionsExt};
 use std::path::Path;
 
+use bsfg_base::os::access;
+use bsfg_base::os::open::{FileExt, sync_folder};
 use bsfg_client::proto::Refusal;
 use serde_json::json;
 
@@ -22,11 +22,10 @@ pub fn lines<'a>(rejected: impl Iterator<Item = (&'a Message, &'a Refusal)>) -> 
 
 /// Adds them durably. The file is opened anew each time, so it can be moved away.
 pub fn keep(path: &Path, lines: &str) -> io::Result<()> {
-    let mut file = File::options()
+    let mut file = access::file_options(0o640)
         .read(true)
         .append(true)
         .create(true)
-        .mode(0o640)
         .open(path)?;
     let mut last = [b'\n'];
     if let Some(end) = file.metadata()?.len().checked_sub(1) {
@@ -38,5 +37,5 @@ pub fn keep(path: &Path, lines: &str) -> io::Result<()> {
     }
     file.write_all(lines.as_bytes())?;
     file.sync_data()?;
-    File::open(std::path::absolute(path)?.with_file_name(""))?.sync_all()
+    sync_folder(&std::path::absolute(path)?.with_file_name(""))
 }

@@ -1,12 +1,12 @@
 //! Certificates and keys in files, which are read at each connection.
 
 use std::fs;
-use std::os::unix::fs::{MetadataExt, chown};
 use std::path::{Path, PathBuf};
 use std::time::Duration;
 
 use anyhow::{Context, Result, anyhow, bail};
 use bsfg_base::os::files::write_durably;
+use bsfg_base::os::{access, open};
 use bsfg_base::unix_ms;
 use opcua_crypto::{PrivateKey, X509};
 use rcgen::{
@@ -72,7 +72,7 @@ impl Identity {
 pub fn own_files(stem: &str) -> Result<(PathBuf, PathBuf)> {
     let [cert_file, key_file] = ["der", "key"].map(|end| PathBuf::from(format!("{stem}.{end}")));
     // A check may run beside the gateway's own process.
-    let folder = fs::File::open(".")?;
+    let folder = open::lock_of(Path::new("."))?;
     _ = folder.lock();
     if !cert_file.exists() {
         let key = PrivateKey::new(KEY_BITS).map_err(|why| anyhow!("{why}"))?;
@@ -117,12 +117,7 @@ fn own_cert(stem: &str) -> Result<CertificateParams> {
 
 /// What root makes in a check must stay readable for the gateway's own user.
 pub fn write_own(path: &Path, bytes: &[u8], mode: u32) -> Result<()> {
-    let written = write_durably(path, bytes, mode).and_then(|()| {
-        let folder = fs::metadata(".")?;
-        match rustix::process::geteuid().is_root() {
-            true => chown(path, Some(folder.uid()), Some(folder.gid())),
-            false => Ok(()),
-        }
-    });
+    let written = write_durably(path, bytes, mode)
+        .and_then(|()| access::give_to_owner_of(Path::new("."), path));
     written.with_context(|| format!("cannot write {}", path.display()))
 }

@@ -4,7 +4,10 @@ use std::path::PathBuf;
 
 use anyhow::Result;
 use bsfg_client::{Client, Gateway, Remote};
+#[cfg(unix)]
 use bsfg_zone::config::Config;
+use clap::ArgMatches;
+use clap::parser::ValueSource;
 
 #[derive(Clone, clap::Args)]
 #[command(next_help_heading = "Which zone")]
@@ -27,7 +30,19 @@ pub struct Context {
 }
 
 impl Context {
+    /// A `--dir` that is typed beats a `BSFG_REMOTE` that is only in the environment. On Windows it
+    /// cannot mean a gateway.
+    pub fn prefer_flags(&mut self, given: &ArgMatches) {
+        if cfg!(unix)
+            && given.value_source("dir") == Some(ValueSource::CommandLine)
+            && given.value_source("remote") == Some(ValueSource::EnvVariable)
+        {
+            self.remote.clear();
+        }
+    }
+
     /// The zone's folder, for a command that cannot work through the API.
+    #[cfg(unix)]
     pub fn local_dir(&self) -> Result<&std::path::Path> {
         anyhow::ensure!(
             self.remote.is_empty(),
@@ -43,6 +58,7 @@ impl Context {
         }
     }
 
+    #[cfg(unix)]
     pub fn config(&self) -> Result<Config> {
         Ok(Config::load(self.local_dir()?)?)
     }

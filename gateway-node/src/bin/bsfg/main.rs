@@ -12,13 +12,12 @@ use std::process::ExitCode;
 
 use bsfg_base::text::printable;
 use bsfg_client::explain;
-use clap::Parser;
 
 use self::commands::Cli;
 
 fn main() -> ExitCode {
-    bsfg_base::os::child::become_tied_program();
-    let cli = Cli::parse();
+    bsfg_base::os::start();
+    let cli = Cli::from_arguments();
     let outcome = tokio::runtime::Runtime::new()
         .map_err(Into::into)
         .and_then(|runtime| {

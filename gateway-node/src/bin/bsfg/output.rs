@@ -35,6 +35,13 @@ pub fn table<const N: usize>(
     Ok(())
 }
 
+/// Prints the settings that have changed, on standard error.
+pub fn print_changes(changes: &[String]) {
+    for change in changes {
+        eprintln!("{}", printable(change));
+    }
+}
+
 /// A bar over `total` bytes, or a counter without one. It shows only on a terminal's standard error.
 pub fn byte_progress(total: Option<u64>) -> ProgressBar {
     let (bar, template) = match total {

@@ -1,6 +1,6 @@
 //! Command lines for a shell, in which no name can be more than one word.
 
-use std::path::{Path, absolute};
+use std::path::{Path, absolute, is_separator};
 
 use bsfg_base::text::printable;
 use itertools::Itertools;
@@ -18,7 +18,7 @@ pub struct Shell {
 impl Shell {
     pub fn new(context: &Context) -> Self {
         let program = std::env::args_os().next().unwrap_or_default();
-        let mut start = match program.to_string_lossy().contains('/') {
+        let mut start = match program.to_string_lossy().contains(is_separator) {
             true => vec![whole(program.as_ref())],
             false => vec![program.to_string_lossy().into()],
         };
@@ -44,7 +44,10 @@ impl Shell {
 
     /// One that works through the API. There is none if it would be shown otherwise than it runs.
     pub fn command(&self, purpose: &str, words: &[impl AsRef<str>]) -> Option<Command> {
-        chain(purpose.into(), &self.start, &[words])
+        match cfg!(windows) {
+            true => for_powershell(purpose, &self.start, words),
+            false => chain(purpose.into(), &self.start, &[words]),
+        }
     }
 
     /// Commands, each run if the last has succeeded, that need the zone's folder.
@@ -99,9 +102,35 @@ fn quote(word: &str) -> String {
     }
 }
 
+fn for_powershell(purpose: &str, start: &[String], words: &[impl AsRef<str>]) -> Option<Command> {
+    let words = (start.iter().map(String::as_str)).chain(words.iter().map(AsRef::as_ref));
+    let quote = |word: &str| {
+        // It takes curly quotes for plain ones, and version 5 garbles the rest on their way to a program.
+        let is_garbled =
+            word.is_empty() || word.contains(['"', '‘', '’', '‚', '‛']) || word.ends_with('\\');
+        let is_plain = |c: char| c.is_ascii_alphabetic() || c == '-';
+        (!is_garbled).then(|| match word.chars().all(is_plain) && word != "--" {
+            true => word.into(),
+            false => format!("'{}'", word.replace('\'', "''")),
+        })
+    };
+    let words: Vec<String> = words.map(quote).collect::<Option<_>>()?;
+    let (purpose, line) = (purpose.into(), format!("& {}", words.join(" ")));
+    (printable(&line) == line).then_some(Command { purpose, line })
+}
+
 #[cfg(test)]
 mod tests {
     use super::*;
+
+    #[test]
+    fn no_name_leaves_its_quotes_in_powershell() {
+        let start = [r"C:\Program Files\bsfg.exe".to_owned()];
+        let line = |name| for_powershell("", &start, &["ping", name]).map(|it| it.line);
+        let expected = r"& 'C:\Program Files\bsfg.exe' ping 'it''s $(x)'";
+        assert_eq!(line("it's $(x)").unwrap(), expected);
+        assert!(line("a’; x").is_none() && line("a\" --force").is_none());
+    }
 
     #[test]
     fn a_shell_reads_each_name_back_as_one_word() {

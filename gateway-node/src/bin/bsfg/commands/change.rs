@@ -8,6 +8,8 @@ use bsfg_zone::config::edit::Edit;
 use bsfg_zone::{Change, reconfigure_stopped, wipe};
 use tokio::task::block_in_place;
 
+use crate::output::print_changes;
+
 /// Saves the edit, and takes it back if the zone refuses it. `note` goes to the audit stream.
 /// It prints each setting that has changed, and says whether any has.
 pub async fn commit(edit: Edit, force: bool, note: &str) -> Result<bool> {
@@ -22,7 +24,7 @@ pub async fn commit(edit: Edit, force: bool, note: &str) -> Result<bool> {
     if changes.is_empty() {
         changes.extend(edited.iter().map(ToString::to_string));
     }
-    print(&changes);
+    print_changes(&changes);
     Ok(!changes.is_empty())
 }
 
@@ -37,12 +39,6 @@ pub async fn commit_and_tell(edit: Edit, force: bool, note: &str) -> Result<()> 
     Ok(())
 }
 
-pub fn print(changes: &[String]) {
-    for change in changes {
-        eprintln!("{}", printable(change));
-    }
-}
-
 /// Gives the changes that a running gateway reports.
 async fn apply(edit: &Edit, force: bool, note: &str) -> Result<Vec<String>> {
     let note = note.to_owned();
@@ -53,7 +49,7 @@ async fn apply(edit: &Edit, force: bool, note: &str) -> Result<Vec<String>> {
             Ok(reloaded.into_owned().changes)
         }
         Err(error) if error.is::<NotRunning>() => {
-            let by = bsfg_base::os::user_name(rustix::process::getuid().as_raw()).await;
+            let by = bsfg_base::os::own_user_name().await;
             block_in_place(|| {
                 wipe::prepare_change(&edit.before)?;
                 reconfigure_stopped(

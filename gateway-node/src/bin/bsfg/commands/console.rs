@@ -5,9 +5,9 @@ use std::net::Ipv4Addr;
 use std::process::ExitCode;
 
 use anyhow::Context as _;
+use bsfg_base::os::stop;
 use bsfg_base::random;
 use tokio::net::TcpListener;
-use tokio::signal::unix::{SignalKind, signal};
 
 use crate::console::Console;
 use crate::context::Context;
@@ -25,17 +25,13 @@ pub async fn run(args: Args, context: &Context) -> anyhow::Result<ExitCode> {
     let listener = TcpListener::bind(address)
         .await
         .context("cannot open the console's port")?;
-    let (mut terminate, mut interrupt) = (
-        signal(SignalKind::terminate())?,
-        signal(SignalKind::interrupt())?,
-    );
+    let stop = stop::requested()?;
     let token = hex::encode(random::<16>());
     writeln!(io::stdout(), "http://{}/{token}/", listener.local_addr()?)?;
     eprintln!("Whoever has that address can read the zone's facts, until Ctrl-C.");
     tokio::select! {
         () = console.serve(listener, &token) => {}
-        _ = terminate.recv() => {}
-        _ = interrupt.recv() => {}
+        () = stop => {}
     }
     Ok(ExitCode::SUCCESS)
 }

@@ -1,14 +1,12 @@
 //! `bsfg init`: a new zone's folder.
 
-use std::fs::DirBuilder;
 use std::net::SocketAddr;
-use std::os::unix::fs::DirBuilderExt;
 use std::path::PathBuf;
 use std::process::ExitCode;
 
 use anyhow::{Context as _, Result, anyhow, ensure};
 use bsfg_base::names::CONFIG_FILE;
-use bsfg_base::os::files::{make_folder, sync_name, write_durably};
+use bsfg_base::os::files::{make_folder, make_folder_with_mode, sync_name, write_durably};
 use bsfg_base::text::printable;
 use bsfg_base::tls::identity::{CURRENT, Fingerprint};
 use bsfg_zone::config::{Config, template};
@@ -19,25 +17,37 @@ use crate::context::Context;
 pub struct Args {
     /// The folder to make
     #[arg(value_name = "DIR")]
-    folder: PathBuf,
+    pub folder: PathBuf,
     /// The name that facts for this zone are addressed to
     #[arg(long, value_name = "NAME")]
-    zone: String,
+    pub zone: String,
     /// Let peers dial this zone at IP:PORT; without it, the zone opens no port
     #[arg(long, value_name = "ADDR")]
-    listen: Option<SocketAddr>,
+    pub listen: Option<SocketAddr>,
     /// Serve /metrics, /healthz and /readyz at IP:PORT
     #[arg(long, value_name = "ADDR")]
-    metrics: Option<SocketAddr>,
+    pub metrics: Option<SocketAddr>,
     /// Send this zone's alerts to ZONE too, in the audit stream; repeatable
     #[arg(long, value_name = "ZONE")]
-    alerts_to: Vec<String>,
+    pub alerts_to: Vec<String>,
     /// Keep the zone in this PostgreSQL database, and not in files
     #[arg(long, value_name = "URL")]
-    postgres: Option<String>,
+    pub postgres: Option<String>,
 }
 
 pub async fn run(args: Args, _: &Context) -> Result<ExitCode> {
+    let key = make(&args)?;
+    eprintln!(
+        "Made the zone {} in {dir}. Give {dir}/zone.crt to its peers, and start it with `bsfg run --dir {dir}`.",
+        printable(&args.zone),
+        dir = args.folder.display(),
+    );
+    eprintln!("Its key is {key}, which `bsfg peer add` must print at each peer.");
+    Ok(ExitCode::SUCCESS)
+}
+
+/// Gives the new zone's key.
+pub fn make(args: &Args) -> Result<Fingerprint> {
     if let Some(url) = &args.postgres {
         bsfg_store::postgres::check_url(url)?;
     }
@@ -58,27 +68,12 @@ pub async fn run(args: Args, _: &Context) -> Result<ExitCode> {
     );
 
     make_folder(dir)
-        .and_then(|()| {
-            DirBuilder::new()
-                .recursive(true)
-                .mode(0o700)
-                .create(config.data_dir())
-        })
+        .and_then(|()| make_folder_with_mode(&config.data_dir(), 0o700))
         .with_context(|| format!("cannot make {}", dir.display()))?;
     bsfg_base::tls::identity::generate(dir, &args.zone)?;
     // Last, since it is what makes the folder a zone.
     write_durably(&path, text.as_bytes(), 0o644)
         .and_then(|()| sync_name(dir))
         .with_context(|| format!("cannot write {}", path.display()))?;
-
-    eprintln!(
-        "Made the zone {} in {dir}. Give {dir}/zone.crt to its peers, and start it with `bsfg run --dir {dir}`.",
-        printable(&args.zone),
-        dir = dir.display(),
-    );
-    eprintln!(
-        "Its key is {}, which `bsfg peer add` must print at each peer.",
-        Fingerprint::read(&dir.join(CURRENT.certificate))?
-    );
-    Ok(ExitCode::SUCCESS)
+    Fingerprint::read(&dir.join(CURRENT.certificate))
 }

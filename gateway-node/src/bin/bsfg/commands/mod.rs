@@ -2,26 +2,40 @@
 
 mod alert;
 mod append;
+#[cfg(unix)]
 mod backup;
+#[cfg(unix)]
 mod change;
+#[cfg(unix)]
 mod client;
 mod completions;
 mod confirm;
 mod connector;
 mod console;
 mod consumer;
+#[cfg(unix)]
 mod demo;
+#[cfg(unix)]
 mod device;
 mod evidence;
 mod fetch;
+#[cfg(unix)]
+mod first_start;
+#[cfg(unix)]
 mod init;
+#[cfg(unix)]
 mod key;
+#[cfg(windows)]
+mod linux_only;
 mod mqtt;
 mod object;
 mod pages;
+#[cfg(unix)]
 mod peer;
 mod quarantine;
+#[cfg(unix)]
 mod restore;
+#[cfg(unix)]
 mod run;
 pub mod select;
 mod site;
@@ -29,12 +43,20 @@ mod status;
 mod tail;
 mod trace;
 mod unanswered;
+#[cfg(unix)]
 mod verify;
 
 use std::process::ExitCode;
 
 use anyhow::Result;
+use clap::{CommandFactory, FromArgMatches};
 
+#[cfg(windows)]
+use self::{
+    linux_only as backup, linux_only as client, linux_only as demo, linux_only as device,
+    linux_only as init, linux_only as key, linux_only as peer, linux_only as restore,
+    linux_only as run, linux_only as verify,
+};
 use crate::context::Context;
 
 /// Carries facts between the network zones of an industrial site, without loss or duplicates.
@@ -106,6 +128,14 @@ enum Command {
 }
 
 impl Cli {
+    /// It exits if they are wrong, or ask for help.
+    pub fn from_arguments() -> Self {
+        let given = Self::command().get_matches();
+        let mut cli = Self::from_arg_matches(&given).unwrap_or_else(|error| error.exit());
+        cli.context.prefer_flags(&given);
+        cli
+    }
+
     pub async fn run(self) -> Result<ExitCode> {
         let context = &self.context;
         match self.command {

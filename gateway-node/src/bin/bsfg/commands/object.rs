@@ -1,13 +1,13 @@
 //! `bsfg object`, and the uploads of `bsfg append --attach`.
 
-use std::fs::{self, Permissions};
+use std::fs;
 use std::io::{self, Write};
-use std::os::unix::fs::PermissionsExt;
 use std::path::{Path, PathBuf};
 use std::process::ExitCode;
 use std::time::Duration;
 
 use anyhow::{Context as _, Result, ensure};
+use bsfg_base::os::access;
 use bsfg_base::os::files::sync_name;
 use bsfg_base::text::{printable, printable_json};
 use bsfg_client::{Client, Error, Gateway};
@@ -179,17 +179,13 @@ pub async fn write_whole(
     let unwritable = || format!("cannot write {}", out.display());
     // A link is written through, and a file that is replaced stays as private as it was.
     let out = fs::canonicalize(out).or_else(|_| std::path::absolute(out))?;
-    let mode = fs::metadata(&out).map_or(Permissions::from_mode(0o666), |old| old.permissions());
     let folder = out.parent().with_context(unwritable)?;
-    let mut builder = tempfile::Builder::new();
-    let partial = builder
-        .prefix(".bsfg-")
-        .permissions(mode)
-        .tempfile_in(folder);
+    let partial = access::draft_in(folder, fs::metadata(&out).ok());
     let partial = partial.with_context(unwritable)?;
     let mut file = File::from(partial.as_file().try_clone()?);
     write(&mut file).await?;
     file.flush().await.with_context(unwritable)?;
+    drop(file);
     let keep = || {
         partial.as_file().sync_all()?;
         partial.persist(&out)?;

@@ -21,7 +21,7 @@ pub struct Args {
 
 pub async fn run(args: Args, context: &Context) -> anyhow::Result<ExitCode> {
     let (dir, bar) = (context.local_dir()?, byte_progress(None));
-    let by = bsfg_base::os::user_name(rustix::process::getuid().as_raw()).await;
+    let by = bsfg_base::os::own_user_name().await;
     let faults = tokio::task::block_in_place(|| {
         bsfg_zone::backup::restore(&args.backup, dir, (args.force, &by), &|bytes| {
             bar.inc(bytes)

@@ -11,6 +11,7 @@ use tokio::signal::unix::{SignalKind, signal};
 use tokio_util::sync::CancellationToken;
 use tracing_subscriber::EnvFilter;
 
+use super::first_start::FirstStart;
 use crate::context::Context;
 
 /// quinn warns of each datagram that it cannot send, and links report their own state.
@@ -23,9 +24,12 @@ pub struct Args {
     /// Start an empty zone if the data of one that has run before is gone, since that was meant
     #[arg(long)]
     wiped: bool,
+    #[command(flatten)]
+    first_start: FirstStart,
 }
 
 pub async fn run(args: Args, context: &Context) -> anyhow::Result<ExitCode> {
+    args.first_start.prepare(context.local_dir()?)?;
     let config = context.config()?;
     start_logging(config.log_format);
     // Nobody else may write what the gateway makes, whatever umask it was started under.

@@ -3,6 +3,7 @@
 use std::io::{self, Write};
 use std::process::ExitCode;
 
+use bsfg_base::AlertCode;
 use bsfg_base::text::{printable, printable_json};
 use bsfg_proto::StatusRequest;
 use bsfg_proto::status::{EvidenceRole, EvidenceStatus, LinkStatus, LogStatus, Status};
@@ -24,6 +25,9 @@ pub struct Args {
     /// Exit 1 if there is an alert
     #[arg(long)]
     check: bool,
+    /// Print nothing, and exit 1 unless the gateway answers and its storage works
+    #[arg(long, conflicts_with_all = ["json", "fleet", "check"])]
+    ready: bool,
 }
 
 pub async fn run(args: Args, context: &Context) -> anyhow::Result<ExitCode> {
@@ -31,7 +35,12 @@ pub async fn run(args: Args, context: &Context) -> anyhow::Result<ExitCode> {
     let response = operator.status(StatusRequest::default()).await?;
     let json = response.view().status_json;
     let status: Status = serde_json::from_str(json)?;
-    if args.json {
+    if args.ready {
+        let mut alerts = status.alerts.iter();
+        if let Some(failure) = alerts.find(|alert| alert.code == AlertCode::StorageFailed) {
+            anyhow::bail!("{}", failure.message);
+        }
+    } else if args.json {
         writeln!(io::stdout(), "{}", printable_json(json))?;
     } else if args.fleet {
         print_fleet(&status)?;

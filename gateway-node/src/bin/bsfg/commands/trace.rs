@@ -5,9 +5,8 @@ use std::process::ExitCode;
 
 use anyhow::ensure;
 use bsfg_base::text::printable_json;
-use bsfg_gateway::trace;
 use bsfg_proto::TraceRequest;
-use bsfg_proto::trace::Trace;
+use bsfg_proto::trace::{self, Trace};
 use clap::builder::NonEmptyStringValueParser;
 
 use crate::context::Context;

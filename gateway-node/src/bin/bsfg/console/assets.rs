@@ -1,6 +1,6 @@
 //! The page's files, which are part of the binary.
 
-use bsfg_gateway::monitor::web::{self, Reply};
+use bsfg_gateway::web::{self, Reply};
 use http::StatusCode;
 
 macro_rules! files {

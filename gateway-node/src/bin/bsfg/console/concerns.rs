@@ -3,9 +3,9 @@
 use std::cmp::Reverse;
 
 use bsfg_base::connector::State;
+use bsfg_base::names::AUDIT_STREAM;
 use bsfg_base::{Alert, AlertCode};
 use bsfg_proto::status::{LinkStatus, Status, ZoneStatus};
-use bsfg_zone::AUDIT_STREAM;
 use serde::Serialize;
 
 use crate::advice::{self, Command, Release, Shell};

@@ -17,7 +17,7 @@ use std::time::Duration;
 
 use anyhow::Result;
 use bsfg_client::explain;
-use bsfg_gateway::monitor::web::{self, Reply, Request};
+use bsfg_gateway::web::{self, Reply, Request};
 use bsfg_proto::status::Status;
 use http::{HeaderValue, StatusCode, header};
 use http_body_util::{BodyExt, Limited};

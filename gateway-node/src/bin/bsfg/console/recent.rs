@@ -4,10 +4,10 @@ use std::cmp::Reverse;
 use std::collections::HashMap;
 
 use anyhow::Result;
+use bsfg_base::names::AUDIT_STREAM;
 use bsfg_client::{Client, explain};
 use bsfg_proto::FetchFactsRequest;
 use bsfg_proto::status::LogStatus;
-use bsfg_zone::AUDIT_STREAM;
 use itertools::Itertools;
 use serde::Serialize;
 use tokio::sync::Mutex;

@@ -10,7 +10,7 @@ mod zone;
 use std::process::ExitCode;
 
 use anyhow::{Context as _, Result};
-use tokio::signal::unix::{SignalKind, signal};
+use bsfg_base::os::stop;
 
 use self::site::Site;
 use crate::context::Context;
@@ -24,16 +24,7 @@ pub struct Args {
 
 pub async fn run(args: Args, _: &Context) -> Result<ExitCode> {
     let folder = tempfile::Builder::new().prefix("bsfg-demo-").tempdir()?;
-    let (mut terminate, mut interrupt) = (
-        signal(SignalKind::terminate())?,
-        signal(SignalKind::interrupt())?,
-    );
-    let mut stop = Box::pin(async {
-        tokio::select! {
-            _ = terminate.recv() => {}
-            _ = interrupt.recv() => {}
-        }
-    });
+    let mut stop = Box::pin(stop::requested()?);
     let mut site = Site::start(folder.path())
         .await
         .context("cannot set up the demo's zones")?;

@@ -27,7 +27,6 @@ impl Zone {
             .arg("--dir")
             .arg(&self.dir)
             .args(args)
-            .env_remove("BSFG_REMOTE")
             .kill_on_drop(true);
         Ok(command)
     }

@@ -2,6 +2,7 @@
 
 mod export;
 mod page;
+#[cfg(unix)]
 mod settings;
 mod words;
 
@@ -17,6 +18,8 @@ use bsfg_gateway::evidence::check::{self, Verdict};
 use bsfg_proto::CloseBatchRequest;
 use tokio::io::AsyncWriteExt;
 
+#[cfg(windows)]
+use super::linux_only::evidence as settings;
 use super::object::write_whole;
 use crate::context::Context;
 

@@ -3,10 +3,9 @@
 use std::ffi::OsString;
 use std::fs::File;
 use std::io::{self, IsTerminal, Write};
-use std::os::fd::AsFd;
-use std::os::unix::fs::FileTypeExt;
 
 use anyhow::{Context, Result};
+use bsfg_base::os::open::{Kind, kind};
 use bsfg_base::os::pipe;
 use bsfg_base::text::printable_json;
 use indicatif::{ProgressBar, ProgressFinish};
@@ -20,9 +19,7 @@ pub enum Output {
 
 impl Output {
     pub fn stdout() -> io::Result<Self> {
-        Ok(Self::Stdout(
-            io::stdout().as_fd().try_clone_to_owned()?.into(),
-        ))
+        pipe::stdout().map(Self::Stdout)
     }
 
     pub fn is_command(&self) -> bool {
@@ -32,7 +29,7 @@ impl Output {
     /// A bar would get in the way of facts on a terminal, directly or through a pipe.
     pub(super) fn progress(&self, is_long: bool) -> io::Result<ProgressBar> {
         Ok(match self {
-            Self::Stdout(file) if is_long && file.metadata()?.is_file() => {
+            Self::Stdout(file) if is_long && kind(file)? == Kind::File => {
                 ProgressBar::no_length().with_finish(ProgressFinish::AndClear)
             }
             _ => ProgressBar::hidden(),
@@ -46,14 +43,15 @@ impl Output {
             _ if text.is_empty() => {}
             Self::Command(words) => pipe::run(words, text.as_bytes()).context(UNCONFIRMED)?,
             Self::Stdout(file) if file.is_terminal() => {
-                file.write_all(printable_json(text).as_bytes())?
+                // Windows' console takes UTF-16, which the standard stream sees to.
+                io::stdout().write_all(printable_json(text).as_bytes())?
             }
-            Self::Stdout(file) if to_confirm && file.metadata()?.file_type().is_fifo() => {
+            Self::Stdout(file) if to_confirm && kind(file)? == Kind::Pipe => {
                 pipe::hand_over(file, text.as_bytes()).context(UNCONFIRMED)?;
             }
             Self::Stdout(file) => {
                 file.write_all(text.as_bytes())?;
-                if to_confirm && file.metadata()?.is_file() {
+                if to_confirm && kind(file)? == Kind::File {
                     file.sync_data()?;
                 }
             }

@@ -1,15 +1,19 @@
 //! The commands that set a site up, and show whether it works.
 
+#[cfg(unix)]
 mod config;
 mod hold;
 mod ping;
 mod reload;
+#[cfg(unix)]
 mod stream;
 
 use std::process::ExitCode;
 
 use anyhow::Result;
 
+#[cfg(windows)]
+use super::{linux_only as config, linux_only as stream};
 use crate::context::Context;
 
 #[derive(clap::Subcommand)]

@@ -4,8 +4,8 @@ use std::process::ExitCode;
 
 use bsfg_proto::ReloadRequest;
 
-use crate::commands::change;
 use crate::context::Context;
+use crate::output::print_changes;
 
 #[derive(clap::Args)]
 pub struct Args {
@@ -20,7 +20,7 @@ pub async fn run(args: Args, context: &Context) -> anyhow::Result<ExitCode> {
         note: "bsfg reload".into(),
     };
     let reloaded = context.connect().await?.operator().reload(request).await?;
-    change::print(&reloaded.into_owned().changes);
+    print_changes(&reloaded.into_owned().changes);
     eprintln!("bsfg.toml is in force");
     Ok(ExitCode::SUCCESS)
 }

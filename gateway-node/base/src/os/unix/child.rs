@@ -8,7 +8,9 @@ use std::ffi::OsStr;
 use std::os::unix::process::{CommandExt, parent_id};
 use std::process::{self, Command};
 
-use rustix::process::{Pid, Signal, kill_process_group, set_parent_process_death_signal};
+use rustix::process::{
+    Pid, Signal, kill_current_process_group, kill_process_group, set_parent_process_death_signal,
+};
 
 use crate::text::printable;
 
@@ -31,8 +33,8 @@ pub fn tied(words: &[impl AsRef<OsStr>]) -> Command {
     command
 }
 
-/// To be called first in `main`. It returns unless this process was started by [`tied`].
-pub fn become_tied_program() {
+/// It returns unless this process was started by [`tied`].
+pub(super) fn become_tied_program() {
     let mut words = env::args_os().skip(1);
     if words.next().is_none_or(|word| word != TIED) {
         return;
@@ -49,12 +51,26 @@ pub fn become_tied_program() {
     process::exit(CANNOT_RUN);
 }
 
+/// Kills this process and the rest of its [`Group`].
+pub fn kill_own_group() {
+    _ = kill_current_process_group(Signal::KILL);
+}
+
 /// A child that leads a process group, and whatever it has started. They are killed when this is dropped.
 pub struct Group(Option<Pid>);
 
 impl Group {
-    pub fn led_by(id: Option<u32>) -> Self {
-        Self(id.and_then(|id| Pid::from_raw(id.try_into().ok()?)))
+    /// To be called on the leader's command.
+    pub fn prepare(command: &mut tokio::process::Command) -> &mut tokio::process::Command {
+        command.process_group(0)
+    }
+
+    pub fn of(leader: &tokio::process::Child) -> Self {
+        Self(
+            leader
+                .id()
+                .and_then(|id| Pid::from_raw(id.try_into().ok()?)),
+        )
     }
 
     /// Lets them live on.

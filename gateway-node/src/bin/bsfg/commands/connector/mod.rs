@@ -1,23 +1,25 @@
 //! `bsfg connector`: the inputs and outputs.
 
-use std::io::{self, BufRead, Read, Write};
+#[cfg(windows)]
+mod service;
+#[cfg(unix)]
+mod supervised;
+
+use std::env;
+use std::io::{self, Write};
 use std::path::{self, PathBuf};
 use std::process::ExitCode;
-use std::time::Duration;
-use std::{env, thread};
 
 use anyhow::{Context as _, Result};
 use bsfg_base::connector::State;
 use bsfg_base::names::CONFIG_FILE;
+use bsfg_base::os::stop;
 use bsfg_base::text::{self, printable};
 use bsfg_client::Gateway;
 use bsfg_connectors::{Connector, OnFault, browse, configured};
 use bsfg_proto::status::Status;
 use bsfg_proto::{ForgetConnectorRequest, StatusRequest};
 use futures::future::try_join_all;
-use rustix::process::{Signal, kill_current_process_group};
-use tokio::io::AsyncWriteExt;
-use tokio::signal::unix::{SignalKind, signal};
 
 use super::status::duration;
 use crate::context::Context;
@@ -55,9 +57,13 @@ enum Action {
         #[command(flatten)]
         file: File,
         /// As the gateway starts it
+        #[cfg(unix)]
         #[arg(long, hide = true)]
         supervised: bool,
     },
+    /// Install or remove a Windows service that runs connectors
+    #[cfg(windows)]
+    Service(service::Args),
     /// End the alerts about a connector that no longer runs, and discard how far it had got
     Forget {
         /// As `list` shows it
@@ -115,16 +121,15 @@ pub async fn run(args: Args, context: &Context) -> Result<ExitCode> {
             let lines = browse(&config, &name, &path.unwrap_or_default()).await?;
             writeln!(io::stdout(), "{lines}")?;
         }
+        #[cfg(unix)]
         Action::Run {
             supervised: true, ..
-        } => run_supervised(context).await?,
+        } => supervised::run(context).await?,
         Action::Run { name, file, .. } => {
-            let (connectors, gateway) = file.open(name.as_deref(), context)?;
-            let runs = connectors
-                .iter()
-                .map(|it| it.run(gateway.clone(), OnFault::TryAgain));
-            until_stopped(try_join_all(runs)).await?;
+            until_stopped(run_all(file, name.as_deref(), context)).await?;
         }
+        #[cfg(windows)]
+        Action::Service(args) => service::run(args, context).await?,
         Action::Forget { name, force } => {
             let request = ForgetConnectorRequest { name, force };
             context
@@ -142,39 +147,23 @@ pub async fn run(args: Args, context: &Context) -> Result<ExitCode> {
     Ok(ExitCode::SUCCESS)
 }
 
-/// Stopping at any moment is safe: whatever was not acknowledged comes again.
-pub async fn until_stopped<T>(work: impl Future<Output = Result<T>>) -> Result<()> {
-    let mut terminate = signal(SignalKind::terminate())?;
-    tokio::select! {
-        failure = work => drop(failure?),
-        _ = terminate.recv() => {}
-        _ = tokio::signal::ctrl_c() => {}
-    }
-    Ok(())
+/// It ends only with a failure.
+async fn run_all(file: File, name: Option<&str>, context: &Context) -> Result<()> {
+    let (connectors, gateway) = file.open(name, context)?;
+    let runs = connectors
+        .iter()
+        .map(|it| it.run(gateway.clone(), OnFault::TryAgain));
+    try_join_all(runs).await.map(drop)
 }
 
-/// The other half of the service's supervisor.
-async fn run_supervised(context: &Context) -> Result<()> {
-    let mut table = Vec::new();
-    io::stdin().lock().read_until(0, &mut table)?;
-    table.pop();
-    let connectors = configured(str::from_utf8(&table)?, None)?;
-    thread::spawn(|| {
-        _ = io::stdin().read_to_end(&mut Vec::new());
-        kill_current_process_group(Signal::KILL)
-    });
-    let pulse = async {
-        let mut out = tokio::io::stdout();
-        loop {
-            // If the gateway has gone, the thread above ends everything.
-            _ = out.write_all(b"\n").await;
-            tokio::time::sleep(Duration::from_secs(2)).await;
-        }
-    };
+/// Stopping at any moment is safe: whatever was not acknowledged comes again.
+pub async fn until_stopped<T>(work: impl Future<Output = Result<T>>) -> Result<()> {
+    let stop = stop::requested()?;
     tokio::select! {
-        failure = pulse => failure,
-        failure = connectors[0].run(context.gateway(), OnFault::TryAgain) => failure.map(drop),
+        failure = work => drop(failure?),
+        () = stop => {}
     }
+    Ok(())
 }
 
 pub fn print(status: &Status) -> io::Result<()> {

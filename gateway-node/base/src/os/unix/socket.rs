@@ -15,9 +15,9 @@ use tokio::io::Interest;
 use tokio::net::{UnixListener, UnixSocket, UnixStream};
 use tokio::time::sleep;
 
-use super::descriptors;
-use super::places::{Place, Places};
 use crate::names::SOCKET_FILE;
+use crate::os::descriptors;
+use crate::os::places::{Place, Places};
 
 const ACCEPT_PAUSE: Duration = Duration::from_millis(200);
 
