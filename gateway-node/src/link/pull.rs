@@ -7,7 +7,7 @@ use anyhow::{Result, bail};
 use bsfg_core::peer::{HOLD_VERSION, PullOptions, REPLAY_VERSION};
 use bsfg_net::Connection;
 use bsfg_store::artifact::Claims;
-use bsfg_zone::{PeerStream, Pulling};
+use bsfg_zone::{Groundwork, PeerStream, Pulling};
 use bytes::Bytes;
 
 use super::{Incoming, Outgoing, artifact};
@@ -78,14 +78,20 @@ pub async fn pull(
             let page = reply.clone();
             let mut step = pin!(pulling.handle(reply, claims));
             let unfinished;
+            let mut groundwork = Groundwork::default();
             // The next page is put together while this one is committed.
             (unfinished, pulling) = loop {
                 tokio::select! {
                     biased;
                     outcome = &mut step => break outcome,
-                    reply = rx.recv(), if early.is_none() => early = Some(reply),
+                    reply = rx.recv(), if early.is_none() => {
+                        if let Ok(page) = early.insert(reply) {
+                            groundwork = link.zone.look_ahead(&link.stream, page);
+                        }
+                    }
                 }
             };
+            pulling.groundwork = groundwork;
             waiting = unfinished?.map(|claims| (page, claims));
             alert.take_if(|_| waiting.is_none());
         }

@@ -19,8 +19,8 @@ use tokio_util::sync::CancellationToken;
 
 use super::PeerStream;
 use super::steps::{Running, Step};
-use crate::StreamHost;
 use crate::links::{Lane, Pull};
+use crate::{Groundwork, StreamHost};
 
 /// Holds any request.
 const REQUEST_BYTES_MAX: usize = 1100;
@@ -29,6 +29,8 @@ pub struct Pulling {
     pub puller: Puller,
     /// Ticks when the puller has something new to tell its source.
     pub changes: watch::Receiver<()>,
+    /// For the page that is to be handled next.
+    pub groundwork: Groundwork,
     link: PeerStream,
     /// Both last until the position has been stored.
     held: Arc<(Lane, Running)>,
@@ -50,6 +52,7 @@ impl Pulling {
             held: Arc::new((lane, link.zone.steps.begin_pull())),
             changes: links.verdicts.subscribe(),
             puller,
+            groundwork: Groundwork::default(),
             link,
             stuck_flow: None,
         })
@@ -96,7 +99,7 @@ impl Pulling {
                 .neighbour(stream, peer)
                 .ok_or_else(|| self.link.forbidden())?;
             let _judging = host.lock_ledgers(peer);
-            host.claims = claims;
+            (host.claims, host.groundwork) = (claims, std::mem::take(&mut self.groundwork));
             let routes = host.routes();
             let handled = self
                 .puller
