@@ -321,17 +321,25 @@ fn a_block_is_of_the_first_version_unless_it_sets_the_instrument() {
     let mut provisioning = Provisioning::new("A/b", "A", "B", [7; 32]);
     assert_eq!(provisioning.encode(&mut [0; _]).unwrap()[8], 1);
     provisioning.instrument.parity = link::Parity::Odd;
-    provisioning.instrument.lines = Some(link::TextLines {
-        subject: "s",
-        predicate: "p",
-        poll: b"SI",
-        poll_every_ms: 500,
-    });
-    let block = provisioning.encode(&mut [0; _]).unwrap().to_vec();
-    assert_eq!(
-        (block[8], Provisioning::parse(&block)),
-        (2, Ok(provisioning))
-    );
+    // With the default pause, the fields end with the poll's period, as before there was that setting.
+    for (pause_max_ms, ending) in [
+        (10_000, &b"SI\xf4\x03"[..]),
+        (60_000, b"SI\xf4\x03\x60\xea\0\0"),
+    ] {
+        provisioning.instrument.lines = Some(link::TextLines {
+            subject: "s",
+            predicate: "p",
+            poll: b"SI",
+            poll_every_ms: 500,
+            pause_max_ms,
+        });
+        let block = provisioning.encode(&mut [0; _]).unwrap().to_vec();
+        assert!(block[..block.len() - 4].ends_with(ending));
+        assert_eq!(
+            (block[8], Provisioning::parse(&block)),
+            (2, Ok(provisioning))
+        );
+    }
 }
 
 #[test]

@@ -41,6 +41,15 @@ pub struct TextLines<'a> {
     /// What to send in order to ask for a line. It is empty if the instrument sends unasked.
     pub poll: &'a [u8],
     pub poll_every_ms: u32,
+    /// A longer silence within a line spoils it. In a block it follows all else, where earlier
+    /// releases pass over it.
+    #[serde(skip)]
+    pub pause_max_ms: u32,
+}
+
+impl TextLines<'_> {
+    /// Long enough for a balance that settles in mid-line.
+    pub const PAUSE_MAX_MS: u32 = 10_000;
 }
 
 impl Default for Instrument<'_> {

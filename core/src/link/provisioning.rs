@@ -2,7 +2,7 @@
 
 use core::fmt;
 
-use super::{Instrument, Key};
+use super::{Instrument, Key, TextLines};
 use crate::checksum::crc32;
 use crate::fact::ZONE_BYTES_MAX;
 
@@ -97,7 +97,15 @@ impl<'a> Provisioning<'a> {
             _ if covered.len() + CRC_BYTES > Self::BYTES_MAX => {
                 return Err(ProvisioningError::TooLarge);
             }
-            _ => postcard::from_bytes(rest).map_err(|_| ProvisioningError::Damaged)?,
+            _ => {
+                let (mut instrument, rest): (Instrument<'_>, _) =
+                    postcard::take_from_bytes(rest).map_err(|_| ProvisioningError::Damaged)?;
+                if let Some(lines) = &mut instrument.lines {
+                    let given = rest.first_chunk().copied().map(u32::from_le_bytes);
+                    lines.pause_max_ms = given.unwrap_or(TextLines::PAUSE_MAX_MS);
+                }
+                instrument
+            }
         };
         Self {
             zone,
@@ -126,9 +134,16 @@ impl<'a> Provisioning<'a> {
         } = self.checked()?;
         let plain = (zone, gateway, to_zone, baud, key);
         let room = &mut rest[..Self::BYTES_MAX - HEADER_BYTES - CRC_BYTES];
-        let (version, fields) = match instrument == Instrument::default() {
-            true => (PLAIN_VERSION, postcard::to_slice(&plain, room)),
-            false => (
+        let pause = instrument.lines.map(|lines| lines.pause_max_ms);
+        let (version, fields) = match pause.filter(|&ms| ms != TextLines::PAUSE_MAX_MS) {
+            None if instrument == Instrument::default() => {
+                (PLAIN_VERSION, postcard::to_slice(&plain, room))
+            }
+            Some(ms) => (
+                INSTRUMENT_VERSION,
+                postcard::to_slice(&(plain, instrument, ms.to_le_bytes()), room),
+            ),
+            None => (
                 INSTRUMENT_VERSION,
                 postcard::to_slice(&(plain, instrument), room),
             ),

@@ -1,7 +1,7 @@
 //! Gathers an instrument's bytes into lines, and notices those that cannot be trusted.
 
 /// A garbled line may have lost its ending too, so it is over after this much silence.
-const GARBLED_SILENCE_MS: u64 = 250;
+const GARBLED_SILENCE_MS: u32 = 250;
 
 /// Why a line cannot be read.
 #[derive(Clone, Copy, PartialEq, Eq)]
@@ -23,6 +23,8 @@ pub struct Lines<'a> {
     /// What is wrong with the line so far.
     pub spoilt: Option<Spoilt>,
     heard_at_ms: u64,
+    /// A longer silence within a line spoils it, since the cable may be out. 0 allows any.
+    pub pause_max_ms: u32,
 }
 
 /// A line ends at CR or LF, so CRLF ends one and adds an empty one.
@@ -47,20 +49,28 @@ impl<'a> Lines<'a> {
             len: 0,
             spoilt: None,
             heard_at_ms: 0,
+            pause_max_ms: 0,
         }
     }
 
     /// When silence will end the line.
     pub fn due_ms(&self) -> Option<u64> {
-        let is_garbled = self.spoilt == Some(Spoilt::Garbled);
-        is_garbled.then(|| self.heard_at_ms.saturating_add(GARBLED_SILENCE_MS))
+        // Some instruments follow a line's ending with a control character, such as ETX.
+        let has_text = || self.buffer.iter().take(self.len).any(|&byte| byte >= b' ');
+        let silence_ms = match self.spoilt {
+            Some(Spoilt::Garbled) => GARBLED_SILENCE_MS,
+            None if self.pause_max_ms > 0 && has_text() => self.pause_max_ms,
+            _ => return None,
+        };
+        Some(self.heard_at_ms.saturating_add(silence_ms.into()))
     }
 
     /// Takes a [`first_line`], which is empty if the port has nothing.
     pub fn take(&mut self, input: &[u8], now_ms: u64) -> Option<Line> {
         let Some((last, before)) = input.split_last() else {
-            let is_over = self.due_ms().is_some_and(|due_ms| due_ms <= now_ms);
-            return is_over.then(|| self.finish());
+            self.due_ms().filter(|&due_ms| due_ms <= now_ms)?;
+            self.spoilt = Some(Spoilt::Garbled);
+            return Some(self.finish());
         };
         self.heard_at_ms = now_ms;
         let part = if is_ending(last) { before } else { input };

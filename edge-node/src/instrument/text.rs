@@ -41,7 +41,7 @@ impl Listener {
 }
 
 impl InstrumentPort<'_> {
-    /// Spoils a line that may be the rest of a garbled one: the end of a reading can look like a whole one.
+    /// Spoils a line that may be the rest of a spoilt one: the end of a reading can look like a whole one.
     pub(super) fn distrust_rest(&mut self, mut line: Line, has_ending: bool) -> Line {
         let is_rest = self.listener.is_cut_short;
         let has_begun = is_rest || !self.lines.buffer[..line.len].iter().all(is_noise);
@@ -61,6 +61,7 @@ impl<F: NorFlash, B: Board> Device<'_, F, B> {
         port: &mut W,
     ) -> Result<(), W::Error> {
         if !core::mem::replace(&mut self.port.listener.has_begun, true) {
+            self.port.lines.pause_max_ms = text.pause_max_ms;
             self.port.listener.poll_due_ms = (!text.poll.is_empty()).then_some(self.store.now_ms);
             // An instrument that is not answered does not send again, so nobody else could tell.
             if self.store.committed(OUTBOX).head().offset > Offset(0) {

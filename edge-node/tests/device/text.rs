@@ -87,6 +87,53 @@ fn the_rest_of_a_garbled_line_is_no_line_however_late_it_comes() {
     }
 }
 
+/// Sends each part, with so many seconds of silence after it. Gives the lines kept, and how many were lost.
+fn with_pauses(device: Device, parts: &[(&[u8], u64)]) -> (Vec<String>, u32) {
+    let mut gateway = Gateway::new(KEY);
+    device.boot(|bench| {
+        for &(part, seconds) in parts {
+            bench.send(part);
+            for _ in 0..seconds {
+                bench.idle(&mut gateway, 1);
+                bench.send(b"");
+            }
+        }
+        bench.idle(&mut gateway, 60);
+    });
+    (texts(&mut gateway), gateway.losses[Loss::Garbled])
+}
+
+#[test]
+fn halves_of_two_lines_are_not_joined_across_a_pulled_cable() {
+    let parts: [(&[u8], _); 2] = [(b"S S 5 g\r\nS S 1", 12), (b"34.5 g\r\nS S 7 g\r\n", 0)];
+    let (texts, lost) = with_pauses(scale(b"").0, &parts);
+    assert_eq!(texts, ["S S 5 g", "S S 7 g"]);
+    assert_eq!(lost, 2);
+}
+
+#[test]
+fn a_line_that_is_cut_off_for_good_is_reported() {
+    assert_eq!(with_pauses(scale(b"").0, &[(b"S S 1", 12)]), (vec![], 1));
+}
+
+#[test]
+fn a_slow_instrument_loses_nothing() {
+    let slow: [(&[u8], _); 3] = [(b"Net", 8), (b" 12", 8), (b" g\r\n", 600)];
+    assert_eq!(
+        with_pauses(scale(b"").0, &slow),
+        (vec!["Net 12 g".into()], 0)
+    );
+
+    let framed: [(&[u8], _); 2] = [(b"1 g\r\n\x03", 600), (b"2 g\r\n\x03", 600)];
+    let (texts, lost) = with_pauses(scale(b"").0, &framed);
+    assert_eq!((texts.join(","), lost), ("1 g,\x032 g".into(), 0));
+
+    let (mut patient, _) = scale(b"");
+    patient.instrument.lines.as_mut().unwrap().pause_max_ms = 120_000;
+    let slower: [(&[u8], _); 2] = [(b"Net", 100), (b" 12 g\r\n", 0)];
+    assert_eq!(with_pauses(patient, &slower), (vec!["Net 12 g".into()], 0));
+}
+
 #[test]
 fn lines_that_find_the_outbox_full_are_counted_through_a_restart_and_reported_once() {
     const LINES: u32 = 300;

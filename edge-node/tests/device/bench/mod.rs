@@ -92,6 +92,7 @@ impl<const UNIT: usize> Device<UNIT> {
             predicate: "weighed",
             poll,
             poll_every_ms: 1_000,
+            pause_max_ms: TextLines::PAUSE_MAX_MS,
         });
         self
     }

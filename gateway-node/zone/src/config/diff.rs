@@ -231,6 +231,7 @@ impl<'a> Settings<'a> {
         if let Some(lines) = port.lines {
             self.one("instrument.subject", lines.subject);
             self.one("instrument.predicate", lines.predicate);
+            self.one("instrument.pause_max", format!("{}ms", lines.pause_max_ms));
             if !lines.poll.is_empty() {
                 self.one("instrument.poll", String::from_utf8_lossy(lines.poll));
                 self.one(

@@ -23,6 +23,8 @@ pub struct Instrument {
     poll: Vec<u8>,
     #[serde(deserialize_with = "some_duration")]
     poll_every: Option<Duration>,
+    #[serde(deserialize_with = "some_duration")]
+    pause_max: Option<Duration>,
 }
 
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Deserialize)]
@@ -46,10 +48,19 @@ impl Instrument {
                 poll: &self.poll,
                 poll_every_ms: (every.as_millis().try_into())
                     .map_err(|_| "an instrument is polled at least every 49 days")?,
+                pause_max_ms: match self.pause_max.map(|it| it.as_millis().try_into()) {
+                    None => TextLines::PAUSE_MAX_MS,
+                    Some(Ok(ms @ 100..)) => ms,
+                    Some(_) => return Err("an instrument's `pause_max` is 100 ms to 49 days"),
+                },
             });
-        } else if self.subject.is_some() || self.predicate.is_some() || !self.poll.is_empty() {
+        } else if self.subject.is_some()
+            || self.predicate.is_some()
+            || !self.poll.is_empty()
+            || self.pause_max.is_some()
+        {
             return Err(
-                "only an instrument of the kind `lines` has a subject, a predicate or a poll",
+                "only an instrument of the kind `lines` has a subject, a predicate, a poll or a `pause_max`",
             );
         }
         if self.poll_every.is_some() && self.poll.is_empty() {

@@ -26,7 +26,7 @@ const LINE_LOSSES: [(Loss, &str, &str, &str); 5] = [
         Loss::Garbled,
         "garbled",
         "lost lines to errors on its instrument port",
-        "the count is a rough one; check the wiring, the baud rate and the parity",
+        "the count is a rough one; check the wiring, the baud rate and the parity, and raise `pause_max` if the instrument pauses within its lines",
     ),
     (
         Loss::TooLong,

@@ -60,6 +60,32 @@ fn lines_become_facts_that_stay_text_and_lost_ones_raise_an_alert() {
 }
 
 #[test]
+fn a_line_that_stops_halfway_raises_an_alert_and_is_not_joined_to_the_next() {
+    let mut plant = Zone::new("PlantA");
+    let flags = [&LINES[..], &["--pause-max", "1s"]].concat();
+    let device = Node::add(&plant, "scale", &flags);
+    plant.start();
+    let mut node = device.start(&plant);
+    node.stdin().write_all(b"12").unwrap();
+    plant.wait_for_alert("lost_at_edge");
+    node.stdin().write_all(b"4.5 kg\n7.5 kg\n").unwrap();
+    assert_eq!(plant.wait_for_facts(1)[0]["object"]["text"], "7.5 kg");
+}
+
+#[test]
+fn reload_says_that_an_edited_instrument_needs_a_new_block() {
+    let mut plant = Zone::new("PlantA");
+    Node::add(&plant, "scanner", &LINES);
+    plant.start();
+    let path = plant.dir.join("bsfg.toml");
+    let edited = (fs::read_to_string(&path).unwrap()).replace("scanner:1", "scanner:2");
+    fs::write(&path, edited).unwrap();
+    let said = plant.ok(&["reload"]).stderr;
+    assert!(said.contains("`bsfg device replace scanner "), "{said}");
+    assert_eq!(plant.ok(&["reload"]).stderr, "bsfg.toml is in force\n");
+}
+
+#[test]
 fn an_instrument_that_ignores_its_polls_stops_the_device_until_it_answers() {
     let mut plant = Zone::new("PlantA");
     let device = Node::add(
@@ -97,6 +123,7 @@ fn settings_that_no_port_can_follow_are_refused() {
         (["--instrument-baud", "300"], "1200 to 1000000"),
         (["--poll", r"S\q"], "escapes"),
         (["--poll-every", "1s"], "needs a `poll`"),
+        (["--pause-max", "1ms"], "100 ms to 49 days"),
         (["--poll", &long], "exceeds 512 bytes"),
     ] {
         plant

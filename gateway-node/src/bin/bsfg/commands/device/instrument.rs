@@ -29,6 +29,9 @@ pub struct InstrumentFlags {
     /// How often to ask [default: 1s]
     #[arg(long, value_name = "DURATION")]
     poll_every: Option<String>,
+    /// A line with a longer silence in it is lost, since the cable may have been out [default: 10s]
+    #[arg(long, value_name = "DURATION")]
+    pause_max: Option<String>,
 }
 
 impl InstrumentFlags {
@@ -45,6 +48,7 @@ impl InstrumentFlags {
             ("data_bits", number(self.data_bits)),
             ("poll", self.poll.map(Value::from)),
             ("poll_every", self.poll_every.map(Value::from)),
+            ("pause_max", self.pause_max.map(Value::from)),
         ];
         let given: InlineTable = (given.into_iter())
             .filter_map(|(key, value)| Some((key, value?)))
