@@ -1,7 +1,7 @@
 """An OPC UA server on asyncua, with a variable of each type under "Types".
 
 Settings: FIRST, the counter's first value. HISTORY, how many values and events that keeps.
-Commands: `event TEXT`.
+Commands: `event TEXT`. `close NAME:STATUS` has that object answer Browse so, and `Good` opens it again.
 """
 
 import asyncio
@@ -56,6 +56,16 @@ async def main() -> None:
     variable = await filler.add_variable(
         ua.NodeId("Counter", space), "Counter", counter, ua.VariantType.UInt32
     )
+    closed = {}
+    views = server.iserver.view_service
+    browse = views._browse
+
+    def browse_unless_closed(description: ua.BrowseDescription) -> ua.BrowseResult:
+        if status := closed.get(description.NodeId):
+            return ua.BrowseResult(StatusCode=ua.StatusCode(status))
+        return browse(description)
+
+    views._browse = browse_unless_closed
     events = await server.get_event_generator(emitting_node=filler)
 
     async def count() -> None:
@@ -84,6 +94,10 @@ async def main() -> None:
                 await count()
         elif command == "run":
             interval = int(argument)
+        elif command == "close":
+            name, status = argument.split(":")
+            node = await server.nodes.objects.get_child(f"{space}:{name}")
+            closed[node.nodeid] = getattr(ua.StatusCodes, status)
         else:
             await events.trigger(message=argument)
         print("ok", flush=True)

@@ -6,7 +6,7 @@ use anyhow::{Result, anyhow, ensure};
 use base64::prelude::{BASE64_STANDARD, Engine};
 use bsfg_base::Code;
 use bsfg_client::Batch;
-use bsfg_core::fact::Draft;
+use bsfg_core::fact::{Draft, ID_BYTES_MAX};
 use itertools::Itertools;
 use serde::{Deserialize, Serialize};
 use serde_json::Value;
@@ -95,7 +95,7 @@ impl Facts {
                 };
                 Ok::<_, std::convert::Infallible>(())
             });
-            text
+            fitted(text)
         };
         let (id, subject) = (
             format!("{}-{}", self.input, reading.id),
@@ -107,6 +107,16 @@ impl Facts {
         draft.produced_at_unix_ms = Some(reading.unix_ms);
         batch.push(&draft);
     }
+}
+
+/// Equipment chooses its own names, and every reading of a point with too long a one would be refused.
+fn fitted(mut name: String) -> String {
+    if name.len() > ID_BYTES_MAX {
+        let mark = format!("~{:016x}", hash(&name));
+        name.truncate(name.floor_char_boundary(ID_BYTES_MAX - mark.len()));
+        name += &mark;
+    }
+    name
 }
 
 /// Returns once each is durable. One whose id is taken was stored before, under other templates.

@@ -10,6 +10,7 @@ use super::ledger::Ledger;
 use super::selection::Place;
 use super::server::Server;
 use super::session::Session;
+use super::tree::Branch;
 use super::value::{self, Namespaces};
 use crate::runtime::{Trouble, say};
 
@@ -40,6 +41,12 @@ async fn lines(session: &mut Session, place: &Place) -> Result<String, Trouble> 
             "these are the {SHOWN_MAX} nearest nodes; give a path to see what is under it"
         ));
         branches.truncate(SHOWN_MAX);
+    }
+    for complaint in branches.iter().filter_map(Branch::complaint) {
+        say(&format!(
+            "the server does not list {}",
+            printable(&complaint)
+        ));
     }
     let top = branches[0].path.len();
     branches.sort_by(|a, b| a.path.cmp(&b.path));

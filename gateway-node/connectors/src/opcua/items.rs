@@ -25,8 +25,9 @@ impl Collector<'_> {
     pub async fn find_nodes(&mut self) -> Result<Option<Ticks>, Trouble> {
         let (about, selection) = (self.session.about().await?, &self.client.selection);
         self.namespaces = about.namespaces;
-        self.found =
-            (selection.find(&mut self.session, &self.namespaces, &mut self.ledger)).await?;
+        let found = (selection.find(&mut self.session, &self.namespaces, &mut self.ledger)).await?;
+        let earlier = std::mem::replace(&mut self.found, found);
+        self.found.keep_unlisted(earlier);
         let mut taken: HashSet<_> = self.ledger.tracks().values().map(|it| it.handle).collect();
         self.handles.clear();
         for (index, node) in self.found.nodes.iter().enumerate() {

@@ -1,5 +1,6 @@
 //! Which nodes an input wants, and finding them on the server as it is now.
 
+use std::collections::HashSet;
 use std::str::FromStr;
 
 use itertools::Itertools;
@@ -104,8 +105,44 @@ pub struct Node {
 #[derive(Default)]
 pub struct Found {
     pub nodes: Vec<Node>,
-    /// The places that lead nowhere, each with why.
+    /// The places that lead nowhere and the branches that cannot be listed, each with why.
     pub missing: Vec<String>,
+    /// How the points under those branches begin.
+    unlisted: Vec<String>,
+}
+
+impl Found {
+    /// A branch that cannot be listed for now keeps the nodes that it had, which may well be readable.
+    pub fn keep_unlisted(&mut self, earlier: Self) {
+        let keys: HashSet<_> = self.nodes.iter().map(|it| it.key).collect();
+        let is_unlisted = |node: &Node| self.unlisted.iter().any(|it| node.point.starts_with(it));
+        let kept =
+            (earlier.nodes.into_iter()).filter(|it| !keys.contains(&it.key) && is_unlisted(it));
+        self.nodes.extend(kept);
+    }
+
+    /// The variables among the branches of a walk.
+    fn variables(
+        &mut self,
+        mut branches: Vec<Branch>,
+    ) -> Result<Result<Vec<Branch>, String>, Trouble> {
+        if branches.len() > 2 * NODES_MAX {
+            return Err(too_many());
+        }
+        let known = self.missing.len();
+        for branch in &branches {
+            if let Some(complaint) = branch.complaint() {
+                self.missing.push(complaint);
+                let start = branch.path.iter().flat_map(|name| [name, "/"]);
+                self.unlisted.push(start.collect());
+            }
+        }
+        branches.retain(|it| it.is_variable);
+        Ok(match branches.is_empty() && self.missing.len() == known {
+            true => Err("no variable is under it".into()),
+            false => Ok(branches),
+        })
+    }
 }
 
 /// What a server says of itself.
@@ -187,6 +224,7 @@ impl Place {
             id,
             path: vec![name],
             is_variable: false,
+            trouble: None,
         }))
     }
 }
@@ -224,7 +262,9 @@ impl Selection {
         for (places, is_root, has_events) in lists {
             for place in places {
                 let branches = match place.find(session, namespaces, ledger).await? {
-                    Ok(root) if is_root => variables(session.walk(root, 2 * NODES_MAX).await?)?,
+                    Ok(root) if is_root => {
+                        found.variables(session.walk(root, 2 * NODES_MAX).await?)?
+                    }
                     branch => branch.map(|it| vec![it]),
                 };
                 match branches {
@@ -241,17 +281,6 @@ impl Selection {
             _ => Err(too_many()),
         }
     }
-}
-
-fn variables(mut branches: Vec<Branch>) -> Result<Result<Vec<Branch>, String>, Trouble> {
-    if branches.len() > 2 * NODES_MAX {
-        return Err(too_many());
-    }
-    branches.retain(|it| it.is_variable);
-    Ok(match branches.is_empty() {
-        true => Err("no variable is under it".into()),
-        false => Ok(branches),
-    })
 }
 
 fn too_many() -> Trouble {

@@ -81,6 +81,45 @@ fn text_that_is_not_utf8_arrives_as_bytes_and_costs_no_other_value() {
     assert_eq!(shown.matches("\"Good\"").count(), 2);
 }
 
+#[test]
+fn a_folder_that_cannot_be_listed_raises_an_alert_and_costs_no_other() {
+    let mut server = Equipment::start(Program::Asyncua, &[]);
+    server.tell("close Types:BadUserAccessDenied");
+    let zone = zone_reading(&keys(server.address, "under = '/'"));
+    let wait_for_complaint = |words: &str| {
+        wait_until(words, || alert(&zone, "connector_silent").contains(words));
+    };
+    wait_for_complaint("what is under Types (BadUserAccessDenied)");
+    server.tell("count 1");
+    wait_for_value(&zone, "Filler/Counter", 1);
+    let said = zone.ok(&["connector", "browse", NAME]).stderr;
+    assert!(said.contains("under Types (BadUserAccessDenied)"), "{said}");
+
+    // One is found once it opens, and the other keeps the nodes that it had.
+    server.tell("close Filler:BadInternalError");
+    server.tell("close Types:Good");
+    wait_for_value(&zone, "Types/Int16", -87);
+    wait_for_complaint("what is under Filler (BadInternalError)");
+    server.tell("count 1");
+    assert_eq!(counted_to(&zone, 2), [1, 2]);
+
+    server.tell("close Filler:Good");
+    wait_until("the alert's end", || zone.alerts().is_empty());
+}
+
+#[test]
+fn points_whose_subjects_are_too_long_are_stored_under_shortened_ones_that_differ() {
+    let server = Equipment::start(Program::Asyncua, &[]);
+    let nodes = "nodes = ['nsu=urn:plant;s=Int16', 'nsu=urn:plant;s=Int64']";
+    let long = format!("{nodes}\nsubject = '{}{{point}}'", "é".repeat(254));
+    let zone = zone_reading(&keys(server.address, &long));
+    let facts = zone.wait_for_facts(2);
+    let subjects = [0, 1].map(|at| text(&facts[at]["subject"]));
+    assert_ne!(subjects[0], subjects[1]);
+    assert!(subjects[0].starts_with(&("é".repeat(247) + "~")));
+    assert_eq!(zone.alerts(), [""; 0]);
+}
+
 /// The objects of the events, once there are so many.
 fn events(zone: &Zone, count: usize) -> Vec<Value> {
     let facts = zone.wait_for_facts(count).into_iter();
