@@ -4,6 +4,7 @@ mod broker;
 pub mod inbound;
 mod message;
 pub mod outbound;
+mod oversize;
 mod packet;
 mod rejects;
 mod session;

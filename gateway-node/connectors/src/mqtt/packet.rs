@@ -5,6 +5,8 @@ use bytes::BytesMut;
 use rumqttc::mqttbytes::{self as old, v4};
 use rumqttc::v5::mqttbytes::{self as new, v5};
 
+use super::oversize::Oversize;
+
 pub const SUCCESS: u8 = 0;
 pub const UNSUPPORTED_VERSION: u8 = 0x84;
 pub const BAD_LOGIN: u8 = 0x86;
@@ -28,6 +30,7 @@ pub enum Incoming {
     },
     Refused(u8),
     Publish(Box<v5::Publish>),
+    Oversize(Oversize),
     PubAck {
         id: u16,
         reason: u8,

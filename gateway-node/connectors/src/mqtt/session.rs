@@ -7,6 +7,7 @@ use rumqttc::v5::mqttbytes::v5::{Packet, PingReq};
 use tokio::io::{AsyncReadExt, AsyncWriteExt, ReadHalf, WriteHalf};
 use tokio::time::{Instant, Interval, MissedTickBehavior, interval_at};
 
+use super::oversize::Oversize;
 use super::packet::{self, Incoming, Version};
 use crate::dial::{self, Stream};
 use crate::runtime::{OrOutage, Trouble};
@@ -26,6 +27,8 @@ pub struct Session {
     reader: ReadHalf<Box<dyn Stream>>,
     writer: WriteHalf<Box<dyn Stream>>,
     incoming: BytesMut,
+    /// The message that is being read past.
+    oversize: Option<Oversize>,
     outgoing: BytesMut,
     is_unflushed: bool,
     pings: Interval,
@@ -43,6 +46,7 @@ impl Session {
             reader,
             writer,
             incoming: BytesMut::new(),
+            oversize: None,
             outgoing: BytesMut::new(),
             is_unflushed: false,
             pings,
@@ -57,9 +61,7 @@ impl Session {
 
     /// The next packet, if it has been read already.
     pub fn take(&mut self) -> Result<Option<Incoming>, Trouble> {
-        match packet::read(self.version, &mut self.incoming)
-            .or_outage("the broker does not speak MQTT")?
-        {
+        match self.read().or_outage("the broker does not speak MQTT")? {
             Some(Incoming::Disconnect(code)) => {
                 self.hang_up = Some(code);
                 Err(Trouble::Outage(format!(
@@ -69,6 +71,17 @@ impl Session {
             }
             packet => Ok(packet),
         }
+    }
+
+    fn read(&mut self) -> anyhow::Result<Option<Incoming>> {
+        if self.oversize.is_none() {
+            self.oversize = Oversize::at(&self.incoming)?;
+        }
+        if self.oversize.is_none() {
+            return packet::read(self.version, &mut self.incoming);
+        }
+        let passed = self.oversize.take_if(|it| it.skip(&mut self.incoming));
+        Ok(passed.map(Incoming::Oversize))
     }
 
     pub async fn receive(&mut self) -> Result<Incoming, Trouble> {

@@ -77,6 +77,39 @@ fn a_message_that_cannot_be_a_fact_is_kept_in_the_rejects_file_and_blocks_no_oth
 }
 
 #[test]
+fn a_message_over_the_size_limit_is_reported_once_and_blocks_no_other() {
+    for protocol in ["5", "3.1.1"] {
+        let (zone, broker) = (running(), Broker::open());
+        let flags = [FRESH_IDS, &["--protocol", protocol]].concat();
+        let start = || subscribed(&mut inbound(&zone, &broker.url(), &flags));
+        let adapter = start();
+        broker.publish("plant/filler", "1");
+        broker.publish("plant/camera", "x".repeat(17 << 20));
+        broker.publish("plant/filler", "2");
+        wait_for_alert_saying(
+            &zone,
+            "lost_at_edge",
+            "on \"plant/camera\" is over the limit",
+        );
+        zone.wait_for_facts(2);
+        // By the time that a later message is stored, the large one has been acknowledged.
+        assert_eq!(
+            objects_until_now(&zone, &broker, "plant/end"),
+            json!([1, 2])
+        );
+        assert!(quarantine(&zone).is_empty());
+
+        stop(adapter);
+        let adapter = start();
+        broker.publish("plant/filler", "3");
+        wait_until("the next message", || {
+            zone.tail(&[]).iter().any(|fact| fact["object"] == 3)
+        });
+        assert!(!adapter.stderr().contains("over the limit"));
+    }
+}
+
+#[test]
 fn a_quarantined_message_is_stored_once_the_template_is_corrected() {
     let (zone, broker) = (running(), Broker::open());
     let start = |id| {

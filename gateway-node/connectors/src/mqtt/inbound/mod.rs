@@ -169,6 +169,7 @@ impl Subscriber {
         let (zone, version, mut told) = (link.zone(), session.version, Vec::new());
         loop {
             let (mut messages, mut ids, mut bytes) = (Vec::new(), Vec::new(), 0);
+            let mut oversize = Vec::new();
             let (mut next, mut has_subscribed) = (Some(session.receive().await?), false);
             while let Some(packet) = next.take() {
                 match packet {
@@ -192,6 +193,10 @@ impl Subscriber {
                             }
                         }
                     }
+                    Incoming::Oversize(message) => {
+                        ids.push(message.id);
+                        oversize.push(message.describe());
+                    }
                     _ => {}
                 }
                 if ids.len() < BATCH_MESSAGES_MAX && bytes < BATCH_BYTES {
@@ -206,6 +211,9 @@ impl Subscriber {
                         self.subscription.filters.join(", ")
                     ));
                     link.running();
+                }
+                for what in oversize {
+                    link.report_loss(what).await?;
                 }
                 self.store(link, &messages).await
             };

@@ -160,7 +160,7 @@ impl Host {
         let (mut rebirths, mut is_subscribed) = (Rebirths::new(self.asks_for_rebirth), false);
         let mut heard_unix_ms = tracker.nodes.heard_unix_ms;
         loop {
-            let (mut items, mut ids) = (Vec::new(), Vec::new());
+            let (mut items, mut ids, mut oversize) = (Vec::new(), Vec::new(), Vec::new());
             let mut next = Some(session.receive().await?);
             while let Some(packet) = next.take() {
                 match packet {
@@ -184,6 +184,10 @@ impl Host {
                             items.extend(items_of(&mut tracker, message));
                         }
                     }
+                    Incoming::Oversize(message) => {
+                        ids.push(message.id);
+                        oversize.push(message.describe());
+                    }
                     _ => {}
                 }
                 if ids.len() < BATCH_MESSAGES_MAX && items.len() < BATCH_READINGS {
@@ -204,6 +208,9 @@ impl Host {
             let began = Instant::now();
             let work = async {
                 equipment::store(link, self, &items).await?;
+                for what in oversize {
+                    link.report_loss(what).await?;
+                }
                 tracker.losses.report(link).await?;
                 tracker.nodes.save(link, heard_unix_ms).await
             };

@@ -172,6 +172,20 @@ fn births_deaths_and_holes_are_followed_with_nothing_published() {
 }
 
 #[test]
+fn a_message_over_the_size_limit_is_reported_and_blocks_no_other() {
+    let broker = Broker::open();
+    let zone = zone_reading(&keys(&broker, ""));
+    broker.publish("spBv1.0/Plant/NDATA/camera", vec![0; 17 << 20]);
+    let loss = alert(&zone, "lost_at_edge");
+    assert!(loss.contains("camera\" is over the limit"), "{loss}");
+    let mut node = Equipment::at(broker.address, Program::Pysparkplug, &[]);
+    ["birth", "count 1"]
+        .into_iter()
+        .for_each(|it| node.tell(it));
+    wait_for_value(&zone, "Counter", 1);
+}
+
+#[test]
 fn a_rebirth_is_asked_for_where_that_is_allowed() {
     let broker = Broker::open();
     let zone = zone_reading(&keys(
