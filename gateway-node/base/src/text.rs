@@ -41,6 +41,16 @@ pub fn printable_json(lines: &str) -> Cow<'_, str> {
     )
 }
 
+/// "1 fact", or "2 facts".
+pub fn counted(number: u64, noun: &str) -> String {
+    format!("{number} {noun}{}", agreeing(number, "", "s"))
+}
+
+/// The words that go with so many.
+pub fn agreeing<'a>(number: u64, one: &'a str, many: &'a str) -> &'a str {
+    if number == 1 { one } else { many }
+}
+
 fn replace_where(
     text: &str,
     unsafe_char: fn(char) -> bool,

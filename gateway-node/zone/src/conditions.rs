@@ -3,6 +3,7 @@
 use std::cell::LazyCell;
 use std::time::Duration;
 
+use bsfg_base::text::{agreeing, counted};
 use bsfg_base::{Alert, AlertCode};
 use bsfg_core::peer::{Pause, PullState};
 use bsfg_core::route::Peer;
@@ -26,6 +27,14 @@ const STOPPED_TIME_MAX: Duration = Duration::from_secs(300);
 const FILLING_TIME_MAX: Duration = Duration::from_secs(60);
 /// How many causes one alert spells out.
 const CAUSES_MAX: usize = 4;
+
+fn facts_wait(count: u64) -> String {
+    format!(
+        "{} {}",
+        counted(count, "fact"),
+        agreeing(count, "waits", "wait")
+    )
+}
 
 impl Zone {
     /// Every condition that holds now, acknowledged or not.
@@ -126,9 +135,9 @@ impl Zone {
             let own = consumer.settings(self.rows(), &mut [0; _]).stalled_after_s;
             let time_max = own.map_or(STOPPED_TIME_MAX, |it| Duration::from_secs(it.into()));
             if time > time_max || (time > FILLING_TIME_MAX && *is_filling) {
-                let count = log.view().head().offset.since(cursor);
+                let waiting = facts_wait(log.view().head().offset.since(cursor));
                 let message = format!(
-                    "consumer {name:?} has stopped, and {count} facts wait for it in {log}; start its program, \
+                    "consumer {name:?} has stopped, and {waiting} for it in {log}; start its program, \
                     or if it has none, end it with `bsfg consumer remove`"
                 );
                 let peer = log.peer.as_deref().map(peer_of);
@@ -155,12 +164,13 @@ impl Zone {
         if count == 0 {
             return;
         }
+        let (waiting, them) = (facts_wait(count), agreeing(count, "it", "them"));
         let no_progress_for = self.trends.no_progress_for(log).unwrap_or_default();
         if layout.neighbour(stream, peer).is_none() {
             raise(
                 AlertCode::Stranded,
                 format!(
-                    "{count} facts wait in {log}, which is no longer a peer in that stream; add a route for them"
+                    "{waiting} in {log}, which is no longer a peer in that stream; add a route for {them}"
                 ),
             );
         } else if self.trends.is_unasked(log) {
@@ -171,7 +181,7 @@ impl Zone {
             raise(
                 AlertCode::Stalled,
                 format!(
-                    "{count} facts wait in {log}, which is connected but does not ask for them; {remedy}"
+                    "{waiting} in {log}, which is connected but does not ask for {them}; {remedy}"
                 ),
             );
         } else if no_progress_for > NO_PROGRESS_TIME_MAX
@@ -179,16 +189,14 @@ impl Zone {
         {
             raise(
                 AlertCode::NoProgress,
-                format!(
-                    "{count} facts wait in {log}, which is connected but confirms none; see its alerts"
-                ),
+                format!("{waiting} in {log}, which is connected but confirms none; see its alerts"),
             );
         }
     }
 
     fn quarantine_conditions(&self, alerts: &mut Vec<Alert>) {
         for ((stream, peer), offsets) in self.quarantined_offsets() {
-            let count = offsets.len();
+            let count = offsets.len() as u64;
             let runs = offsets.into_iter().map(|offset| [offset; 2]);
             let join = |a: [u64; 2], b: [u64; 2]| {
                 if a[1].saturating_add(1) == b[0] {
@@ -200,7 +208,9 @@ impl Zone {
             let remedy = self.first_remedy(&stream, &peer);
             let remedy = remedy.map_or(String::new(), |remedy| remedy + "; ");
             let message = format!(
-                "{count} {stream} facts on the link with {peer:?} are in quarantine; {remedy}see `bsfg quarantine list`"
+                "{} on the link with {peer:?} {} in quarantine; {remedy}see `bsfg quarantine list`",
+                counted(count, &format!("{stream} fact")),
+                agreeing(count, "is", "are")
             );
             alerts.push(Alert {
                 ranges: runs.coalesce(join).collect(),

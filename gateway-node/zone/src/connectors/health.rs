@@ -4,6 +4,7 @@ use std::collections::BTreeMap;
 use std::time::Duration;
 
 use bsfg_base::connector::{ConnectorStatus, State};
+use bsfg_base::text::counted;
 use bsfg_base::{Alert, AlertCode};
 use bsfg_store::table::encode;
 
@@ -60,8 +61,10 @@ impl Zone {
                 raise(code, unread, Vec::new(), unread.clone());
             }
             if let count @ 1.. = status.quarantined {
-                let what =
-                    format!("has {count} messages in quarantine; see `bsfg quarantine list`");
+                let what = format!(
+                    "has {} in quarantine; see `bsfg quarantine list`",
+                    counted(count, "message")
+                );
                 raise(AlertCode::Quarantined, "", vec![[newest; 2]], what);
             }
         });

@@ -5,6 +5,7 @@ use std::hash::{DefaultHasher, Hasher};
 use std::sync::Arc;
 use std::time::{Duration, Instant};
 
+use bsfg_base::text::{agreeing, counted};
 use bsfg_base::{Alert, AlertCode, Refusal};
 use bsfg_core::evidence::Keys;
 use bsfg_core::peer::PullState;
@@ -14,6 +15,7 @@ use bsfg_store::scratch::RECORDS;
 use itertools::Itertools;
 
 use super::standing::Inbound;
+use super::standing::Unproven;
 use super::{FlowName, heads};
 use crate::remedy::command;
 use crate::{Layout, Zone};
@@ -56,14 +58,14 @@ fn gap_id(stream: &str, origin: &str) -> String {
 }
 
 /// Whoever forged a fact chose its id, so none may pass for a command.
-fn among_them(ids: &[String]) -> String {
+fn among_them(ids: &[String], count: u64) -> String {
     let named = ids
         .iter()
         .take(IDS_NAMED_MAX)
         .map(|id| format!("{id:?}").replace('`', "\\u{60}"));
     match named.format(", ").to_string() {
         named if named.is_empty() => named,
-        named => format!(", among them {named}"),
+        named => format!(", {} {named}", agreeing(count, "namely", "among them")),
     }
 }
 
@@ -82,16 +84,22 @@ impl Zone {
 
     fn unproven_alerts(&self, layout: &Layout) -> impl Iterator<Item = Alert> {
         let unproven = self.unproven(layout).into_iter();
-        unproven.map(|((origin, stream), ids)| {
+        unproven.map(|((origin, stream), Unproven { ids, manifests })| {
             let trust = command("evidence trust", &origin, " --cert FILE");
+            let (count, noun) = match ids.len() as u64 {
+                0 => (manifests, "manifest"),
+                facts => (facts, "fact"),
+            };
             let message = format!(
-                "{} {stream} facts in the name of {origin:?} are not proven to be its own{}, and are in quarantine. \
-                They were forged or changed on the way, unless it has stopped signing or has a new key; for a new key, run {trust}",
-                ids.len(),
-                among_them(&ids)
+                "{what} in the name of {origin:?} {are} not proven to be its own{named}, and {are} in quarantine. \
+                {they_were} forged or changed on the way, unless {origin:?} has stopped signing or has a new key; for a new key, run {trust}",
+                what = counted(count, &format!("{stream} {noun}")),
+                are = agreeing(count, "is", "are"),
+                named = among_them(&ids, count),
+                they_were = agreeing(count, "It was", "They were"),
             );
             Alert {
-                ranges: vec![[1, ids.len() as u64]],
+                ranges: vec![[1, ids.len() as u64 + manifests]],
                 ..Alert::condition(AlertCode::Unproven, &stream, Some(&origin), message)
             }
         })
@@ -127,14 +135,21 @@ impl Zone {
             let (mut ids, mut ranges, mut facts) = (Vec::new(), Vec::new(), 0u64);
             for (flow, count) in &flows {
                 (flow.kept()).owed_ids(self.rows(), &flow.ledger, |id| ids.push(id.to_owned()));
-                ranges.extend(flow.ledger.owed_spans().map(|it| [it.after + 1, it.through]));
+                ranges.extend(
+                    flow.ledger
+                        .owed_spans()
+                        .map(|it| [it.after + 1, it.through]),
+                );
                 facts = facts.saturating_add(*count);
             }
             ids.truncate(facts.min(IDS_NAMED_MAX as u64) as usize);
             ranges.truncate(RANGES_MAX);
             let message = format!(
-                "{facts} {stream} facts that {origin:?} has signed have not come{}. They were lost or kept back on the way",
-                among_them(&ids)
+                "{} that {origin:?} has signed {} not come{}. {} lost or kept back on the way",
+                counted(facts, &format!("{stream} fact")),
+                agreeing(facts, "has", "have"),
+                among_them(&ids, facts),
+                agreeing(facts, "It was", "They were"),
             );
             Alert {
                 id: gap_id(&stream, &origin),

@@ -5,7 +5,7 @@ use std::collections::BTreeMap;
 use bsfg_base::tls::identity::Fingerprint;
 use bsfg_core::evidence::chain::Chain;
 use bsfg_core::evidence::kept::Kept;
-use bsfg_core::evidence::{Keys, Ledger, Point};
+use bsfg_core::evidence::{Keys, Ledger, Manifest, Point};
 use bsfg_core::fact::Fact;
 use bsfg_core::route::lies_in;
 use bsfg_core::zone::quarantine::Reason;
@@ -14,6 +14,13 @@ use itertools::Itertools;
 use super::{FlowName, heads};
 use crate::quarantine::each_kept;
 use crate::{Layout, Zone};
+
+#[derive(Default)]
+pub(super) struct Unproven {
+    /// Those of the facts.
+    pub ids: Vec<String>,
+    pub manifests: u64,
+}
 
 /// One stream with one destination that is signed for, or with one trusted origin.
 #[derive(Clone, Debug, Default)]
@@ -95,8 +102,8 @@ impl Zone {
             row.waiting = row.waiting.saturating_add(flow.ledger.owed() - missing);
             row.has_heads = has_heads;
         }
-        for (key, ids) in self.unproven(layout) {
-            rows.entry(key).or_default().unproven = ids.len() as u64;
+        for (key, unproven) in self.unproven(layout) {
+            rows.entry(key).or_default().unproven = unproven.ids.len() as u64;
         }
         for origin in layout.keyring.trusted.keys() {
             let first = (origin.clone(), String::new());
@@ -143,18 +150,21 @@ impl Zone {
         inbound.collect()
     }
 
-    /// The ids of the facts that are quarantined for want of a proof, by trusted origin and stream.
-    pub(super) fn unproven(&self, layout: &Layout) -> BTreeMap<(String, String), Vec<String>> {
-        let mut ids = BTreeMap::<_, Vec<_>>::new();
+    /// What is quarantined for want of a proof, by trusted origin and stream.
+    pub(super) fn unproven(&self, layout: &Layout) -> BTreeMap<(String, String), Unproven> {
+        let mut all = BTreeMap::<_, Unproven>::new();
         each_kept(self.rows(), |_, (stream, ..), held, bytes| {
             if held.reason == Reason::Unproven
                 && let Ok(fact) = Fact::decode_stored(bytes)
                 && let Some(origin) = layout.keyring.origin_of(fact.from_zone())
             {
-                let key = (origin.into(), stream.into());
-                ids.entry(key).or_default().push(fact.message_id().into());
+                let unproven = all.entry((origin.into(), stream.into())).or_default();
+                match Manifest::of(&fact) {
+                    Some(_) => unproven.manifests += 1,
+                    None => unproven.ids.push(fact.message_id().into()),
+                }
             }
         });
-        ids
+        all
     }
 }

@@ -80,7 +80,8 @@ fn invented_and_altered_facts_are_quarantined_and_the_true_ones_still_arrive() {
             .chain(&run[1..])
             .chain(&run),
     );
-    wait_for_counts(&enterprise, [3, 4, 0, 0]);
+    // The fourth lie is a manifest, and no fact.
+    wait_for_counts(&enterprise, [3, 3, 0, 0]);
     let facts = enterprise.tail(&[]);
     assert_eq!(ids(&facts), numbered("B1", 1..=3));
     assert!(
@@ -106,13 +107,30 @@ fn invented_and_altered_facts_are_quarantined_and_the_true_ones_still_arrive() {
 }
 
 #[test]
+fn a_forged_manifest_raises_the_alert_but_is_not_counted_as_a_fact() {
+    let (plant, mut liar, enterprise) = with_liar();
+    let run = run_of(&plant, &mut liar, 1..=2);
+    let wait_for_words = |words: &str| {
+        wait_until(words, || {
+            message(&enterprise, "unproven").starts_with(words)
+        });
+    };
+    liar.give([&replaced(&run[0], b"B1-2", b"B1-7")]);
+    wait_for_words("1 operational manifest in the name of \"PlantA\" is not proven");
+    liar.give([&run[1]]);
+    wait_for_words("1 operational fact in the name of \"PlantA\" is not proven");
+    assert_eq!(counts(&enterprise)[1], 1);
+}
+
+#[test]
 fn a_dropped_fact_is_a_gap_until_it_comes_and_is_then_marked_late() {
     let (plant, mut liar, mut enterprise) = with_liar();
     let run = run_of(&plant, &mut liar, 1..=3);
     liar.give([&run[0], &run[1], &run[3]]);
     let said = message(&enterprise, "gap");
     assert!(
-        said.starts_with("1 operational") && said.contains("\"B1-2\""),
+        said.starts_with("1 operational fact that \"PlantA\" has signed has not")
+            && said.contains("\"B1-2\""),
         "{said}"
     );
     liar.give([&run[2]]);

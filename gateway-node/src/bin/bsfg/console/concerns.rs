@@ -3,6 +3,7 @@
 use std::cmp::Reverse;
 
 use bsfg_base::connector::State;
+use bsfg_base::text::{agreeing, counted};
 use bsfg_base::{Alert, AlertCode};
 use bsfg_proto::status::{LinkStatus, Status, ZoneStatus};
 use bsfg_zone::AUDIT_STREAM;
@@ -109,8 +110,9 @@ fn early(status: &Status) -> impl Iterator<Item = Alert> {
             return None;
         }
         let message = format!(
-            "{count} {} facts for {peer:?} are held here: {cause}",
-            hold.stream
+            "{} for {peer:?} {} held here: {cause}",
+            counted(count, &format!("{} fact", hold.stream)),
+            agreeing(count, "is", "are")
         );
         Some(Alert::condition(
             AlertCode::FlowHeld,
@@ -144,7 +146,10 @@ fn unwell(link: &LinkStatus) -> Option<Alert> {
         "up" => (
             AlertCode::NoProgress,
             format!(
-                "{count} facts wait for {peer:?}, which is connected and has yet to confirm them"
+                "{} {} for {peer:?}, which is connected and has yet to confirm {}",
+                counted(count, "fact"),
+                agreeing(count, "waits", "wait"),
+                agreeing(count, "it", "them")
             ),
         ),
         "paused" => (

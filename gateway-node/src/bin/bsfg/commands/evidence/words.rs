@@ -1,13 +1,10 @@
 //! What a verdict means, in the same words for a terminal and for a page.
 
+pub use bsfg_base::text::counted as count;
 use bsfg_gateway::evidence::check::{Batch, Signer, Verdict};
 use jiff::Timestamp;
 
 const BATCHES_NAMED_MAX: usize = 50;
-
-pub fn count(number: u64, noun: &str) -> String {
-    format!("{number} {noun}{}", if number == 1 { "" } else { "s" })
-}
 
 pub fn time(unix_ms: u64) -> String {
     let time = i64::try_from(unix_ms)
