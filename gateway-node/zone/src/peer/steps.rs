@@ -84,7 +84,7 @@ impl PeerStream {
             drop(turn);
             tokio::time::sleep(RETRY_INTERVAL).await;
         };
-        turn.during(zone.blocking(|_| work())).await
+        turn.run(work).await
     }
 
     /// Whether a step would only wait, as would those of every other link. It does so best with no thread.
