@@ -9,7 +9,7 @@ fn small_relay(mut plan: Plan) -> Plan {
     plan.disk_bytes = (plan.name == "B").then_some(12_000);
     // What its peers leave unconfirmed is to the same scale.
     if let Some(deferral) = &mut plan.deferral {
-        deferral.bytes_max = 200;
+        deferral.bytes_max = 100;
     }
     plan
 }
