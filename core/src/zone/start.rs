@@ -9,7 +9,7 @@ use super::{
 use crate::{
     journal::TornTail,
     log::{Standing, standing},
-    position::{Offset, Position, field},
+    position::{Offset, Position, Tag, field},
     route::LogName,
     storage::{Storage, StorageError},
     table::{DAMAGE_KEY, Damage, RowsMut, Table},
@@ -66,7 +66,12 @@ fn roll_back(host: &mut impl Host) -> Result<(), StorageError> {
     Rollbacks::key().put(host, &count)?;
     let (links, mut key) = (Key::all(Kind::Pulled), Key::all(Kind::Pulled));
     while let Some(next) = links.next_under(host.rows(), &key) {
-        if let Some(pulled) = next.get::<Pulled>(host.rows()) {
+        if let Some(mut pulled) = next.get::<Pulled>(host.rows()) {
+            // With no tag, the end of facts that the source moved could pass for the end of fewer,
+            // which it moved after a restore of its own.
+            if pulled.position.tag == Tag::UNKNOWN {
+                pulled.position = Position::ORIGIN;
+            }
             next.put(host, &pulled.released(count))?;
         }
         key = next;

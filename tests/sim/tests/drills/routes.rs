@@ -54,6 +54,10 @@ fn the_most_specific_side_wins_and_all_else_is_refused() {
 
 /// A reaches Z through B, whose line is down, and could through C.
 fn detour() -> World {
+    detour_with(as_is)
+}
+
+fn detour_with(adjust: impl Fn(Plan) -> Plan) -> World {
     let mut world = World::new(
         1,
         [
@@ -61,7 +65,8 @@ fn detour() -> World {
             Plan::gateway("B").peer("A", &[]).peer("Z", &[]),
             Plan::gateway("C").peer("A", &[]).peer("Z", &[]),
             Plan::gateway("Z").peer("B", &[]).peer("C", &["A"]),
-        ],
+        ]
+        .map(adjust),
     );
     world.set_lines("A", "B", Line::DEAD);
     world
@@ -102,6 +107,44 @@ fn a_source_restored_to_before_a_move_sends_the_facts_after_all() {
     world.heal();
     settle(&mut world);
     assert_eq!([world.received("Z"), world.received("B")], sent);
+}
+
+#[test]
+fn a_receiver_restored_to_the_end_of_a_lost_move_gets_what_a_second_move_left_out() {
+    let mut world = detour_with(|mut plan| {
+        (plan.pull.page_bytes_max, plan.pull.fetches) = (1, 1);
+        plan
+    });
+    let sent = world.send("A", "Z", 4);
+    let source = world.backup("A");
+    world.set_lines("A", "C", Line::DEAD);
+    world.set_lines("B", "Z", Line::DEAD);
+    world.reconfigure("A", |plan| plan.route_through("Z", "C"));
+    world.set_lines("A", "B", Line::GOOD);
+    world.run_for(30_000);
+    assert_eq!(world.pulled("A", "B"), Offset(4));
+    let receiver = world.backup("B");
+
+    // B takes the first fact, and only the others are moved again.
+    world.set_lines("A", "B", Line::DEAD);
+    world.reconfigure("A", |plan| plan.route_through("Z", "B"));
+    world.restore(&source);
+    world.set_lines("A", "B", Line::GOOD);
+    assert!((0..20_000).any(|_| {
+        world.step();
+        cursor(&mut world, "A", "B") == Offset(1)
+    }));
+    world.set_lines("A", "B", Line::DEAD);
+    world.reconfigure("A", |plan| plan.route_through("Z", "C"));
+    world.set_lines("A", "B", Line::GOOD);
+    world.run_for(30_000);
+
+    world.restore(&receiver);
+    world.heal();
+    world.drain();
+    // Z expects A's facts by way of C, so it may quarantine the one that B brings.
+    let arrived = world.received("Z").len() + world.quarantined("Z").len();
+    assert_eq!(arrived, sent.len());
 }
 
 #[test]
