@@ -102,7 +102,14 @@ pub(super) fn commit<P: Peer>(
                 Artifacts::Absent | Artifacts::NoRoom => return Err(Stop::AwaitingArtifacts),
                 Artifacts::Present if !replay.is_for_artifacts => {
                     let entering = (log, &fact, Arrival::Healed);
-                    has_appended |= is_in(intake.enter(host, routes, entering, empty()))?
+                    let appended = intake.enter(host, routes, entering, empty());
+                    if matches!(appended, Err(Refusal::Unproven))
+                        && awaits_manifests(host, routes.stream, peer)
+                    {
+                        // It is asked for again after a pause, as when there is no room for it.
+                        return Err(Stop::Paused(Pause::LogFull));
+                    }
+                    has_appended |= is_in(appended)?
                 }
                 Artifacts::Present | Artifacts::Lost => {}
             }
@@ -125,6 +132,12 @@ pub(super) fn commit<P: Peer>(
     }
     host.commit()?;
     taken
+}
+
+/// A flow can be set aside between a manifest and its facts. The manifest then comes again with the
+/// replay of the peer's own outbox, which never waits for a siding's.
+fn awaits_manifests(host: &impl Host, stream: &str, link: &str) -> bool {
+    link != peer_of(link) && Replay::next(host.rows(), stream, peer_of(link)).is_some()
 }
 
 fn is_in(appended: Result<Appended, Refusal>) -> Result<bool, Stop> {

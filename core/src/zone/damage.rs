@@ -193,12 +193,23 @@ fn plan_replays(
                 is_for_artifacts: false,
             })
         })?;
-        if replay.manifests_through < replay.through {
+        let may_have_manifests = lead > 0 && feeds_by_siding(host.rows(), &feeders, peer);
+        if replay.manifests_through < replay.through || may_have_manifests {
             Replay::key((stream, log), peer, gap.last).put(host, &replay)?;
             has_replays = true;
         }
     }
     Ok(has_replays)
+}
+
+/// A flow can be set aside after its manifest has come by the peer's own outbox.
+fn feeds_by_siding(rows: &dyn Rows, feeders: &Key, peer: &str) -> bool {
+    let mut has_any = false;
+    feeders.each(rows, |link, _: Offset, _| {
+        let link = postcard::from_bytes::<&str>(link).unwrap_or(peer);
+        has_any |= link != peer && peer_of(link) == peer;
+    });
+    has_any
 }
 
 fn via_of(item: &Item<'_>, link: u32) -> Option<PulledFrom> {
