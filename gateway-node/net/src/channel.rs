@@ -11,7 +11,7 @@ use tokio::io::{AsyncRead, AsyncReadExt, AsyncWriteExt, DuplexStream};
 use tokio::time::Instant;
 
 use crate::limits::{FRAME_BYTES_MAX, NOTE_BYTES_MAX};
-use crate::order::Order;
+use crate::order::{Order, Usage};
 use crate::pack::{self, Form, Packer};
 use crate::throttle::Throttle;
 
@@ -24,6 +24,7 @@ const TIMED_BYTES_MIN: usize = 512 << 10;
 pub(crate) struct Shape {
     pub compresses: bool,
     pub is_metered: bool,
+    pub leaders: Arc<parking_lot::Mutex<Usage>>,
     pub sending: Option<Arc<Throttle>>,
     /// For a peer that cannot be told of the cap.
     pub receiving: Option<Arc<Throttle>>,
@@ -47,7 +48,7 @@ impl Channel {
                 packer: None,
                 is_metered: false,
                 throttle: None,
-                order: Order::new(false),
+                order: Order::default(),
             },
             rx: Receiver {
                 input: Box::new(input),
@@ -65,7 +66,9 @@ impl Channel {
         self.tx.packer = shape.compresses.then(Packer::default);
         self.tx.is_metered = shape.is_metered;
         self.tx.throttle.clone_from(&shape.sending);
-        self.tx.order = Order::new(is_bulk);
+        if !is_bulk {
+            self.tx.order = Order::among(&shape.leaders);
+        }
         self.rx.unpacks = shape.compresses;
         self.rx.throttle.clone_from(&shape.receiving);
         self

@@ -88,6 +88,7 @@ impl Connection {
         let shape = Shape {
             compresses: terms.compresses,
             is_metered: terms.is_metered,
+            leaders: Arc::default(),
             sending: throttle(),
             receiving: throttle().filter(|_| remote.terms.is_none()),
         };

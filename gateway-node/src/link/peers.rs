@@ -138,7 +138,7 @@ async fn work(zone: Arc<Zone>, connections: Connections, connection: Connection)
                     served.spawn(artifact::serve(zone.clone(), connection.peer().into(), channel));
                 }
                 Ok((Purpose::Reports, channel)) => {
-                    let telling = reports::tell(zone.clone(), connection.peer().into(), channel);
+                    let telling = reports::tell(zone.clone(), connection.clone(), channel);
                     _telling = Some(AbortOnDropHandle::new(tokio::spawn(telling)));
                 }
                 Ok((Purpose::Ping, channel)) => {

@@ -33,7 +33,7 @@ pub async fn pull(
     let (interrupted, mut progress) = (pulling.interrupted(), rx.progress());
     // A page that waits for artifacts, and what is known of those so far.
     let mut waiting: Option<(Bytes, Claims)> = None;
-    let (mut early, mut alert) = (None, None);
+    let (mut early, mut alert, mut handled_bytes) = (None, None, progress);
     let work = async {
         loop {
             while let Some(request) = pulling.next_request()? {
@@ -75,6 +75,9 @@ pub async fn pull(
                 },
             };
             progress = rx.progress();
+            if let bytes @ 1.. = progress - std::mem::replace(&mut handled_bytes, progress) {
+                (pulling.puller).note_wire_bytes(bytes.try_into().unwrap_or(u32::MAX));
+            }
             let page = reply.clone();
             let mut step = pin!(pulling.handle(reply, claims));
             let unfinished;

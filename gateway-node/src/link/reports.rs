@@ -12,6 +12,7 @@ use tokio::time::{Instant, sleep, timeout_at};
 const INTERVAL_MIN: Duration = Duration::from_millis(500);
 /// The least time before a report in which only counts of facts have changed.
 const COUNTS_INTERVAL: Duration = Duration::from_secs(5);
+const METERED_COUNTS_INTERVAL: Duration = Duration::from_hours(2);
 const REOPEN_PAUSE: Duration = Duration::from_secs(2);
 
 /// Hears the peer's reports until the connection ends.
@@ -28,16 +29,20 @@ pub async fn listen(zone: Arc<Zone>, connection: Connection) {
     }
 }
 
-/// Sends `peer` its report, and again whenever that changes.
-pub async fn tell(zone: Arc<Zone>, peer: String, mut channel: Channel) -> Result<()> {
+/// Sends the peer its report, and again whenever that changes.
+pub async fn tell(zone: Arc<Zone>, connection: Connection, mut channel: Channel) -> Result<()> {
+    let counts_interval = match connection.terms().is_metered {
+        true => METERED_COUNTS_INTERVAL,
+        false => COUNTS_INTERVAL,
+    };
     let mut reports = zone.reports();
     let mut last: Option<(Report, Instant)> = None;
     loop {
-        let report = reports.borrow_and_update().get(&peer).cloned();
+        let report = reports.borrow_and_update().get(connection.peer()).cloned();
         let report = report.unwrap_or_default();
         let due = match &last {
             Some((sent, _)) if *sent == report => None,
-            Some((sent, at)) if sent.says_the_same_as(&report) => Some(*at + COUNTS_INTERVAL),
+            Some((sent, at)) if sent.says_the_same_as(&report) => Some(*at + counts_interval),
             _ => Some(Instant::now()),
         };
         match due {

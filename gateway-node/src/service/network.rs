@@ -21,6 +21,15 @@ fn read(config: &Config) -> anyhow::Result<Settings> {
     let peers = config.peers.iter().map(|peer| {
         let trust =
             trust(peer, authority.as_ref()).with_context(|| format!("peer {:?}", peer.name))?;
+        // The error leaves out the file's name, where the password itself may have been typed.
+        if let Some(Err(error)) = peer
+            .proxy_password_file
+            .as_deref()
+            .map(bsfg_base::text::read)
+        {
+            let (name, cause) = (&peer.name, error.root_cause());
+            anyhow::bail!("peer {name:?}: cannot read its `proxy_password_file`: {cause}");
+        }
         let transports: &[_] = match peer.transport(config) {
             config::Transport::Auto => &[Transport::Quic, Transport::Tcp],
             config::Transport::Quic => &[Transport::Quic],

@@ -120,6 +120,11 @@ impl Puller {
         (self.told, self.serial, self.repeat_ms) = (Some(0), self.serial.wrapping_add(1), 0);
     }
 
+    /// The next reply took so many bytes on the link, which may have compressed it.
+    pub fn note_wire_bytes(&mut self, bytes: u32) {
+        self.pace.note_wire_bytes(bytes);
+    }
+
     /// Part of a message has come, so the source is slow but not silent.
     pub fn heard(&mut self, now_ms: u64) {
         if self.phase == Phase::Open {

@@ -1,6 +1,7 @@
 //! Sends a peer an artifact that a fact in its own outbox lists.
 
 use std::sync::Arc;
+use std::time::{Duration, Instant};
 
 use anyhow::Result;
 use bsfg_core::fact::Digest;
@@ -15,6 +16,8 @@ use super::wire::{Credit, Reply, Request, decode, encode};
 
 /// Chunks start this small and double, so that even a slow, short connection gets some through.
 const FIRST_CHUNK_BYTES: usize = 1 << 10;
+/// They shrink again if sending one takes longer than this, since each is a sign of progress.
+const CHUNK_TIME_MAX: Duration = Duration::from_secs(1);
 /// How much is checked between signs of life.
 const CHECK_STEP_BYTES: u64 = 16 << 20;
 
@@ -83,9 +86,13 @@ async fn send(
         (message, download) = zone
             .blocking(move |_| (download.next(&encode(&Reply::Bytes), bytes_max), download))
             .await;
+        let began = Instant::now();
         channel.tx.send(message?.into()).await?;
         zone.note_transfer(&request.stream, peer);
-        chunk_bytes = CHUNK_BYTES.min(2 * chunk_bytes);
+        chunk_bytes = match began.elapsed() < CHUNK_TIME_MAX {
+            true => CHUNK_BYTES.min(2 * chunk_bytes),
+            false => FIRST_CHUNK_BYTES.max(chunk_bytes / 2),
+        };
     }
     Ok(())
 }

@@ -18,12 +18,13 @@ pub struct Rate {
 impl FromStr for Rate {
     type Err = String;
 
-    /// A small `b` before `/s` may mean either bits or bytes, so it is refused.
+    /// `b/s` and `BPS` may mean either bits or bytes, so they are refused.
     fn from_str(text: &str) -> Result<Self, String> {
         let (text, lower) = (text.trim(), text.trim().to_lowercase());
         let size = |amount: &str| amount.trim().parse::<ByteSize>().ok().map(|it| it.as_u64());
         let bits = match (text.strip_suffix("B/s")).or_else(|| text.strip_suffix("Bps")) {
             Some(amount) => size(amount).and_then(|bytes| bytes.checked_mul(8)),
+            None if text.ends_with("BPS") => None,
             None => (["bit/s", "bits/s", "bit", "bps"].into_iter())
                 .find_map(|unit| size(lower.strip_suffix(unit)?)),
         };
@@ -89,6 +90,7 @@ mod tests {
             "2 MB",
             "2 Mb/s",
             "2 mb/s",
+            "2 MBPS",
             "1,5 Mbit/s",
             "-1 Mbit/s",
             "",
