@@ -12,6 +12,7 @@ use tokio::time::{Instant, sleep, timeout_at};
 const INTERVAL_MIN: Duration = Duration::from_millis(500);
 /// The least time before a report in which only counts of facts have changed.
 const COUNTS_INTERVAL: Duration = Duration::from_secs(5);
+/// Signed heads do not wait so long, since a cut tail is noticed by them.
 const METERED_COUNTS_INTERVAL: Duration = Duration::from_hours(2);
 const REOPEN_PAUSE: Duration = Duration::from_secs(2);
 
@@ -31,10 +32,7 @@ pub async fn listen(zone: Arc<Zone>, connection: Connection) {
 
 /// Sends the peer its report, and again whenever that changes.
 pub async fn tell(zone: Arc<Zone>, connection: Connection, mut channel: Channel) -> Result<()> {
-    let counts_interval = match connection.terms().is_metered {
-        true => METERED_COUNTS_INTERVAL,
-        false => COUNTS_INTERVAL,
-    };
+    let is_metered = connection.terms().is_metered;
     let mut reports = zone.reports();
     let mut last: Option<(Report, Instant)> = None;
     loop {
@@ -42,7 +40,12 @@ pub async fn tell(zone: Arc<Zone>, connection: Connection, mut channel: Channel)
         let report = report.unwrap_or_default();
         let due = match &last {
             Some((sent, _)) if *sent == report => None,
-            Some((sent, at)) if sent.says_the_same_as(&report) => Some(*at + counts_interval),
+            Some((sent, at)) if sent.says_the_same_as(&report) => {
+                match is_metered && sent.has_the_heads_of(&report) {
+                    true => Some(*at + METERED_COUNTS_INTERVAL),
+                    false => Some(*at + COUNTS_INTERVAL),
+                }
+            }
             _ => Some(Instant::now()),
         };
         match due {

@@ -168,6 +168,10 @@ impl Report {
         self.clone().without_counts() == other.clone().without_counts()
     }
 
+    pub fn has_the_heads_of(&self, other: &Self) -> bool {
+        self.heads == other.heads
+    }
+
     pub(super) fn stop(&self, stream: &str, siding: Option<u8>) -> Option<&Stop> {
         (self.stops.iter()).find(|stop| stop.stream == stream && stop.siding == siding)
     }
