@@ -43,14 +43,18 @@ cargo_for() {
 # PLATFORM: builds its programs with the profile in BSFG_PROFILE, and prints their folder.
 # The build has a folder of its own, since cargo would keep the profile `dist` among the packages.
 build_for() {
-    local profile=${BSFG_PROFILE:-dist} packages=(-p bsfg-gateway)
-    [[ $1 == windows ]] || packages+=(-p bsfg-edge)
+    local profile=${BSFG_PROFILE:-dist} link=()
     if ! command -v "${toolchain[$1]}-gcc" >/dev/null; then
         echo "There is no C compiler for $1. On Debian: apt install ${debian_packages[$1]}" >&2
         return 1
     fi
     add_target "$1" || { echo "rustup cannot add ${triple[$1]}." >&2 && return 1; }
-    CARGO_INCREMENTAL=0 cargo_for "$1" build --profile "$profile" --target-dir target/packaging \
-        "${packages[@]}" --bins >&2 || return
+    local -x CARGO_INCREMENTAL=0
+    local options=(--profile "$profile" --target-dir target/packaging -p bsfg-gateway)
+    # On 32-bit Arm, a large static program that GNU ld 2.40 has linked crashes before `main`.
+    [[ $1 != armv7 ]] || link=(-Clink-arg=-fuse-ld=gold)
+    cargo_for "$1" rustc "${options[@]}" --bin bsfg -- "${link[@]}" >&2 || return
+    # With the gateway's features, so that no dependency is built again.
+    [[ $1 == windows ]] || cargo_for "$1" build "${options[@]}" -p bsfg-edge --bin bsfg-edge >&2 || return
     echo "$PWD/target/packaging/${triple[$1]}/${profile/#dev/debug}"
 }
