@@ -4,12 +4,16 @@
 //! A worker may not do the commit itself, since a disk that stalls would then stop the links and
 //! the health checks too. A connection's own thread may: it holds up nobody else.
 
+mod turns;
+
 use std::cell::RefCell;
 use std::io;
 
 use tokio::runtime::{Builder, Handle};
 use tokio::sync::Semaphore;
 use tokio::task::JoinHandle;
+
+pub use self::turns::{Turn, Turns};
 
 /// Connections past this many share the workers, which serve a crowd with fewer wake-ups.
 static THREADS: Semaphore = Semaphore::const_new(8);
