@@ -157,7 +157,7 @@ class Service(OnWindows):
         install = ("connector", "service", "install", "--name", "second")
         self.assertIn("needs", self.bsfg(*install, *self.configure("[[inputs]]"), status=1).stderr)
         self.bsfg(*install, *self.watch_exports())
-        self.addCleanup(self.bsfg, "connector", "service", "remove", "--name", "second")
+        # It is left installed, since Wine does not notice that a service has failed.
         self.configure("[[inputs]]")
         run("wine", "sc.exe", "start", "second", status=None)
         log = self.pc / "second.log"
@@ -271,10 +271,9 @@ class Commands(OnWindows):
         self.assertEqual(ids((self.pc / "taken").read_text()), ["a", "b", "ü"])
         self.assertEqual(self.bsfg(*fetch).stdout, "")
         self.bsfg("append", "--to", "PlantA", input=facts(["c"]))
-        # Wine cannot tell when a Linux pipe is empty.
-        with open(self.pc / "fetched", "w") as file:
-            fetching = self.spawn("wine", EXE, *self.remote, *fetch, "--confirm", stdout=file)
-        self.assertEqual(fetching.wait(PATIENCE), 0)
+        # A pipe or a file that Linux has opened is no Windows one.
+        confirm = (EXE, *self.remote, *fetch, "--confirm", ">", "fetched")
+        run("wine", "cmd", "/c", "call", *confirm, cwd=self.pc)
         self.assertEqual(ids((self.pc / "fetched").read_text()), ["c"])
         self.assertEqual(self.bsfg(*fetch).stdout, "")
 
