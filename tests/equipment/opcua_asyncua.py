@@ -1,7 +1,8 @@
 """An OPC UA server on asyncua, with a variable of each type under "Types".
 
 Settings: FIRST, the counter's first value. HISTORY, how many values and events that keeps.
-Commands: `event TEXT`. `close NAME:STATUS` has that object answer Browse so, and `Good` opens it again.
+Commands: `event TEXT`. `close NAME:STATUS` has that object answer Browse so;
+`Good` opens it again.
 """
 
 import asyncio

@@ -30,7 +30,7 @@ pub struct Fetch<'a> {
 }
 
 #[derive(Clone, Copy, Debug)]
-#[expect(clippy::large_enum_variant, reason = "there is no heap to box it on")]
+#[allow(clippy::large_enum_variant, reason = "there is no heap to box it on")]
 pub enum Fetched<'a> {
     Fact(Record<'a>, Fact<'a>),
     Gap(Gap),

@@ -15,7 +15,7 @@ use crate::Layout;
 /// A window of 16 facts. With less, an instrument's retry of its last line could be missed.
 pub const WINDOWED_BYTES_MIN: usize = 80;
 
-#[expect(clippy::large_enum_variant, reason = "there is no heap to box it on")]
+#[allow(clippy::large_enum_variant, reason = "there is no heap to box it on")]
 pub enum Index<'a> {
     Filters(Filters<'a>),
     Window(Window<'a>),

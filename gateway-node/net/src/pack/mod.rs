@@ -35,7 +35,7 @@ pub enum Form {
     Plain,
     /// One Zstandard frame, which states its size.
     Packed,
-    /// See [`page`].
+    /// In the form that the module `page` describes.
     Page,
 }
 

@@ -22,7 +22,7 @@ pub struct Args {
 }
 
 #[derive(clap::Subcommand)]
-#[expect(clippy::large_enum_variant, reason = "there is only ever one")]
+#[allow(clippy::large_enum_variant, reason = "there is only ever one")]
 enum Action {
     /// Add a consumer, so that nothing leaves before it has read
     ///
