@@ -5,7 +5,8 @@ pymodbus reads from their registers. Unit 2 has the counter, in 20 holding regis
 that moves on at each read. It prints `read` and the fields of each request.
 
 Settings: RTU=tcp for RTU frames. RTU=PATH for a serial port there, in place of TCP. With RESTLESS,
-the counter also moves on when no read comes.
+the counter also moves on when no read comes, and only the newest connection is answered: reads
+that were given up would move it on between two polls, where no poller could see it.
 Commands: `late N MS` delays every Nth reply. `refuse ADDRESS` makes that one of unit 2 illegal.
 """
 
@@ -44,6 +45,7 @@ ORDERS = {
 }
 BITS = [index % 3 == 0 for index in range(32)]
 UNREAD_SECONDS = 0.5
+IS_RESTLESS = "RESTLESS" in os.environ
 
 
 def registers(table: str, points: list[tuple[str, object]]) -> list[SimData]:
@@ -75,6 +77,7 @@ class Rig:
     def __init__(self) -> None:
         self.counter = self.last = self.replies = self.late_every = self.late_ms = 0
         self.refused = -1
+        self.newest: object = None
         self.moved_at = time.monotonic()
 
     def step(self) -> None:
@@ -98,12 +101,13 @@ class Rig:
                 self.step()
 
     async def relay(self, requests, write, device: tuple[str, int], is_rtu: bool) -> None:
+        self.newest = requests
         replies, to_device = await asyncio.open_connection(*device)
         try:
             while request := await requests.readexactly(8 if is_rtu else 12):
                 fields = struct.unpack_from(">BBHH", request, 0 if is_rtu else 6)
                 print("read", *fields, flush=True)
-                if fields[0] > 2:
+                if fields[0] > 2 or (IS_RESTLESS and requests is not self.newest):
                     continue
                 to_device.write(request)
                 reply, self.replies = await replies.read(300), self.replies + 1
@@ -131,7 +135,7 @@ async def main() -> None:
     )
     await server.serve_forever(background=True)
     device = server.transport.sockets[0].getsockname()
-    tasks = [asyncio.create_task(rig.step_unread())] if "RESTLESS" in os.environ else []
+    tasks = [asyncio.create_task(rig.step_unread())] if IS_RESTLESS else []
     if rtu in (None, "tcp"):
         await asyncio.start_server(
             lambda reader, writer: rig.relay(reader, writer.write, device, bool(rtu)), host, port

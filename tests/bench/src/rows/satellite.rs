@@ -28,7 +28,7 @@ pub async fn run(bench: &Bench) -> Result<()> {
     let link = clean.bits_per_second.expect("a narrow link") as f64 / 1e6;
     for (shape, suffix, target) in [
         (clean, "", Target::AtLeast(0.8)),
-        (lossy, ", with 1% loss", Target::None),
+        (lossy, ", with 1% loss", Target::AtLeast(0.6)),
     ] {
         let mbits = rate(bench, &facts, shape).await? * fact_bytes()? * 8.0 / 1e6;
         let work = format!("Catch-up at 600 ms and 20 Mbit/s{suffix}");

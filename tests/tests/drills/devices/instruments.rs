@@ -81,7 +81,8 @@ fn reload_says_that_an_edited_instrument_needs_a_new_block() {
     let edited = (fs::read_to_string(&path).unwrap()).replace("scanner:1", "scanner:2");
     fs::write(&path, edited).unwrap();
     let said = plant.ok(&["reload"]).stderr;
-    assert!(said.contains("`bsfg device replace scanner "), "{said}");
+    let command = r#"`bsfg device replace "PlantA/scanner" "#;
+    assert!(said.contains(command), "{said}");
     assert_eq!(plant.ok(&["reload"]).stderr, "bsfg.toml is in force\n");
 }
 

@@ -174,6 +174,6 @@ fn proven_facts_are_marked_and_an_unproven_one_ends_the_green() {
 
     plant.ok(&["evidence", "sign", "--for", "Enterprise", "--remove"]);
     plant.append(facts("f", 3..=3, "Enterprise"));
-    page.wait_for_text("body", "are not proven to be its own");
+    page.wait_for_text("body", "is not proven to be its own");
     page.wait_for_text(".verdict:not(.good)", "");
 }
