@@ -27,7 +27,8 @@ pub const SUBJECT: &str = "bsfg:evidence";
 pub const SIGNATURE_BYTES_MAX: usize = 1024;
 const STATEMENT_BYTES_MAX: usize = 768 + FACTS_MAX * size_of::<Hash>();
 pub const PROOF_BYTES_MAX: usize = STATEMENT_BYTES_MAX + SIGNATURE_BYTES_MAX + 40;
-const INDEX_BYTES_MAX: usize = 8192;
+/// Holds as many ids as there may be leaves, where each is a UUID.
+const INDEX_BYTES_MAX: usize = 10 << 10;
 /// With the fact that carries it.
 pub const MANIFEST_BYTES_MAX: usize = PROOF_BYTES_MAX + INDEX_BYTES_MAX + 400;
 

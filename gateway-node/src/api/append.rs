@@ -9,8 +9,7 @@ use bsfg_base::{Code, threads};
 use bsfg_core::fact::line::Defaults;
 use bsfg_proto::facts::{Encoder, with_draft};
 use bsfg_proto::{EnvelopeView, FactView, Refusal};
-use bsfg_zone::config::Config;
-use bsfg_zone::{Appended, EncodedFacts, Zone};
+use bsfg_zone::{Appended, EncodedFacts, Layout, Zone};
 
 use super::order::BatchTicket;
 use super::{Caller, forbidden, limits, names, rights};
@@ -54,7 +53,7 @@ impl Request<'_> {
         })?;
         let layout = zone.layout();
         let foreign = self.foreign_artifacts(zone, facts.clone()).await;
-        let check = || self.check(&layout.config, &stream, &foreign, facts);
+        let check = || self.check(&layout, &stream, &foreign, facts);
         let (mut batch, refused) = match self.bytes {
             ..=INLINE_BYTES_MAX => check(),
             _ => threads::compute(check),
@@ -124,18 +123,19 @@ impl Request<'_> {
     /// The facts that are valid and allowed, and the index and refusal of each other one.
     fn check<'f>(
         &self,
-        config: &Config,
+        layout: &Layout,
         stream: &StreamName,
         foreign: &HashSet<&str>,
         facts: impl ExactSizeIterator<Item = (&'f EnvelopeView<'f>, &'f FactView<'f>)>,
     ) -> (EncodedFacts, Vec<(usize, Refusal)>) {
+        let config = &layout.config;
         let mut defaults = Defaults::new(&config.zone);
         defaults.now_unix_ms = Some(bsfg_base::unix_ms());
         let by = self.caller.name();
         defaults.appended_by = Some(&by);
         let added_bytes = config.zone.len() + by.len();
-        let mut batch =
-            EncodedFacts::with_capacity(facts.len(), self.bytes + facts.len() * added_bytes);
+        let bytes = self.bytes + facts.len() * added_bytes;
+        let mut batch = EncodedFacts::with_capacity(layout, facts.len(), bytes);
         let mut refused = Vec::new();
         ENCODER.with_borrow_mut(|encoder| {
             for (index, (envelope, fact)) in facts.enumerate() {

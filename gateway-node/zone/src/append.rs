@@ -18,7 +18,8 @@ use itertools::Itertools;
 use parking_lot::Mutex;
 use tokio::sync::oneshot;
 
-use crate::evidence::Groundwork;
+use crate::evidence::{Groundwork, Leaves};
+use crate::layout::Layout;
 use crate::{StreamHost, Zone};
 
 /// The most that may wait for one stream's writer.
@@ -33,23 +34,28 @@ const WAITING_BYTES: usize = 1024;
 pub struct Halt(Arc<AtomicBool>);
 
 /// Encoded facts, back to back.
-#[derive(Clone, Debug, Default)]
+#[derive(Default)]
 pub struct EncodedFacts {
     bytes: Vec<u8>,
     ends: Vec<usize>,
+    leaves: Option<Leaves>,
     pub halt: Option<Halt>,
 }
 
 impl EncodedFacts {
-    pub fn with_capacity(facts: usize, bytes: usize) -> Self {
+    pub fn with_capacity(layout: &Layout, facts: usize, bytes: usize) -> Self {
         Self {
             bytes: Vec::with_capacity(bytes),
             ends: Vec::with_capacity(facts),
+            leaves: Leaves::new(&layout.keyring, facts, bytes),
             halt: None,
         }
     }
 
     pub fn push(&mut self, fact: &Fact<'_>) {
+        if let Some(leaves) = &mut self.leaves {
+            leaves.add(self.bytes.len(), fact);
+        }
         self.bytes.extend_from_slice(fact.as_bytes());
         self.ends.push(self.bytes.len());
     }
@@ -88,15 +94,15 @@ struct Batch {
 }
 
 impl Batch {
-    fn new(zone: &Zone, EncodedFacts { bytes, ends, halt }: EncodedFacts) -> Self {
-        let (memory_bytes, bytes) = (bytes.capacity() + WAITING_BYTES, Bytes::from(bytes));
-        let facts = facts_in(&bytes, &ends, 0).flatten();
+    fn new(facts: EncodedFacts) -> Self {
+        let memory_bytes = facts.bytes.capacity() + WAITING_BYTES;
+        let bytes = Bytes::from(facts.bytes);
         Self {
-            groundwork: Groundwork::for_batch(&zone.layout().keyring, &bytes, facts),
+            groundwork: (facts.leaves).map_or_else(Groundwork::default, |it| it.finish(&bytes)),
             bytes,
-            ends,
+            ends: facts.ends,
             memory_bytes,
-            halt,
+            halt: facts.halt,
         }
     }
 
@@ -197,7 +203,7 @@ impl Zone {
     ) -> impl Future<Output = Result<Outcomes, Refusal>> {
         let (reply, outcomes) = oneshot::channel();
         let is_quick = batch.bytes.len() <= SMALL_BYTES_MAX && self.backend.is_local();
-        let is_idle = self.appends.push(stream, (Batch::new(self, batch), reply));
+        let is_idle = self.appends.push(stream, (Batch::new(batch), reply));
         if is_idle && is_quick && may_block {
             self.write_queued(stream);
             // Those who came meanwhile must not hold up this caller's answer.
@@ -281,7 +287,9 @@ impl<'a> StreamHost<'a> {
             let fact = fact?;
             let is_clear = !in_order.is_halted();
             let later = later.iter().map(|(batch, _)| batch);
-            let later = later.take_while(|batch| is_clear && !batch.is_halted());
+            // One that has been hashed already has a seed of its own.
+            let later =
+                later.take_while(|it| is_clear && !it.is_halted() && it.groundwork.is_empty());
             let ahead = (batch.facts_from(index + 1)).chain(later.flat_map(Batch::facts));
             let outcome = in_order.append_before(self, &routes, &fact, ahead.map_while(Result::ok));
             outcomes.push(outcome.map_err(|cause| self.explain(&cause, &fact)));

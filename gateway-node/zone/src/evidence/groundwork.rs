@@ -1,9 +1,10 @@
 //! Hashing and checking that is done ahead of a commit, on another thread than the log's writer.
 
+use std::sync::atomic::{AtomicUsize, Ordering::Relaxed};
 use std::sync::{Arc, OnceLock};
 
 use bsfg_base::threads;
-use bsfg_core::evidence::{Keys, Leaf, Manifest};
+use bsfg_core::evidence::{Hash, Keys, Leaf, Manifest};
 use bsfg_core::fact::Fact;
 use bsfg_core::peer::Message;
 use bsfg_core::peer::page::{Entries, Entry};
@@ -22,31 +23,41 @@ static PAGES: Semaphore = Semaphore::const_new(2);
 #[derive(Clone, Default)]
 pub struct Groundwork(Option<Arc<OnceLock<Findings>>>);
 
-/// Each is filed under the address of its bytes, in rising order.
+/// Each is filed under the place of its bytes, in rising order.
 struct Findings {
-    /// Kept, so that no other bytes can come to have those addresses.
-    _bytes: Bytes,
+    /// Kept, so that no other bytes can come to have their address.
+    bytes: Bytes,
     keyring: Arc<Keyring>,
     leaves: Vec<(usize, Leaf)>,
+    /// The leaf that was last asked for. They are mostly asked for in order.
+    last: AtomicUsize,
     true_manifests: Vec<usize>,
-}
-
-fn address(bytes: &[u8]) -> usize {
-    bytes.as_ptr().addr()
 }
 
 impl Findings {
     fn new(bytes: &Bytes, keyring: &Arc<Keyring>) -> Self {
         Self {
-            _bytes: bytes.clone(),
+            bytes: bytes.clone(),
             keyring: keyring.clone(),
             leaves: Vec::new(),
+            last: AtomicUsize::new(0),
             true_manifests: Vec::new(),
         }
     }
 
-    fn add_leaf(&mut self, seed: &[u8; 32], fact: &Fact<'_>) {
-        (self.leaves).push((address(fact.as_bytes()), Leaf::new(seed, fact)));
+    /// Past the end, for a part of other bytes.
+    fn place(&self, part: &[u8]) -> usize {
+        (part.as_ptr().addr()).wrapping_sub(self.bytes.as_ptr().addr())
+    }
+
+    fn leaf(&self, fact: &Fact<'_>) -> Option<Leaf> {
+        let (place, next) = (self.place(fact.as_bytes()), self.last.load(Relaxed) + 1);
+        let index = match self.leaves.get(next) {
+            Some((at, _)) if *at == place => next,
+            _ => (self.leaves.binary_search_by_key(&place, |(at, _)| *at)).ok()?,
+        };
+        self.last.store(index, Relaxed);
+        Some(self.leaves[index].1)
     }
 
     /// Each fact is taken for one that the last true manifest lists.
@@ -58,10 +69,13 @@ impl Findings {
             let flow = (fact.from_zone(), fact.to_zone());
             match (Manifest::of(&fact), seed) {
                 (Some(manifest), _) if manifest.is_true(&**keyring, stream, flow) => {
-                    found.true_manifests.push(address(manifest.bytes));
+                    found.true_manifests.push(found.place(manifest.bytes));
                     seed = Some((manifest.proof.seed, flow));
                 }
-                (None, Some((seed, listed))) if listed == flow => found.add_leaf(seed, &fact),
+                (None, Some((seed, listed))) if listed == flow => {
+                    let place = found.place(fact.as_bytes());
+                    found.leaves.push((place, Leaf::new(seed, &fact)));
+                }
                 _ => {}
             }
         }
@@ -69,42 +83,64 @@ impl Findings {
     }
 }
 
-impl Groundwork {
-    /// For the `facts` in `bytes` that are of the first one's flow. No other flow may have its seed.
-    pub(crate) fn for_batch<'f>(
-        keyring: &Arc<Keyring>,
-        bytes: &'f Bytes,
-        facts: impl Iterator<Item = Fact<'f>>,
-    ) -> Self {
-        let flow_of = |fact: &Fact<'f>| (fact.from_zone(), fact.to_zone());
-        if bytes.len() < BYTES_MIN {
-            return Self::default();
-        }
-        let mut facts = facts.peekable();
-        let Some(flow) = (facts.peek().map(flow_of)).filter(|flow| keyring.signs_for(flow.1))
-        else {
-            return Self::default();
-        };
-        let (mut found, seed) = (Findings::new(bytes, keyring), keyring.random());
-        (facts.filter(|fact| flow_of(fact) == flow)).for_each(|fact| found.add_leaf(&seed, &fact));
-        Self(Some(Arc::new(found.into())))
+/// The leaves of a batch, each made as its fact is encoded and so still in the processor's cache.
+pub(crate) struct Leaves {
+    keyring: Arc<Keyring>,
+    /// That of the first fact to be signed. No other flow may have its seed.
+    flow: Option<(String, String)>,
+    seed: Hash,
+    found: Vec<(usize, Leaf)>,
+}
+
+impl Leaves {
+    /// For a batch of about that many facts and bytes, if it is worth it.
+    pub(crate) fn new(keyring: &Arc<Keyring>, facts: usize, bytes: usize) -> Option<Self> {
+        (bytes >= BYTES_MIN && keyring.signs_any()).then(|| Self {
+            keyring: keyring.clone(),
+            flow: None,
+            seed: keyring.random(),
+            found: Vec::with_capacity(facts),
+        })
     }
 
+    pub(crate) fn add(&mut self, place: usize, fact: &Fact<'_>) {
+        let (from, to) = (fact.from_zone(), fact.to_zone());
+        if self.flow.is_none() && self.keyring.signs_for(to) {
+            self.flow = Some((from.into(), to.into()));
+        }
+        if (self.flow.as_ref()).is_some_and(|flow| (&*flow.0, &*flow.1) == (from, to)) {
+            self.found.push((place, Leaf::new(&self.seed, fact)));
+        }
+    }
+
+    /// `bytes` has each fact in its place.
+    pub(crate) fn finish(self, bytes: &Bytes) -> Groundwork {
+        let found = Findings {
+            leaves: self.found,
+            ..Findings::new(bytes, &self.keyring)
+        };
+        Groundwork(Some(Arc::new(found.into())))
+    }
+}
+
+impl Groundwork {
     fn findings(&self) -> Option<&Findings> {
         self.0.as_ref()?.get()
     }
 
+    pub(crate) fn is_empty(&self) -> bool {
+        self.findings().is_none()
+    }
+
     pub(crate) fn leaf(&self, fact: &Fact<'_>) -> Option<Leaf> {
-        let leaves = &self.findings()?.leaves;
-        let index = leaves.binary_search_by_key(&address(fact.as_bytes()), |(at, _)| *at);
-        Some(leaves[index.ok()?].1)
+        self.findings()?.leaf(fact)
     }
 
     /// A reload may have taken away the key that it was checked with.
     pub(crate) fn is_true(&self, keyring: &Arc<Keyring>, manifest: &Manifest<'_>) -> bool {
         self.findings().is_some_and(|found| {
-            Arc::ptr_eq(&found.keyring, keyring)
-                && (found.true_manifests.binary_search(&address(manifest.bytes))).is_ok()
+            let place = found.place(manifest.bytes);
+            Arc::ptr_eq(&found.keyring, keyring) && found.true_manifests.contains(&place)
         })
     }
 }

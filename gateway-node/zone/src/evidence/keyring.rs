@@ -32,6 +32,10 @@ impl Keyring {
             trusted: trusted.collect::<Result<_>>()?,
         })
     }
+
+    pub(super) fn signs_any(&self) -> bool {
+        self.own.is_some()
+    }
 }
 
 impl Keys for Keyring {

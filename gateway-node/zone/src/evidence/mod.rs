@@ -21,6 +21,7 @@ use bsfg_store::table::RowMap;
 use parking_lot::{ArcMutexGuard, Mutex, RawMutex};
 
 pub use self::groundwork::Groundwork;
+pub(crate) use self::groundwork::Leaves;
 pub use self::keyring::Keyring;
 pub use self::standing::Standing;
 use crate::{Appended, Layout, StreamHost, Zone};
