@@ -102,6 +102,8 @@ class Rig:
 
     async def relay(self, requests, write, device: tuple[str, int], is_rtu: bool) -> None:
         self.newest = requests
+        # A poller sends each point afresh when it connects, which must not look like a repeat.
+        self.last = max(self.last, self.counter + IS_RESTLESS)
         replies, to_device = await asyncio.open_connection(*device)
         try:
             while request := await requests.readexactly(8 if is_rtu else 12):
