@@ -354,3 +354,25 @@ fn links_are_not_followed_and_by_default_nothing_in_the_folder_changes() {
             .eq(["a.csv", "b.csv", "link.csv", "notes.txt"])
     );
 }
+
+#[test]
+fn in_a_container_a_file_that_is_being_written_from_outside_is_not_finished() {
+    let mut zone = Zone::new("PlantA");
+    let folder = watch(&zone, &format!("format = 'csv'\ndelete = true\n{TABLE}"));
+    let mut log = open_log(&folder.join("a.csv"));
+    log.write_all(b"T1,1\nT1,12").unwrap();
+    fs::write(folder.join("b.csv"), table([2])).unwrap();
+    let mut contained = Command::new("unshare");
+    contained.args(["--map-root-user", "--pid", "--mount-proc", "--kill-child"]);
+    contained.arg(binary("bsfg")).args(["run", "--dir"]);
+    zone.start_with(contained.arg(zone.dir.clone()));
+    // By then the older file has rested as long.
+    wait_until("the closed file's end", || !folder.join("b.csv").exists());
+    numbers_through(&zone, 1);
+
+    log.write_all(b"34\n").unwrap();
+    drop(log);
+    wait_until("the log's end", || names(&folder).is_empty());
+    let stored = BTreeSet::from_iter(numbers(&zone.tail(&[])));
+    assert_eq!(stored, [1, 2, 1234].into());
+}

@@ -1,8 +1,8 @@
 //! Which files another program has open for writing.
 //!
 //! Windows refuses to open such a file for a reader that would allow no writers, whoever the writer
-//! is and on whichever machine. A writer that comes in that instant is refused in turn, so ask
-//! only about a file that seems to be finished.
+//! is. A writer that comes in that instant is refused in turn, so ask only about a file that seems
+//! to be finished.
 #![allow(unsafe_code)]
 
 use std::collections::HashSet;
@@ -13,20 +13,32 @@ use std::os::windows::io::{AsRawHandle, HandleOrInvalid, OwnedHandle};
 use std::path::{Path, PathBuf};
 
 use windows_sys::Win32::Foundation::GENERIC_READ;
-use windows_sys::Win32::Storage::FileSystem::{FILE_SHARE_DELETE, FILE_SHARE_READ, ReOpenFile};
+use windows_sys::Win32::Storage::FileSystem::{
+    FILE_FLAG_BACKUP_SEMANTICS, FILE_SHARE_DELETE, FILE_SHARE_READ, GetFinalPathNameByHandleW,
+    ReOpenFile,
+};
 
 use super::open::is_held;
 use crate::os::open::FileId;
 
 const NO_WRITERS: u32 = FILE_SHARE_READ | FILE_SHARE_DELETE;
+/// The longest name that a file can have.
+const NAME_UNITS_MAX: u32 = 1 << 15;
 
-/// Whether another machine may be writing it unseen.
-pub fn is_shared(_: &File) -> io::Result<bool> {
-    Ok(false)
+/// Whether another machine may be writing it unseen, as a NAS may take files by FTP or NFS.
+pub fn is_shared(file: &File) -> io::Result<bool> {
+    let (handle, mut name) = (file.as_raw_handle(), vec![0; NAME_UNITS_MAX as usize]);
+    // SAFETY: the handle is open, and the buffer has that length.
+    let length = unsafe { GetFinalPathNameByHandleW(handle, name.as_mut_ptr(), NAME_UNITS_MAX, 0) };
+    Ok(length == 0 || name.starts_with(&Vec::from_iter(r"\\?\UNC\".encode_utf16())))
 }
 
-pub fn is_shared_folder(_: &Path) -> io::Result<bool> {
-    Ok(false)
+pub fn is_shared_folder(folder: &Path) -> io::Result<bool> {
+    let mut options = File::options();
+    options
+        .access_mode(0)
+        .custom_flags(FILE_FLAG_BACKUP_SEMANTICS);
+    is_shared(&options.open(folder)?)
 }
 
 pub fn sees_processes_of(_owner: u32) -> bool {
