@@ -113,6 +113,9 @@ pub trait Medium: Send + Sync {
         Vec::new()
     }
 
+    /// Frees the memory that caches a durable segment. It is only advice.
+    fn forget_cache(&self, _segment: u64) {}
+
     /// Tries the unreadable segments again.
     fn retry_reads(&self) {}
 

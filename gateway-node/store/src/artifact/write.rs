@@ -20,6 +20,8 @@ pub struct Progress {
     pub writer: Writer,
     pub hasher: Sha256,
     pub size: u64,
+    /// Segments past so many bytes leave the cache once they are durable.
+    pub cached_bytes_max: u64,
 }
 
 impl Progress {
@@ -36,6 +38,7 @@ impl Progress {
                 writer,
                 hasher,
                 size,
+                cached_bytes_max: u64::MAX,
             }),
             Err(Fault::Unreachable(cause)) => Err(storage_failed(cause)),
             Err(Fault::Damaged(_)) => {
@@ -78,6 +81,9 @@ impl Progress {
             self.size += part.len() as u64;
             if self.size.is_multiple_of(SEGMENT_BYTES) {
                 self.writer.sync()?;
+                if self.size > self.cached_bytes_max {
+                    self.medium.forget_cache(segment);
+                }
             }
         }
         Ok(())

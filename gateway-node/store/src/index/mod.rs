@@ -4,6 +4,7 @@
 //! Nearly every look-up is for a new id, and ends at the runs' filters. Runs are merged in the
 //! background, so that there are few filters to ask: at most three for each fourfold growth.
 
+mod recent;
 pub mod run;
 #[cfg(test)]
 mod tests;
@@ -19,11 +20,11 @@ use std::{fs, io};
 use bsfg_base::random;
 use bsfg_core::log::{IdIndex, IndexCorrupt};
 use bsfg_core::position::{Offset, Position};
-use hashbrown::HashTable;
 use itertools::Itertools;
 use siphasher::sip::SipHasher13;
 
-use self::run::{Entry, Run, Span, filter_mask};
+use self::recent::Recent;
+use self::run::{Run, Span, filter_mask};
 
 const MERGE_WIDTH: usize = 4;
 
@@ -31,7 +32,7 @@ pub struct Fingerprints {
     folder: PathBuf,
     /// Keeps a producer from choosing ids that collide.
     secret: [u8; 16],
-    recent: HashTable<Entry>,
+    recent: Recent,
     /// They follow on from one another, from offset 0.
     runs: Vec<Arc<Run>>,
     merge: Option<(Range<usize>, JoinHandle<io::Result<Run>>)>,
@@ -44,7 +45,7 @@ impl Fingerprints {
         Self {
             folder,
             secret: random(),
-            recent: HashTable::new(),
+            recent: Recent::default(),
             runs: Vec::new(),
             merge: None,
             trimmed: Offset(0),
@@ -177,9 +178,7 @@ impl IdIndex for Fingerprints {
     }
 
     fn insert(&mut self, key: &[u8], offset: Offset, _segment: u64) {
-        let fingerprint = self.fingerprint(key);
-        self.recent
-            .insert_unique(fingerprint, (fingerprint, offset), |entry| entry.0);
+        self.recent.insert((self.fingerprint(key), offset));
     }
 
     fn candidates(
@@ -198,11 +197,7 @@ impl IdIndex for Fingerprints {
             run.find(fingerprint, &mut visit)
                 .map_err(|_| IndexCorrupt)?;
         }
-        let recent = self
-            .recent
-            .iter_hash(fingerprint)
-            .filter(|entry| entry.0 == fingerprint);
-        recent.for_each(|entry| visit(entry.1));
+        (self.recent.find(fingerprint)).for_each(|entry| visit(entry.1));
         if self.is_corrupt {
             Err(IndexCorrupt)
         } else {

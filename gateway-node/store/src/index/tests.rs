@@ -48,6 +48,16 @@ fn every_key_is_found_through_merges_and_a_restart() {
 }
 
 #[test]
+fn thousands_of_keys_are_found_before_their_checkpoint_and_after_it() {
+    let folder = tempfile::tempdir().unwrap();
+    let mut index = Fingerprints::new(folder.path().into());
+    (1..=5000u64).for_each(|key| index.insert(&key.to_le_bytes(), Offset(key), 0));
+    (1..=5000).for_each(|key| assert_eq!(find(&mut index, key).unwrap(), [key]));
+    index.checkpoint(position(5000));
+    (1..=5000).for_each(|key| assert_eq!(find(&mut index, key).unwrap(), [key]));
+}
+
+#[test]
 fn few_absent_keys_get_past_a_filter() {
     let folder = tempfile::tempdir().unwrap();
     let index = filled(folder.path(), 1600);

@@ -20,6 +20,10 @@ use sha2::{Digest as _, Sha256};
 
 use crate::Zone;
 
+/// A pulled artifact may not be read for long. The rest of a large one uses the same memory again
+/// and again, which is quicker, and does not push the logs out of the cache.
+const PULL_CACHED_BYTES_MAX: u64 = 32 << 20;
+
 /// Every method may block. A refusal leaves it fit only to be discarded or dropped; a pull that
 /// is dropped can be resumed.
 pub struct Upload {
@@ -70,7 +74,11 @@ impl Upload {
             reserved: None,
         };
         if upload.progress.is_none() {
-            upload.progress = Some(Progress::recover(&*zone.backend, upload.medium())?);
+            let mut progress = Progress::recover(&*zone.backend, upload.medium())?;
+            if is_pull {
+                progress.cached_bytes_max = PULL_CACHED_BYTES_MAX;
+            }
+            upload.progress = Some(progress);
         }
         Ok(Some(upload))
     }

@@ -182,6 +182,10 @@ impl<D: Disk> Medium for Files<D> {
         self.unreadable.lock().values().cloned().collect()
     }
 
+    fn forget_cache(&self, segment: u64) {
+        let _ = (self.disk.open(&self.path(segment))).and_then(|file| file.forget_cache());
+    }
+
     fn retry_reads(&self) {
         for Unreadable { segment, at, .. } in self.unreadable() {
             // The file may have been replaced, or moved away.
