@@ -8,7 +8,8 @@ use bsfg_tests::harness::free_address;
 use bsfg_tests::proxy::{Proxy, Shape};
 
 use crate::facts::{Fact, Facts};
-use crate::gateway::{SOURCE, Zone, draft};
+use crate::gateway::{DESTINATION, SOURCE, Zone, draft};
+use crate::machine::output;
 use crate::modes;
 use crate::server::{Server, arrival, check, fill};
 use crate::setup::Bench;
@@ -26,12 +27,18 @@ pub async fn run(bench: &Bench) -> Result<()> {
         ..clean
     };
     let link = clean.bits_per_second.expect("a narrow link") as f64 / 1e6;
-    for (shape, suffix, target) in [
+    let paths = [
         (clean, "", Target::AtLeast(0.8)),
         (lossy, ", with 1% loss", Target::AtLeast(0.6)),
-    ] {
-        let mbits = rate(bench, &facts, shape).await? * fact_bytes()? * 8.0 / 1e6;
-        let work = format!("Catch-up at 600 ms and 20 Mbit/s{suffix}");
+    ];
+    // Compression would hide a link that is half idle.
+    let packings = [(true, ""), (false, ", uncompressed")];
+    let cases = packings
+        .iter()
+        .flat_map(|it| paths.iter().map(move |path| (*it, *path)));
+    for ((compress, packing), (shape, loss, target)) in cases {
+        let mbits = rate(bench, &facts, shape, compress).await? * fact_bytes()? * 8.0 / 1e6;
+        let work = format!("Catch-up at 600 ms and 20 Mbit/s{loss}{packing}");
         Row::new(work, Unit::MbitPerSecond, mbits)
             .beside("the link", link)
             .print(target);
@@ -40,10 +47,12 @@ pub async fn run(bench: &Bench) -> Result<()> {
 }
 
 /// Facts a second, from the first page's arrival: the handshake is left out, the slow start is not.
-async fn rate(bench: &Bench, facts: &Facts, shape: Shape) -> Result<f64> {
+async fn rate(bench: &Bench, facts: &Facts, shape: Shape, compress: bool) -> Result<f64> {
     let address = free_address();
     let proxy = Proxy::start(address, shape);
     let (source, receiver) = Zone::pair_via(bench, address, proxy.address())?;
+    let compress = format!("--compress={compress}");
+    output(&mut source.command(&["peer", "set", DESTINATION, &compress]))?;
     let source = source.start().await?;
     fill(&source, facts, modes::in_flight(bench).await?).await?;
 
