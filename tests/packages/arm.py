@@ -29,7 +29,8 @@ class Folders(Case):
             new = [f"{turn}-{number}" for number in range(200)]
             stored += new
             zone.run("append", "--to", "PlantA", input=facts(stored))
-            self.assertEqual(ids(zone.run("fetch", "--consumer", "mes", "--confirm").stdout), new)
+            fetched = zone.run("fetch", "--consumer", "mes", "--all", "--confirm")
+            self.assertEqual(ids(fetched.stdout), new)
             traced = json.loads(zone.run("trace", stored[0], "--json").stdout)["facts"]
             self.assertEqual([it["message_id"] for it in traced], stored[:1])
             content = f"turn {turn}\n" * 1000

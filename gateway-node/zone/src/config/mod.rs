@@ -17,6 +17,7 @@ use std::path::{Path, PathBuf};
 use std::{fmt, fs, io};
 
 use bsfg_base::names::{CONFIG_FILE, DATA_DIR};
+use bsfg_base::tls::identity::CURRENT;
 use bsfg_store::Location;
 pub use connector::Connector;
 pub use diff::Difference;
@@ -142,6 +143,9 @@ fn read_text(dir: &Path) -> Result<String, ConfigError> {
         path,
         line: None,
         reason: match error.kind() {
+            io::ErrorKind::NotFound if dir.join(CURRENT.certificate).exists() => {
+                "not found, though the folder has a zone's key; copy it from a backup".into()
+            }
             io::ErrorKind::NotFound => {
                 "not found; name the zone's folder with --dir, or make one with `bsfg init`".into()
             }

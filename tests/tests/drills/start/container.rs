@@ -50,6 +50,7 @@ fn no_zone_is_made_over_what_is_left_of_one() {
     run(&mut first_start(&zone, "PlantA"), "").refused("may not be mounted");
     fs::remove_file(zone.dir.join("bsfg.toml")).unwrap();
     run(&mut first_start(&zone, "PlantA"), "").refused("what is left of a zone");
+    zone.run(&["run"]).refused("copy it from a backup");
     assert_eq!(fs::read(zone.cert()).unwrap(), cert);
     assert!(!zone.dir.join("bsfg.toml").exists());
 }
@@ -67,4 +68,29 @@ fn a_typed_folder_beats_a_remote_gateway_in_the_environment() {
     with_variables(&["peer", "list", "--dir", dir]).success();
     with_variables(&["status"]).refused("--remote needs --credentials");
     with_variables(&["--dir", dir, "status", "--remote", &nobody]).refused("--remote needs");
+}
+
+#[test]
+fn a_variable_that_is_empty_counts_as_unset() {
+    let mut zone = Zone::without_folder("PlantA", None);
+    let mut command = first_start(&zone, "PlantA");
+    for name in ["INIT_LISTEN", "INIT_ALERTS_TO", "REMOTE", "CREDENTIALS"] {
+        command.env(format!("BSFG_{name}"), "");
+    }
+    zone.start_with(&mut command);
+    zone.append(facts("a", 1..=3, "PlantA"));
+    zone.stop();
+    zone.start_with(&mut first_start(&zone, ""));
+    assert_eq!(ids(&zone.tail(&[])), numbered("a", 1..=3));
+}
+
+#[test]
+fn a_restore_over_a_zone_that_was_made_anew_says_that_its_key_differs() {
+    let (mut lost, remade) = (Zone::new("PlantA"), Zone::new("PlantA"));
+    lost.start();
+    let backup = lost.scratch("backup");
+    lost.ok(&["backup", &backup]);
+    let warns = |zone: &Zone| (zone.ok(&["restore", &backup]).stderr).contains("not the backup's");
+    assert!(warns(&remade));
+    assert!(!warns(&Zone::without_folder("PlantA", None)));
 }

@@ -67,9 +67,9 @@ pub fn make(args: &Args) -> Result<Fingerprint> {
         dir.display()
     );
 
-    make_folder(dir)
-        .and_then(|()| make_folder_with_mode(&config.data_dir(), 0o700))
-        .with_context(|| format!("cannot make {}", dir.display()))?;
+    make_folder(dir).with_context(|| format!("cannot make {}", dir.display()))?;
+    make_folder_with_mode(&config.data_dir(), 0o700)
+        .with_context(|| format!("cannot write in {} as this user", dir.display()))?;
     bsfg_base::tls::identity::generate(dir, &args.zone)?;
     // Last, since it is what makes the folder a zone.
     write_durably(&path, text.as_bytes(), 0o644)

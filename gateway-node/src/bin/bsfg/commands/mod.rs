@@ -46,6 +46,8 @@ mod unanswered;
 #[cfg(unix)]
 mod verify;
 
+use std::env;
+use std::ffi::OsStr;
 use std::process::ExitCode;
 
 use anyhow::Result;
@@ -127,10 +129,21 @@ enum Command {
     Completions(completions::Args),
 }
 
+/// Compose and service files set a variable to nothing where they mean none.
+fn without_empty_variables(command: clap::Command) -> clap::Command {
+    let is_empty = |name: &OsStr| env::var_os(name).is_some_and(|value| value.is_empty());
+    command
+        .mut_args(|arg| match arg.get_env().is_some_and(is_empty) {
+            true => arg.env(None),
+            false => arg,
+        })
+        .mut_subcommands(without_empty_variables)
+}
+
 impl Cli {
     /// It exits if they are wrong, or ask for help.
     pub fn from_arguments() -> Self {
-        let given = Self::command().get_matches();
+        let given = without_empty_variables(Self::command()).get_matches();
         let mut cli = Self::from_arg_matches(&given).unwrap_or_else(|error| error.exit());
         cli.context.prefer_flags(&given);
         cli

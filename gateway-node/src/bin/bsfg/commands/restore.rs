@@ -1,9 +1,10 @@
 //! `bsfg restore`: bringing a zone back from a backup.
 
-use std::path::PathBuf;
+use std::path::{Path, PathBuf};
 use std::process::ExitCode;
 
 use bsfg_base::text::printable;
+use bsfg_base::tls::identity::{CURRENT, Fingerprint};
 
 use crate::context::Context;
 use crate::output::byte_progress;
@@ -36,5 +37,13 @@ pub async fn run(args: Args, context: &Context) -> anyhow::Result<ExitCode> {
         bytesize::ByteSize(bar.position()),
         dir.display()
     );
+    let key_in = |folder: &Path| Fingerprint::read(&folder.join(CURRENT.certificate)).ok();
+    if key_in(&args.backup).is_some_and(|saved| Some(saved) != key_in(dir)) {
+        eprintln!(
+            "warning: the folder keeps its own key, which is not the backup's, and its own bsfg.toml. \
+             Peers that know only the backup's key will refuse it. To have the backup's key and \
+             peers, restore into an empty folder"
+        );
+    }
     Ok(ExitCode::SUCCESS)
 }

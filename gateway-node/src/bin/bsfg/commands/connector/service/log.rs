@@ -42,7 +42,8 @@ fn open(path: &Path) -> io::Result<File> {
 
 fn add(path: &Path, line: &str) -> io::Result<()> {
     if path.metadata().is_ok_and(|log| log.len() >= BYTES_MAX) {
-        fs::rename(path, path.with_added_extension("old"))?;
+        // A viewer may be holding it. Until that lets go, the log grows.
+        _ = fs::rename(path, path.with_added_extension("old"));
     }
     open(path)?.write_all(format!("{:.3} {line}\r\n", Timestamp::now()).as_bytes())
 }
