@@ -85,31 +85,43 @@ pub fn note(
     (stream, log): (&str, LogName<'_>),
     gap: Gap,
 ) -> Result<(), StorageError> {
+    try_note(host, (stream, log), gap).map(drop)
+}
+
+/// As [`note`], and says whether all was stored.
+fn try_note(
+    host: &mut impl Host,
+    (stream, log): (&str, LogName<'_>),
+    gap: Gap,
+) -> Result<bool, StorageError> {
     // A power cut can bring back part of a segment that was given up.
     let front = witness::of(host.rows(), stream, log).front;
     if gap.reason != GapReason::Damaged || front.is_some_and(|front| gap.last <= front.base.offset)
     {
-        return Ok(());
+        return Ok(true);
     }
     if !host.limits().is_gateway {
-        return host.report(Finding::Damaged(log, gap));
+        return host.report(Finding::Damaged(log, gap)).map(|()| true);
     }
     let hole = Key::of_log(Kind::Hole, stream, log).and(gap.last);
     if hole
         .get(host.rows())
         .is_some_and(|first: Offset| first <= gap.first)
     {
-        return Ok(());
+        return Ok(true);
     }
     let has_replays = plan_replays(host, (stream, log), gap)?;
     let stored = (host.report(Finding::Damaged(log, gap)))
         .and_then(|()| hole.put(host, &gap.first))
         .and_then(|()| host.commit());
-    if has_replays { stored } else { Ok(()) }
+    match stored {
+        Err(error) if has_replays => Err(error),
+        stored => Ok(stored.is_ok()),
+    }
 }
 
 /// Reads the segments that are missing, cut short or without their start, and notes their gaps.
-/// Damage inside any other is found when it is first read.
+/// Damage inside any other is found when it is first read. It fails unless all were stored.
 pub fn survey(host: &mut impl Host, stream: &str, log: LogName<'_>) -> Result<(), StorageError> {
     let view = host.view(log)?;
     for segment in view.segments() {
@@ -132,7 +144,9 @@ pub fn survey(host: &mut impl Host, stream: &str, log: LogName<'_>) -> Result<()
             continue;
         };
         while let Ok(Some(gap)) = host.read(log, |reader| next_gap(reader, after, last)) {
-            note(host, (stream, log), gap)?;
+            if !try_note(host, (stream, log), gap)? {
+                return Err(StorageError::Failed);
+            }
             after = gap.last;
         }
     }

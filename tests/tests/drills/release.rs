@@ -243,6 +243,12 @@ impl Shown {
             let alerts = list(&status["alerts"]).iter();
             // This one says only that the test has taken long to start a neighbour.
             let alerts = alerts.filter(|alert| alert["code"] != "stalled");
+            // Within seconds, the origin now hears of the facts that were quarantined for want of a route.
+            let is_unrouted = |alert: &Value| {
+                let to = alert["peer"].as_str().unwrap_or_default();
+                alert["code"] == "flow_held" && (to == "Nowhere" || to.ends_with("/absent"))
+            };
+            let alerts = alerts.filter(|alert| !is_unrouted(alert));
             let brief =
                 |alert: &Value| ["code", "stream", "peer", "ranges"].map(|f| alert[f].to_string());
             alerts.map(brief).collect()

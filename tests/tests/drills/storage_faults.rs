@@ -369,16 +369,23 @@ fn a_restore_and_a_change_that_the_audit_log_could_not_take_are_recorded() {
 
 #[test]
 fn data_that_is_moved_away_under_a_running_gateway_is_noticed() {
-    let zone = running("");
-    zone.append(facts("f", 1..=10, "A"));
-    fs::rename(zone.dir.join("data"), zone.scratch("moved")).unwrap();
-    fs::create_dir(zone.dir.join("data")).unwrap();
-    let mut sent = 10;
-    wait_until("the alert", || {
-        sent += 1;
-        zone.try_append(facts("f", sent..=sent, "A"), &[]);
-        zone.alerts().contains(&"gap".into())
-    });
+    // After a restart nothing is left to store, so the gap's own report meets the missing table.
+    for has_restarted in [false, true] {
+        let mut zone = running("");
+        zone.append(facts("f", 1..=10, "A"));
+        if has_restarted {
+            zone.stop();
+            zone.start();
+        }
+        fs::rename(zone.dir.join("data"), zone.scratch("moved")).unwrap();
+        fs::create_dir(zone.dir.join("data")).unwrap();
+        let mut sent = 10;
+        wait_until("the alert", || {
+            sent += 1;
+            zone.try_append(facts("f", sent..=sent, "A"), &[]);
+            zone.alerts().contains(&"gap".into())
+        });
+    }
 }
 
 #[test]
