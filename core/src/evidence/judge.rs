@@ -3,7 +3,7 @@
 use heapless::{String, Vec};
 
 use super::{
-    Hash, Leaf, Ledger, MANIFEST_BYTES_MAX, Manifest, Point,
+    Leaf, Ledger, MANIFEST_BYTES_MAX, Manifest, Point, Seed,
     kept::{Kept, Row},
     stored::{find_retried, oldest_proven},
 };
@@ -55,7 +55,7 @@ struct Open {
     is_stored: bool,
     /// If not, it proves nothing, and serves only to know second copies by.
     is_true: bool,
-    seed: Hash,
+    seed: Seed,
     /// Tells it from other manifests, which may have the same seed.
     id: u64,
     /// Where the leaves begin in the manifest's bytes, and where its proof ends.

@@ -15,6 +15,8 @@ use crate::{
 
 pub type Hash = [u8; 32];
 pub type Salt = [u8; 16];
+/// With a UUID it fits one block of SHA-256.
+pub type Seed = [u8; 16];
 
 /// Opens all that is signed, so that no signature of ours can pass for one of TLS, or the reverse.
 const MAGIC: &[u8] = b"BSFG manifest 1\n";
@@ -88,7 +90,7 @@ pub struct Proof<'a> {
     pub statement: Statement<'a>,
     pub signature: &'a [u8],
     /// The salts come from it. No export has it, so none lets a neighbouring fact be guessed.
-    pub seed: &'a Hash,
+    pub seed: &'a Seed,
 }
 
 impl<'a> Proof<'a> {
@@ -172,13 +174,13 @@ impl<'a> Manifest<'a> {
 /// What stands for a fact under one seed.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub struct Leaf {
-    pub seed: Hash,
+    pub seed: Seed,
     salt: Salt,
     pub(super) digest: Hash,
 }
 
 impl Leaf {
-    pub fn new(seed: &Hash, fact: &Fact<'_>) -> Self {
+    pub fn new(seed: &Seed, fact: &Fact<'_>) -> Self {
         let salt = salt(seed, fact.message_id());
         Self {
             seed: *seed,
@@ -188,14 +190,14 @@ impl Leaf {
     }
 
     /// As [`new`](Self::new), unless the host has done that already.
-    pub(super) fn of(host: &impl Host, seed: &Hash, fact: &Fact<'_>) -> Self {
+    pub(super) fn of(host: &impl Host, seed: &Seed, fact: &Fact<'_>) -> Self {
         let ahead = host.leaf_ahead(fact).filter(|leaf| leaf.seed == *seed);
         debug_assert!(ahead.is_none_or(|leaf| leaf == Self::new(seed, fact)));
         ahead.unwrap_or_else(|| Self::new(seed, fact))
     }
 }
 
-pub(super) fn salt(seed: &Hash, message_id: &str) -> Salt {
+pub(super) fn salt(seed: &Seed, message_id: &str) -> Salt {
     crate::position::field(&hash([seed, message_id.as_bytes(), &[]]), 0)
 }
 
@@ -204,7 +206,7 @@ pub fn leaf(salt: &Salt, [front, back]: [&[u8]; 2]) -> Hash {
     hash([salt, front, back])
 }
 
-fn index_digest(seed: &Hash, index: &[u8]) -> Hash {
+fn index_digest(seed: &Seed, index: &[u8]) -> Hash {
     // No id is valid UTF-8 with this byte, so no salt is a part of this digest.
     hash([seed, &[0xFF], index])
 }
@@ -217,7 +219,7 @@ fn hash(parts: [&[u8]; 3]) -> Hash {
 
 /// The facts of a manifest that is being made.
 pub(super) struct Listing<'f> {
-    seed: Hash,
+    seed: Seed,
     leaves: heapless::Vec<Hash, FACTS_MAX>,
     /// Of each salt, which tell two facts with one id.
     marks: heapless::Vec<u32, FACTS_MAX>,
@@ -226,7 +228,7 @@ pub(super) struct Listing<'f> {
 }
 
 impl<'f> Listing<'f> {
-    pub fn new(seed: Hash) -> Self {
+    pub fn new(seed: Seed) -> Self {
         Self {
             seed,
             leaves: heapless::Vec::new(),

@@ -19,7 +19,7 @@ pub use judge::Judge;
 pub use ledger::{Ledger, Point, Span};
 pub use manifest::{
     Hash, Header, Leaf, MANIFEST_BYTES_MAX, Manifest, PROOF_BYTES_MAX, Proof, SIGNATURE_BYTES_MAX,
-    SUBJECT, Salt, Statement, leaf,
+    SUBJECT, Salt, Seed, Statement, leaf,
 };
 pub use signer::Signer;
 pub use stored::proofs_before;
@@ -41,7 +41,7 @@ pub trait Keys {
     fn sign(&self, statement: &[u8], out: &mut [u8; SIGNATURE_BYTES_MAX]) -> Option<usize>;
 
     /// Bytes that nobody can guess.
-    fn random(&self) -> Hash;
+    fn random(&self) -> Seed;
 
     fn trusts_any(&self) -> bool;
 

@@ -179,7 +179,7 @@ impl<H: Host, P: Peer> Receiver<'_, H, P> {
             && self.may_defer
             && taken.is_ok()
             && !self.has_quarantined
-            && self.intake.judge.is_idle()
+            && self.intake.is_idle()
         {
             self.host.commit()?;
             (self.pulled.position, self.is_ahead) = (reached, true);
@@ -307,7 +307,7 @@ impl<H: Host, P: Peer> Receiver<'_, H, P> {
 
     fn store(&mut self, pulled: Pulled) -> Result<(), StorageError> {
         self.host.commit()?;
-        self.intake.judge.store(self.host, self.routes)?;
+        self.intake.store(self.host, self.routes)?;
         self.note_fed(pulled.position.offset)?;
         let key = Pulled::key(self.routes.stream, self.link);
         if let Some(serial) = self.serial.take() {

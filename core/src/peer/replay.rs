@@ -121,7 +121,7 @@ pub(super) fn commit<P: Peer>(
         return taken;
     }
     host.commit()?;
-    intake.judge.store(host, routes)?;
+    intake.store(host, routes)?;
     if has_appended {
         witness::note(host, routes.stream, log)?;
     }

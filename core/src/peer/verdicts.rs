@@ -40,6 +40,11 @@ pub(super) fn tell(
     let (mut seen, mut peer, mut own, mut sidings) = (0, link, None, None);
     if host.limits().is_gateway {
         (peer, own) = siding::split(link);
+        let mut is_empty = true;
+        Quarantine { stream, peer }.each(host.rows(), Kind::Quarantine, |_, _, _| is_empty = false);
+        if is_empty {
+            return;
+        }
         let pulled = |slot| Pulled::of(host.rows(), stream, &siding::name(peer, slot as u8));
         let logs: [_; SIDINGS_MAX as usize] = core::array::from_fn(|it| pulled(it).position.log);
         sidings = Some(logs);

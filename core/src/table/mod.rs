@@ -10,7 +10,7 @@ pub use mirror::Mirror;
 use serde::Serialize;
 
 use crate::{
-    journal::{Identity, Item, Journal, Stamp, Witness},
+    journal::{Bookmark, Identity, Item, Journal, Stamp, Witness},
     position::Offset,
     storage::{Storage, StorageError},
 };
@@ -81,6 +81,8 @@ pub struct Table<S> {
     journal: Journal<S>,
     /// The last record that the rows reflect.
     applied: Offset,
+    /// Where that record ends, until the journal next recovers or is compacted.
+    bookmark: Option<Bookmark>,
     copy_bytes: u32,
     /// Whether the rows have ever been loaded. From then on they outlast any failure.
     has_rows: bool,
@@ -97,6 +99,7 @@ impl<S: Storage> Table<S> {
         Self {
             journal,
             applied: Offset(0),
+            bookmark: None,
             copy_bytes: 0,
             has_rows: false,
             is_loaded: false,
@@ -114,7 +117,7 @@ impl<S: Storage> Table<S> {
         if !self.has_rows {
             return self.load(Witness::NONE, rows, scratch);
         }
-        self.is_loaded = false;
+        (self.is_loaded, self.bookmark) = (false, None);
         self.journal.recover(Witness::NONE, scratch)?;
         self.apply(rows, scratch)?;
         if self.journal.view().suspect().is_some() {
@@ -131,6 +134,7 @@ impl<S: Storage> Table<S> {
         rows: &mut dyn RowsMut,
         scratch: &mut [u8],
     ) -> Result<(), StorageError> {
+        self.bookmark = None;
         self.journal.recover(witness, scratch)?;
         let view = self.journal.view();
         let is_damaged = view.suspect().is_some();
@@ -217,6 +221,7 @@ impl<S: Storage> Table<S> {
             self.journal.sync_seal()?;
         }
         self.must_compact = false;
+        self.bookmark = None;
         (self.applied, self.copy_bytes) = (view.head().offset, view.active_bytes());
         Ok(())
     }
@@ -224,7 +229,7 @@ impl<S: Storage> Table<S> {
     /// Applies the records that `rows` lacks, and says whether any was damaged.
     fn apply(&mut self, rows: &mut dyn RowsMut, scratch: &mut [u8]) -> Result<bool, StorageError> {
         let mut reader = self.journal.read_staged(scratch);
-        reader.seek(self.applied);
+        reader.resume(self.applied, self.bookmark.take())?;
         let mut is_damaged = false;
         while let Some(item) = reader.next_item()? {
             self.applied = item.end().offset;
@@ -233,6 +238,7 @@ impl<S: Storage> Table<S> {
                 None => is_damaged = true,
             }
         }
+        self.bookmark = reader.bookmark();
         Ok(is_damaged)
     }
 }

@@ -11,6 +11,7 @@ use crate::{
     fact::Fact,
     log::{Appended, Arrival},
     route::{LogName, Peer, Routes},
+    storage::StorageError,
 };
 
 /// Once this many logs have turned a batch away, the rest of it is refused.
@@ -44,8 +45,8 @@ fn append_to<'f>(
 #[derive(Default)]
 pub(crate) struct Intake {
     signer: Signer,
-    /// To be stored once the facts have been committed.
-    pub judge: Judge,
+    /// It is large, and most replies bring no fact.
+    judge: Option<Judge>,
 }
 
 impl Intake {
@@ -58,11 +59,25 @@ impl Intake {
         ahead: impl Iterator<Item = Fact<'f>>,
     ) -> Result<Appended, Refusal> {
         (self.signer.enter(host, routes, entering, ahead))
-            .or_else(|| self.judge.enter(host, routes, entering))
+            .or_else(|| (self.judge.get_or_insert_default()).enter(host, routes, entering))
             .unwrap_or_else(|| match arrival {
                 Arrival::Healed => host.append(log, fact, arrival),
                 _ => siding::enter(host, (routes.stream, log), fact, arrival),
             })
+    }
+
+    /// Whether there is nothing to [`store`](Self::store).
+    pub fn is_idle(&self) -> bool {
+        self.judge.as_ref().is_none_or(Judge::is_idle)
+    }
+
+    /// Stages what is known of the facts' proofs. The facts must have been committed.
+    pub fn store(
+        &mut self,
+        host: &mut impl Host,
+        routes: &Routes<'_, impl Peer>,
+    ) -> Result<(), StorageError> {
+        (self.judge.as_mut()).map_or(Ok(()), |judge| judge.store(host, routes))
     }
 }
 

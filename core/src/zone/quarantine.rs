@@ -188,7 +188,7 @@ impl Quarantine<'_> {
             _ => intake.enter(host, routes, (log, &fact, arrival), core::iter::empty())?,
         };
         host.commit()?;
-        intake.judge.store(host, routes)?;
+        intake.store(host, routes)?;
         self.close(
             host,
             position,

@@ -1,16 +1,28 @@
 //! A table's rows, in memory.
 
-use std::{collections::BTreeMap, ops::Bound};
-
 use bsfg_core::table::{Rows, RowsMut};
 
+/// In the order of their keys. A run spends much of its time here, and there are few rows.
 #[derive(Clone, Debug, Default, PartialEq, Eq)]
-pub struct RowMap(pub BTreeMap<Vec<u8>, Vec<u8>>);
+pub struct RowMap(pub Vec<(Vec<u8>, Vec<u8>)>);
+
+impl RowMap {
+    pub fn get(&self, key: &[u8]) -> Option<&[u8]> {
+        Some(&self.0[self.find(key).ok()?].1)
+    }
+
+    fn find(&self, key: &[u8]) -> Result<usize, usize> {
+        // Most keys differ in their first byte, which takes no call to compare.
+        self.0.binary_search_by(|(other, _)| {
+            (other.first().cmp(&key.first())).then_with(|| other[..].cmp(key))
+        })
+    }
+}
 
 impl Rows for RowMap {
     fn scan(&self, prefix: &[u8], visit: &mut dyn FnMut(&[u8], &[u8])) {
-        self.0
-            .range::<[u8], _>((Bound::Included(prefix), Bound::Unbounded))
+        let (Ok(first) | Err(first)) = self.find(prefix);
+        (self.0[first..].iter())
             .take_while(|(key, _)| key.starts_with(prefix))
             .for_each(|(key, value)| visit(key, value));
     }
@@ -18,10 +30,11 @@ impl Rows for RowMap {
 
 impl RowsMut for RowMap {
     fn set(&mut self, key: &[u8], value: &[u8]) {
-        if value.is_empty() {
-            self.0.remove(key);
-        } else {
-            self.0.insert(key.into(), value.into());
+        match (self.find(key), value.is_empty()) {
+            (Ok(at), true) => drop(self.0.remove(at)),
+            (Ok(at), false) => value.clone_into(&mut self.0[at].1),
+            (Err(_), true) => {}
+            (Err(at), false) => self.0.insert(at, (key.into(), value.into())),
         }
     }
 

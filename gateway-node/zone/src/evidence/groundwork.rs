@@ -4,7 +4,7 @@ use std::sync::atomic::{AtomicUsize, Ordering::Relaxed};
 use std::sync::{Arc, OnceLock};
 
 use bsfg_base::threads;
-use bsfg_core::evidence::{Hash, Keys, Leaf, Manifest};
+use bsfg_core::evidence::{Keys, Leaf, Manifest, Seed};
 use bsfg_core::fact::Fact;
 use bsfg_core::peer::Message;
 use bsfg_core::peer::page::{Entries, Entry};
@@ -88,7 +88,7 @@ pub(crate) struct Leaves {
     keyring: Arc<Keyring>,
     /// That of the first fact to be signed. No other flow may have its seed.
     flow: Option<(String, String)>,
-    seed: Hash,
+    seed: Seed,
     found: Vec<(usize, Leaf)>,
 }
 

@@ -4,7 +4,7 @@ use std::collections::BTreeMap;
 
 use anyhow::{Context, Result};
 use bsfg_base::tls::signature::{PublicKey, SigningKey};
-use bsfg_core::evidence::{Hash, Keys, SIGNATURE_BYTES_MAX, Statement};
+use bsfg_core::evidence::{Hash, Keys, SIGNATURE_BYTES_MAX, Seed, Statement};
 use bsfg_core::route::lies_in;
 
 use crate::config::Config;
@@ -53,7 +53,7 @@ impl Keys for Keyring {
         Some(signature.len())
     }
 
-    fn random(&self) -> Hash {
+    fn random(&self) -> Seed {
         bsfg_base::random()
     }
 

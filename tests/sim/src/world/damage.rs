@@ -205,20 +205,16 @@ impl World {
         if !is_running {
             self.restart(name);
             if target == Target::Table && self.zone(name).plan.limits.is_gateway {
-                let now = &self.zone(name).rows.0;
+                let now = &self.zone(name).rows;
                 let is_cursor = |key: &[u8]| key[0] == Kind::Cursor as u8;
                 for (key, value) in rows.0.iter().filter(|(key, _)| is_cursor(key)) {
                     assert_eq!(
                         now.get(key),
-                        Some(value),
+                        Some(&value[..]),
                         "{name} lost the cursor {key:?} with one file"
                     );
                 }
-                if rows
-                    .0
-                    .keys()
-                    .any(|key| key[0] < 127 && !now.contains_key(key))
-                {
+                if (rows.0.iter()).any(|(key, _)| key[0] < 127 && now.get(key).is_none()) {
                     self.assert_reported(name, reported);
                 }
             }

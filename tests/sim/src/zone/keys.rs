@@ -3,7 +3,7 @@
 use std::hash::{DefaultHasher, Hash as _, Hasher};
 
 use bsfg_core::{
-    evidence::{Hash, Keys, SIGNATURE_BYTES_MAX, Statement},
+    evidence::{Hash, Keys, SIGNATURE_BYTES_MAX, Seed, Statement},
     route::lies_in,
 };
 
@@ -35,8 +35,8 @@ impl Keys for Zone {
         Some(8)
     }
 
-    fn random(&self) -> Hash {
-        let mut random = [0; 32];
+    fn random(&self) -> Seed {
+        let mut random = Seed::default();
         self.machine.rng().fill(&mut random);
         random
     }
