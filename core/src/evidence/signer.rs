@@ -1,5 +1,7 @@
 //! The origin's side: writes a manifest ahead of each run of a flow's facts.
 
+use heapless::Vec;
+
 use super::{
     MANIFEST_BYTES_MAX, Manifest,
     chain::{Chain, resume},
@@ -15,6 +17,8 @@ use crate::{
 
 /// What a record takes in a log besides its fact, at most.
 const FRAMING_BYTES: usize = 72;
+/// So many facts are looked for in the log at once.
+const GROUP_FACTS: usize = u32::BITS as usize;
 
 #[derive(Default)]
 pub struct Signer {
@@ -79,19 +83,10 @@ impl Signer {
             false => 0,
         };
         listing.push(host, first);
-        let mut bytes = first.as_bytes().len() + FRAMING_BYTES;
-        for fact in ahead.take(followers) {
-            let is_fit = flow_of(&fact) == flow && is_plain(&fact) && fact.check_validity().is_ok();
-            if !is_fit || bytes + fact.as_bytes().len() > RUN_BYTES_MAX {
-                break;
-            }
-            match host.append(log, &fact, Arrival::Repeated) {
-                Err(Refusal::StreamFull(_)) if listing.push(host, &fact) => {}
-                Err(Refusal::StorageFailed) => return Err(Refusal::StorageFailed),
-                _ => break,
-            }
-            bytes += fact.as_bytes().len() + FRAMING_BYTES;
-        }
+        let ahead = (ahead.take(followers)).take_while(|fact| {
+            flow_of(fact) == flow && is_plain(fact) && fact.check_validity().is_ok()
+        });
+        let bytes = list_new(host, log, &mut listing, (cost(first), ahead))?;
         match issue(host, routes, (log, flow, arrival), (Some(&listing), bytes)) {
             Err(Refusal::StreamFull(_)) if listing.len() > 1 => {
                 self.is_cramped = true;
@@ -100,6 +95,43 @@ impl Signer {
             issued => issued.map(|()| listing.len()),
         }
     }
+}
+
+/// Lists `facts` until one is in the log already or does not fit. Gives the run's `bytes` then.
+fn list_new<'f>(
+    host: &mut impl Host,
+    log: LogName<'_>,
+    listing: &mut Listing<'f>,
+    (mut bytes, mut facts): (usize, impl Iterator<Item = Fact<'f>>),
+) -> Result<usize, Refusal> {
+    loop {
+        let group: Vec<_, GROUP_FACTS> = facts.by_ref().take(GROUP_FACTS).collect();
+        let keys: Vec<_, GROUP_FACTS> = group.iter().map(Fact::key).collect();
+        let lacked = host.lacks(log, &keys);
+        for (bit, fact) in group.iter().enumerate() {
+            if bytes + fact.as_bytes().len() > RUN_BYTES_MAX {
+                return Ok(bytes);
+            }
+            if lacked >> bit & 1 == 0 {
+                match host.append(log, fact, Arrival::Repeated) {
+                    Err(Refusal::StreamFull(_)) => {}
+                    Err(Refusal::StorageFailed) => return Err(Refusal::StorageFailed),
+                    _ => return Ok(bytes),
+                }
+            }
+            if !listing.push(host, fact) {
+                return Ok(bytes);
+            }
+            bytes += cost(fact);
+        }
+        if !group.is_full() {
+            return Ok(bytes);
+        }
+    }
+}
+
+fn cost(fact: &Fact<'_>) -> usize {
+    fact.as_bytes().len() + FRAMING_BYTES
 }
 
 fn flow_of<'f>(fact: &Fact<'f>) -> Flow<'f> {

@@ -29,6 +29,12 @@ pub trait IdIndex {
         visit: &mut dyn FnMut(RangeInclusive<Offset>),
     ) -> Result<(), IndexCorrupt>;
 
+    /// A bit for each of up to 32 keys, set only if no record has it. Many look-ups can wait for
+    /// memory side by side.
+    fn lacks(&self, _keys: &[&[u8]]) -> u32 {
+        0
+    }
+
     /// How many of the newest segments it is rebuilt from. An index that sets a limit bounds the
     /// work of a restart, and may say "no" of a fact that lies before them.
     fn window_segments(&self) -> u64 {

@@ -272,6 +272,14 @@ impl<S: Storage, I: IdIndex> Log<S, I> {
         })
     }
 
+    /// As [`IdIndex::lacks`], of the staged facts too.
+    pub fn lacks(&self, keys: &[&[u8]]) -> u32 {
+        match self.is_failed() {
+            true => 0,
+            false => self.index.lacks(keys),
+        }
+    }
+
     /// Makes everything staged durable, in one sync.
     pub fn commit(&mut self) -> Result<(), StorageError> {
         self.journal.commit()

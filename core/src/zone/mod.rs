@@ -114,6 +114,12 @@ pub trait Host {
         None
     }
 
+    /// As [`Log::lacks`](crate::log::Log::lacks).
+    #[cfg(feature = "evidence")]
+    fn lacks(&mut self, _log: LogName<'_>, _keys: &[&[u8]]) -> u32 {
+        0
+    }
+
     /// The leaf of these very bytes under some seed, if the host has worked it out ahead. A seed
     /// that it chose itself is random, and for one flow alone.
     #[cfg(feature = "evidence")]

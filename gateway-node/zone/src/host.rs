@@ -272,6 +272,11 @@ impl Host for StreamHost<'_> {
         Some(&*self.layout.keyring)
     }
 
+    fn lacks(&mut self, log: LogName<'_>, keys: &[&[u8]]) -> u32 {
+        let lacked = self.write((log, Room::AMPLE), |writer, _| writer.log.lacks(keys));
+        lacked.unwrap_or_default()
+    }
+
     fn leaf_ahead(&self, fact: &Fact<'_>) -> Option<Leaf> {
         self.groundwork.leaf(fact)
     }

@@ -75,6 +75,15 @@ impl IdIndex for Index {
         Ok(())
     }
 
+    /// It is unsure of every third key, as a filter may be.
+    fn lacks(&self, keys: &[&[u8]]) -> u32 {
+        let contents = self.0.borrow();
+        let lacks = |bit: &usize| {
+            !contents.is_corrupt && bit % 3 < 2 && !contents.offsets.contains_key(keys[*bit])
+        };
+        (0..keys.len()).filter(lacks).map(|bit| 1 << bit).sum()
+    }
+
     fn checkpoint(&mut self, through: Position) {
         self.0.borrow_mut().checkpoint = through;
     }

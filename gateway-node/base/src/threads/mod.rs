@@ -69,6 +69,14 @@ pub fn compute<R>(work: impl FnOnce() -> R) -> R {
     }
 }
 
+/// Has this thread give way to others. Its `niceness` is 1 to 19, and cannot be taken back.
+pub fn give_way(niceness: i32) {
+    // Only on Linux is this the priority of one thread, and not of the whole process.
+    #[cfg(target_os = "linux")]
+    let _ = rustix::process::setpriority_process(None, niceness);
+    let _ = niceness;
+}
+
 #[cfg(test)]
 mod tests {
     use std::sync::mpsc;

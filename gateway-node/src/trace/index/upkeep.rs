@@ -8,6 +8,7 @@ use std::sync::Arc;
 use std::sync::mpsc::{self, Receiver, RecvTimeoutError, TryRecvError};
 use std::time::{Duration, Instant};
 
+use bsfg_base::threads;
 use bsfg_store::SharedLog;
 use bsfg_zone::Zone;
 
@@ -48,10 +49,7 @@ struct Indexer {
 
 impl Indexer {
     fn run(mut self) {
-        // Only on Linux is this the priority of one thread, and not of the whole process.
-        if cfg!(target_os = "linux") {
-            let _ = rustix::process::setpriority_process(None, LOWEST_PRIORITY);
-        }
+        threads::give_way(LOWEST_PRIORITY);
         while self.dropped.recv_timeout(INTERVAL) == Err(RecvTimeoutError::Timeout) {
             if !self.must_yield() {
                 self.catch_up();

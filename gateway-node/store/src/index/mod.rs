@@ -205,6 +205,25 @@ impl IdIndex for Fingerprints {
         }
     }
 
+    fn lacks(&self, keys: &[&[u8]]) -> u32 {
+        if self.is_corrupt {
+            return 0;
+        }
+        let fingerprints = keys.iter().map(|key| self.fingerprint(key));
+        let probes = fingerprints.map(|it| (it, filter_mask(it))).collect_vec();
+        // No answer is branched on, so that the next read need not wait for it.
+        let mut held = 0;
+        for run in &self.runs {
+            for (bit, &(fingerprint, mask)) in probes.iter().enumerate() {
+                held |= u32::from(run.may_hold(fingerprint, mask)) << bit;
+            }
+        }
+        for (bit, &(fingerprint, _)) in probes.iter().enumerate() {
+            held |= u32::from(self.recent.find(fingerprint).next().is_some()) << bit;
+        }
+        !held
+    }
+
     fn checkpoint(&mut self, through: Position) {
         let span = Span {
             secret: self.secret,

@@ -48,6 +48,21 @@ fn every_key_is_found_through_merges_and_a_restart() {
 }
 
 #[test]
+fn no_key_that_is_there_is_said_to_be_lacking_and_nearly_all_others_are() {
+    let folder = tempfile::tempdir().unwrap();
+    let index = filled(folder.path(), 6350);
+    let mut lacking = 0;
+    for first in (1..=6335u64).step_by(14) {
+        let pairs = (first..first + 16).flat_map(|key| [key, key + 10_000]);
+        let keys: Vec<_> = pairs.map(u64::to_le_bytes).collect();
+        let lacked = index.lacks(&keys.iter().map(|key| &key[..]).collect::<Vec<_>>());
+        assert_eq!(lacked & 0x5555_5555, 0, "from {first}");
+        lacking += lacked.count_ones();
+    }
+    assert!(lacking > 453 * 15, "{lacking}");
+}
+
+#[test]
 fn thousands_of_keys_are_found_before_their_checkpoint_and_after_it() {
     let folder = tempfile::tempdir().unwrap();
     let mut index = Fingerprints::new(folder.path().into());

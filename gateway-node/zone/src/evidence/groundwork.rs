@@ -1,7 +1,8 @@
 //! Hashing and checking that is done ahead of a commit, on another thread than the log's writer.
 
 use std::sync::atomic::{AtomicUsize, Ordering::Relaxed};
-use std::sync::{Arc, OnceLock};
+use std::sync::mpsc::{self, SyncSender};
+use std::sync::{Arc, LazyLock, OnceLock, Weak};
 
 use bsfg_base::threads;
 use bsfg_core::evidence::{Keys, Leaf, Manifest, Seed};
@@ -9,15 +10,42 @@ use bsfg_core::fact::Fact;
 use bsfg_core::peer::Message;
 use bsfg_core::peer::page::{Entries, Entry};
 use bytes::Bytes;
-use tokio::sync::Semaphore;
 
 use super::Keyring;
 use crate::Zone;
 
 /// Less than this is as quickly done by the writer.
 const BYTES_MIN: usize = 32 << 10;
-/// With more pages than this under way, no core is idle.
-static PAGES: Semaphore = Semaphore::const_new(2);
+/// A page has the whole of an earlier one's commit to be checked in, and must not slow that.
+const NICENESS: i32 = 10;
+
+/// The thread that checks pages. With one in hand and one waiting, it takes no more.
+static CHECKER: LazyLock<SyncSender<Page>> = LazyLock::new(|| {
+    let (sender, pages) = mpsc::sync_channel(1);
+    let thread = std::thread::Builder::new().name("evidence".into());
+    // Without it every page is turned away.
+    let _ = thread.spawn(|| {
+        threads::give_way(NICENESS);
+        pages.into_iter().for_each(Page::check);
+    });
+    sender
+});
+
+struct Page {
+    bytes: Bytes,
+    keyring: Arc<Keyring>,
+    stream: String,
+    /// Gone once the page has been committed.
+    findings: Weak<OnceLock<Findings>>,
+}
+
+impl Page {
+    fn check(self) {
+        if let Some(findings) = self.findings.upgrade() {
+            findings.get_or_init(|| Findings::of_page(&self.bytes, &self.keyring, &self.stream));
+        }
+    }
+}
 
 /// It may be empty, or unfinished. The core then does the work itself.
 #[derive(Clone, Default)]
@@ -149,17 +177,16 @@ impl Zone {
     /// Begins to check a peer's page that must wait for the commit of an earlier one.
     pub fn look_ahead(&self, stream: &str, page: &Bytes) -> Groundwork {
         let keyring = self.layout().keyring.clone();
-        let is_worth_it = page.len() >= BYTES_MIN && keyring.trusts_any();
-        let permit = is_worth_it.then(|| PAGES.try_acquire().ok()).flatten();
-        Groundwork(permit.map(|permit| {
-            let (findings, page, stream) =
-                (Arc::new(OnceLock::new()), page.clone(), stream.to_owned());
-            let shared = findings.clone();
-            threads::spawn_blocking(move || {
-                findings.get_or_init(|| Findings::of_page(&page, &keyring, &stream));
-                drop(permit);
-            });
-            shared
-        }))
+        if page.len() < BYTES_MIN || !keyring.trusts_any() {
+            return Groundwork::default();
+        }
+        let findings = Arc::default();
+        let queued = CHECKER.try_send(Page {
+            bytes: page.clone(),
+            keyring,
+            stream: stream.into(),
+            findings: Arc::downgrade(&findings),
+        });
+        Groundwork(queued.ok().map(|()| findings))
     }
 }

@@ -107,6 +107,10 @@ impl Host for Zone {
         self.plan.limits.is_gateway.then_some(self)
     }
 
+    fn lacks(&mut self, log: LogName<'_>, keys: &[&[u8]]) -> u32 {
+        self.logs[self.slot(self.stream, log)].log.lacks(keys)
+    }
+
     fn chains(&mut self) -> Option<&mut dyn RowsMut> {
         Some(&mut self.chains)
     }
