@@ -30,15 +30,13 @@ pub(super) fn start(
     // The receiver passed over facts that this zone, since restored, has no record of moving.
     let is_past_a_lost_move =
         presented.tag == Tag::UNKNOWN && presented.offset > moved.through.offset;
-    // After a rollback only a position that this history is known to have given out is its own.
-    let may_be_foreign =
-        has_gone_back && moved.skips(presented.offset.previous()) != Some(presented);
     // What the receiver is taken to have. Where its position cannot be checked, the cursor, which
     // was checked when it was stored, may vouch for it. A gap is thus over-reported, never under.
     let trusted = match found {
         Standing::Retained => presented,
         Standing::Unverifiable if presented == cursor.position => presented,
-        Standing::Unverifiable if is_past_a_lost_move || may_be_foreign => Position::ORIGIN,
+        // After a rollback it may be of another history, even if it is the end of this one's move.
+        Standing::Unverifiable if is_past_a_lost_move || has_gone_back => Position::ORIGIN,
         Standing::Unverifiable if presented.offset > cursor.position.offset => cursor.position,
         Standing::Unverifiable | Standing::Foreign => Position::ORIGIN,
     };

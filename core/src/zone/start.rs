@@ -33,7 +33,8 @@ pub fn expect_table<S: Storage>(table: &mut Table<S>, rows: &mut dyn RowsMut, ha
 #[inline(never)]
 pub fn table(host: &mut impl Host) -> Result<(), StorageError> {
     if host.limits().is_gateway && crate::backup::is_restored(host.rows()) {
-        roll_back(host)?;
+        // The table may have been found damaged once, after it was copied and before the logs were.
+        roll_back(host, 2)?;
         Key::new(Kind::Restored, "").remove(host)?;
         host.commit()?;
     }
@@ -45,7 +46,7 @@ pub fn table(host: &mut impl Host) -> Result<(), StorageError> {
     // the source's next fact releases the others.
     if damage == Damage::Lossy && host.limits().is_gateway {
         frozen_key().put(host, &true)?;
-        roll_back(host)?;
+        roll_back(host, 1)?;
     }
     host.put(&DAMAGE_KEY, &[])?;
     host.commit()
@@ -61,8 +62,8 @@ pub fn thaw(host: &mut impl Host) -> Result<(), StorageError> {
 /// Stages the rows for a zone that has been restored, or whose table has lost a change. Its
 /// positions are then older than its logs, and facts past them would hold the very room that the
 /// links need to catch up.
-fn roll_back(host: &mut impl Host) -> Result<(), StorageError> {
-    let count = Rollbacks(Rollbacks::of(host.rows()).0.wrapping_add(1));
+fn roll_back(host: &mut impl Host, times: u32) -> Result<(), StorageError> {
+    let count = Rollbacks(Rollbacks::of(host.rows()).0.wrapping_add(times));
     Rollbacks::key().put(host, &count)?;
     let (links, mut key) = (Key::all(Kind::Pulled), Key::all(Kind::Pulled));
     while let Some(next) = links.next_under(host.rows(), &key) {

@@ -286,7 +286,7 @@ impl Pulled {
     }
 }
 
-/// How often the zone is known to have gone back to a copy of itself. After that, others may hold
+/// Rises whenever the zone is known to have gone back to a copy of itself. After that, others may hold
 /// positions that have its log ids but belong to a history which it has left.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
 pub struct Rollbacks(pub u32);

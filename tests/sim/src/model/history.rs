@@ -51,6 +51,8 @@ pub struct Wound {
 pub struct History {
     /// From offset 1, trimmed and staged entries included.
     pub entries: Vec<Rc<Entry>>,
+    /// Staged entries that a recovery did not find, and whose offsets are still unused.
+    pub torn: Vec<Rc<Entry>>,
     /// The last offset that readers could see.
     pub shown: Offset,
     pub trimmed: Offset,
@@ -127,8 +129,12 @@ impl History {
     pub fn check_recovered(&mut self, reader: &mut Reader<'_>) -> Result<(), StorageError> {
         let head = reader.view().head().offset;
         assert!(head >= self.shown, "facts that were shown are gone");
-        assert!(head.0 <= self.entries.len() as u64, "a torn fact came back");
-        self.entries.truncate(head.0 as usize);
+        // An unfinished segment passes for a finished one when those before it are lost.
+        let may_return = usize::from(self.wound.is_some()) * self.torn.len();
+        let most = (self.entries.len() + may_return) as u64;
+        assert!(head.0 <= most, "a torn fact came back");
+        self.entries.append(&mut self.torn);
+        self.torn = self.entries.split_off(head.0 as usize);
         self.observe(reader.view());
         reader.seek(self.trimmed);
         while let Some(item) = reader.next_item()? {

@@ -10,7 +10,7 @@
 //! | a fact is marked as redelivered | a zone was restored, wiped or damaged, or a cursor was rewound |
 //! | a history mismatch | the source was restored or wiped, or its table lost what it had set aside |
 //! | a fact is repeated | the first copy is gone, and a restore, damage, a rewind, a change of routes, a quarantine or its producer sent it again |
-//! | a fact is overtaken | the same causes |
+//! | a fact is overtaken | the same causes; or `drop_oldest` gave it up, and a power cut brought it back |
 //! | a damaged fact is not healed, or another comes with it | its source no longer has it; or routes, a rewind, a restore or further damage disturbed either end |
 //! | healing repeats a fact | it has been through a siding |
 
@@ -161,8 +161,12 @@ impl Model {
         let is_known = !self.stored.insert(id);
         let is_disturbed = match arrival {
             // A siding knows only the first content of an id, so it may copy another twice.
-            Arrival::SetAside(_) => (logs[&log].entries.iter())
-                .any(|other| other.fact.key == id.key && other.fact != id),
+            Arrival::SetAside(via) => {
+                let outbox = &logs[&LogName::from(log.peer().map(peer_of))];
+                let is_revived = via.offset <= outbox.trimmed;
+                let mut others = logs[&log].entries.iter();
+                is_revived || others.any(|other| other.fact.key == id.key && other.fact != id)
+            }
             Arrival::Pulled(_) => is_elsewhere,
             _ => is_elsewhere || is_known,
         };
@@ -228,7 +232,9 @@ impl Model {
             is_expired: false.into(),
             seen_by: 0.into(),
         });
-        self.history(zone, log).entries.push(entry);
+        let history = self.history(zone, log);
+        history.torn.clear();
+        history.entries.push(entry);
     }
 
     /// Takes an alert that `zone` has made durable.

@@ -5,7 +5,7 @@ use bsfg_core::{
     journal::{Finding, verify},
     log::WhenFull,
     storage::Geometry,
-    table::{Damage, Mirror, Table},
+    table::{DAMAGE_KEY, Damage, Mirror, RowsMut, Table},
 };
 use bsfg_sim::{
     media::{Drive, Machine},
@@ -201,7 +201,8 @@ fn damage_to_any_byte_of_a_table_is_reported_or_harmless() {
             copy.flip(segment, at, 0x10);
             let (mut table, mut found) = (Table::new(copy, [2; 20].into()), RowMap::default());
             table.recover(&mut found, scratch).unwrap();
-            let is_damaged = found.0.remove(&bsfg_core::table::DAMAGE_KEY[..]).is_some();
+            let is_damaged = found.get(&DAMAGE_KEY).is_some();
+            found.set(&DAMAGE_KEY, &[]);
             assert!(found == rows || (is_damaged && found == earlier), "{at}");
         }
     }

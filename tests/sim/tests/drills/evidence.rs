@@ -322,6 +322,37 @@ fn a_power_cut_between_a_manifest_and_its_facts_raises_no_alarm() {
 }
 
 #[test]
+fn facts_that_were_set_aside_after_their_manifest_are_healed() {
+    for seed in 0..10 {
+        let mut last = Plan::gateway("C").peer("B", &["A"]).peer("D", &[]);
+        last.inbox.max_bytes = 8000;
+        let plans = [
+            Plan::gateway("A").peer("B", &["C"]),
+            Plan::gateway("B").peer("A", &[]).peer("C", &[]),
+            last,
+            Plan::gateway("D").peer("C", &[]),
+        ];
+        let with_siding = |plan| with_evidence(Plan { sidings: 1, ..plan });
+        let mut world = World::new(seed, plans.map(with_siding));
+        // The manifest takes no room, so it is the run's first fact that is refused and set aside.
+        fill(&mut world, "C", "C");
+        let sent = send_batch(&mut world, "C", 3);
+        world.run_for(5000);
+        assert_eq!(world.retained("B", LogName::Outbox("C//0")).len(), 3);
+        world.consume("C", 0, usize::MAX);
+        world.run_for(60_000);
+
+        world.lose("C", Target::Log(LogName::Inbox), (Loss::Emptied, 0), false);
+        settle(&mut world);
+        let retained = world.retained("C", LogName::Inbox);
+        let is_retained = |sent: &String| retained.iter().any(|bytes| id(bytes) == *sent);
+        assert!(sent.iter().all(is_retained), "seed {seed}");
+        let copies = world.received("C").into_iter().filter(|it| *it == sent[2]);
+        assert_eq!(copies.count(), 2, "seed {seed}");
+    }
+}
+
+#[test]
 fn no_zone_raises_an_alarm_by_being_restored() {
     for zone in ["A", "B", "C"] {
         let mut world = line(|mut plan| {

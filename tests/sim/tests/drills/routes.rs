@@ -148,6 +148,38 @@ fn a_receiver_restored_to_the_end_of_a_lost_move_gets_what_a_second_move_left_ou
 }
 
 #[test]
+fn the_end_of_a_lost_move_does_not_pass_for_the_end_of_a_shorter_one() {
+    let mut world = detour();
+    world.set_lines("A", "C", Line::DEAD);
+    world.set_lines("B", "Z", Line::DEAD);
+    world.set_lines("A", "B", Line::GOOD);
+    world.send("A", "Z", 1);
+    world.run_for(60_000);
+    assert_eq!(cursor(&mut world, "A", "B"), Offset(1));
+    world.set_lines("A", "B", Line::DEAD);
+    world.send("A", "Z", 3);
+    let backup = world.backup("A");
+
+    // B loses the first fact, so all four are moved.
+    world.wipe("B");
+    world.set_lines("A", "B", Line::GOOD);
+    assert!((0..20_000).any(|_| {
+        world.step();
+        cursor(&mut world, "A", "B") == Offset(0)
+    }));
+    world.reconfigure("A", |plan| plan.route_through("Z", "C"));
+    world.run_for(30_000);
+    assert_eq!(world.pulled("A", "B"), Offset(4));
+
+    // Restored, A moves only the last three.
+    world.restore(&backup);
+    world.tidy("A");
+    world.heal();
+    world.drain();
+    assert_eq!(world.received("Z").len() + world.quarantined("Z").len(), 4);
+}
+
+#[test]
 fn removing_a_peer_counts_the_facts_that_would_move_or_be_stranded() {
     let mut world = detour();
     world.send("A", "Z", 3);

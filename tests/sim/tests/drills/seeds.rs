@@ -13,13 +13,6 @@ fn seeds_250_to_499_break_no_rule() {
     chaos::run_all(250..500);
 }
 
-/// In the first, a damaged fact had been set aside after its manifest. In the second, a receiver is
-/// restored to the end of a move that its source has lost.
-#[test]
-fn seeds_that_once_lost_a_fact_break_no_rule() {
-    chaos::run_all([179_419, 131_049]);
-}
-
 #[test]
 fn a_seed_replays_its_run() {
     // A head's tag depends on every fact, and on when each was committed.
