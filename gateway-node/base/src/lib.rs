@@ -3,6 +3,7 @@
 
 mod alert;
 pub mod backoff;
+pub mod clock;
 pub mod close;
 pub mod connector;
 pub mod names;

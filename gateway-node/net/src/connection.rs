@@ -4,6 +4,7 @@ use std::io;
 use std::sync::Arc;
 use std::time::Duration;
 
+use bsfg_base::clock::tick;
 use bsfg_base::close::CloseReason;
 use bsfg_base::names::{DOCUMENTS_STREAM, StreamName};
 use bsfg_base::tls::trust::{Presented, Role};
@@ -14,7 +15,6 @@ use tokio::sync::{Mutex, Notify, mpsc};
 use tokio::time::timeout;
 
 use crate::channel::{Channel, Shape};
-use crate::clock::tick;
 use crate::limits::{CHANNELS_MAX, HANDSHAKE_TIME_MAX};
 use crate::terms::Terms;
 use crate::throttle::Throttle;

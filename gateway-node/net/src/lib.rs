@@ -2,7 +2,6 @@
 
 mod channel;
 mod clients;
-mod clock;
 pub mod congestion;
 mod connection;
 mod dial;

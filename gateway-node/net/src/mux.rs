@@ -8,6 +8,7 @@ use std::sync::{Arc, OnceLock};
 use std::task::Poll;
 use std::time::Duration;
 
+use bsfg_base::clock::tick;
 use bsfg_base::close::CloseReason;
 use serde::{Deserialize, Serialize};
 use tokio::io::{AsyncRead, AsyncWrite, AsyncWriteExt};
@@ -16,7 +17,6 @@ use tokio_util::compat::{FuturesAsyncReadCompatExt, TokioAsyncReadCompatExt};
 use tokio_util::sync::{CancellationToken, DropGuard};
 
 use crate::channel::{Channel, Output};
-use crate::clock::tick;
 use crate::limits::{CHANNELS_MAX, CLOSE_TIME_MAX, KEEP_ALIVE};
 use crate::tcp::Meter;
 use crate::wire::Traffic;

@@ -4,10 +4,10 @@ use std::ops::Add;
 use std::time::Duration;
 use std::{fmt, io};
 
+use bsfg_base::clock::tick;
 use bsfg_base::close::{Cause, CloseReason};
 
 use crate::channel::Channel;
-use crate::clock::tick;
 use crate::limits::{CLOSE_TIME_MAX, SILENT_KEEP_ALIVES_MAX};
 use crate::mux::Mux;
 use crate::quic::Quic;

@@ -6,6 +6,7 @@ use std::time::Duration;
 
 use bsfg_base::AlertCode;
 use bsfg_base::backoff::Backoff;
+use bsfg_base::clock::next_tick;
 use bsfg_base::names::StreamName;
 use bsfg_core::peer::{HOLD_VERSION, PullOptions, REPORT_VERSION};
 use bsfg_core::zone::siding::{self, SIDINGS_MAX};
@@ -14,6 +15,7 @@ use bsfg_zone::{PeerStream, Zone};
 use parking_lot::Mutex;
 use tokio::sync::{mpsc, watch};
 use tokio::task::JoinSet;
+use tokio::time::{Instant, sleep_until};
 use tokio_util::task::AbortOnDropHandle;
 
 use super::{artifact, ping, pull, reports, serve};
@@ -55,7 +57,7 @@ pub async fn run(
     (network, mut events): (Arc<Network>, mpsc::Receiver<Event>),
     connections: Connections,
 ) {
-    let (mut workers, mut reviews) = (JoinSet::new(), tokio::time::interval(REVIEW_INTERVAL));
+    let (mut workers, mut review_at) = (JoinSet::new(), Instant::now());
     loop {
         tokio::select! {
             Some(event) = events.recv() => match event {
@@ -78,7 +80,8 @@ pub async fn run(
                     show_link(&zone, &network, connection.peer());
                 }
             }
-            _ = reviews.tick() => {
+            () = sleep_until(review_at) => {
+                review_at = next_tick(REVIEW_INTERVAL);
                 for peer in &zone.layout().config.peers {
                     show_link(&zone, &network, &peer.name);
                 }

@@ -5,6 +5,7 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use anyhow::{Context, Result};
+use bsfg_base::clock::next_tick;
 use bsfg_base::{Alert, AlertCode};
 use bsfg_zone::Zone;
 use bsfg_zone::config::Config;
@@ -73,7 +74,8 @@ pub async fn listen(
                 listening(&zone, "metrics", port.failure.as_ref());
             }
 
-            if let Ok(Err(_)) = tokio::time::timeout(REVIEW_INTERVAL, state.changed()).await {
+            let due = next_tick(REVIEW_INTERVAL);
+            if let Ok(Err(_)) = tokio::time::timeout_at(due, state.changed()).await {
                 return;
             }
         }

@@ -11,6 +11,7 @@ mod standby;
 use std::sync::Arc;
 
 use anyhow::{Context, Result};
+use bsfg_base::clock::tick;
 use bsfg_base::os::socket;
 use bsfg_net::Network;
 use bsfg_store::Access;
@@ -19,7 +20,6 @@ use bsfg_zone::{Change, Zone, wipe};
 use tokio::signal::unix::{Signal, SignalKind, signal};
 use tokio::sync::{mpsc, watch};
 use tokio::task::{JoinError, JoinSet, block_in_place, spawn_blocking};
-use tokio::time::{MissedTickBehavior, interval};
 use tokio_util::sync::CancellationToken;
 use tokio_util::task::AbortOnDropHandle;
 
@@ -185,11 +185,11 @@ impl Gateway {
             by: "signal".into(),
             force: false,
         };
-        let (mut drift, mut reviews) = (Drift::new(), interval(drift::REVIEW_INTERVAL));
-        reviews.set_missed_tick_behavior(MissedTickBehavior::Delay);
+        let mut drift = Drift::new();
+        drift.review(zone).await;
         loop {
             tokio::select! {
-                _ = reviews.tick() => drift.review(zone).await,
+                () = tick(drift::REVIEW_INTERVAL) => drift.review(zone).await,
                 Some((change, reply)) = reloads.recv() => {
                     let _ = reply.send(reload(zone, network, change, *check, &mut drift).await);
                 }

@@ -3,6 +3,7 @@
 use std::sync::Arc;
 use std::time::Duration;
 
+use bsfg_base::clock::tick;
 use bsfg_net::Network;
 use bsfg_zone::Zone;
 use tokio::time::sleep;
@@ -16,13 +17,10 @@ const REVIEW_INTERVAL: Duration = Duration::from_secs(1);
 /// Runs until it is dropped.
 pub async fn keep_open(zone: Arc<Zone>, network: Arc<Network>) {
     loop {
-        let are_open = open(&zone, &network).await;
-        sleep(if are_open {
-            REVIEW_INTERVAL
-        } else {
-            RETRY_DELAY
-        })
-        .await;
+        match open(&zone, &network).await {
+            true => tick(REVIEW_INTERVAL).await,
+            false => sleep(RETRY_DELAY).await,
+        }
     }
 }
 

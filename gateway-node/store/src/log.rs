@@ -143,6 +143,11 @@ impl SharedLog {
         recent.filter(|recent| recent.spans(after, &view))
     }
 
+    /// Whether it has no file, as most outboxes of a hub have not.
+    pub fn is_blank(&self) -> bool {
+        self.view.borrow().segments().is_empty()
+    }
+
     pub fn health(&self) -> Health {
         self.health.lock().clone()
     }

@@ -52,6 +52,9 @@ impl Zone {
                 ));
             };
             self.log_conditions(stream, log, &mut raise);
+            if log.is_blank() {
+                continue;
+            }
             if let Some(peer) = &log.peer {
                 self.outbox_conditions(&layout, log, peer, &mut raise);
             }
@@ -223,6 +226,9 @@ impl Zone {
         let is_healing = Replay::any(self.table.rows());
         for neighbour in &layout.neighbours {
             let peer = &neighbour.name;
+            if !is_healing && self.is_link_well(peer) {
+                continue;
+            }
             let mut raise = |code, stream, message| {
                 alerts.push(Alert::condition(code, stream, Some(peer), message))
             };

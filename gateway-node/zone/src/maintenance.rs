@@ -4,6 +4,7 @@ use std::sync::Arc;
 use std::time::{Duration, Instant};
 
 use bsfg_base::AlertCode;
+use bsfg_base::clock::{next_tick, tick};
 use bsfg_base::names::DEFAULT_STREAM;
 use bsfg_core::evidence::chain;
 use bsfg_core::log::Room;
@@ -11,7 +12,7 @@ use bsfg_core::storage::StorageError;
 use bsfg_core::table::Damage;
 use bsfg_core::zone::{Host, damage, start, witness};
 use bsfg_store::SharedLog;
-use tokio::time::{MissedTickBehavior, sleep_until};
+use tokio::time::sleep_until;
 
 use crate::{StreamHost, Zone, artifact, trends};
 
@@ -40,24 +41,17 @@ impl Zone {
     /// Comes round early for a journal that falls quiet, so that its witness is in time.
     async fn run_upkeep(&self) {
         loop {
-            let began = Instant::now();
+            let (soonest, latest) = (Instant::now() + INTERVAL_MIN, next_tick(INTERVAL).into());
             let quiet_at = self.blocking(|zone| zone.maintain(false)).await;
-            let (soonest, latest) = (began + INTERVAL_MIN, began + INTERVAL);
-            sleep_until(
-                quiet_at
-                    .map_or(latest, |at| at.clamp(soonest, latest))
-                    .into(),
-            )
-            .await;
+            let due = quiet_at.map_or(latest, |at| at.min(latest));
+            sleep_until(due.max(soonest).into()).await;
         }
     }
 
     async fn repeat(&self, interval: Duration, chore: fn(&Self)) {
-        let mut ticks = tokio::time::interval(interval);
-        ticks.set_missed_tick_behavior(MissedTickBehavior::Delay);
         loop {
-            ticks.tick().await;
             self.blocking(chore).await;
+            tick(interval).await;
         }
     }
 
@@ -68,9 +62,8 @@ impl Zone {
         self.start_table();
         for (_, log) in self.layout().logs() {
             let is_unused = log.is_started()
-                && log.view().segments().is_empty()
-                && !log.health().is_failed
-                && log.health().full.is_none();
+                && log.is_blank()
+                && matches!(log.health(), health if !health.is_failed && health.full.is_none());
             if !is_unused && !log.is_busy() {
                 let quiet_at = log.quiet_at();
                 match quiet_at {

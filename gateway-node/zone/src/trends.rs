@@ -17,9 +17,12 @@ const SAMPLES_MAX: u64 = 150;
 /// A connected peer may leave an outbox unopened for this long while facts wait in it.
 const UNASKED_TIME_MAX: Duration = Duration::from_secs(10);
 
-/// By stream and peer.
 #[derive(Default)]
-pub struct Trends(Mutex<HashMap<(String, Option<String>), Trend>>);
+pub struct Trends {
+    /// By stream and peer. A blank log has none.
+    by_log: Mutex<HashMap<(String, Option<String>), Trend>>,
+    sampled_at: Mutex<Option<Instant>>,
+}
 
 #[derive(Default)]
 struct Trend {
@@ -52,7 +55,7 @@ impl Zone {
     /// How fast a log has filled since it was last at its emptiest. Facts that are merely on their
     /// way do not count: the growth must have lasted from one sample to the next.
     pub fn bytes_per_second(&self, log: &SharedLog, held_bytes: u64) -> Option<f64> {
-        let trends = self.trends.0.lock();
+        let trends = self.trends.by_log.lock();
         let samples = &trends.get(&key(log))?.held_bytes;
         let &(since, least, _) = samples.front()?;
         let has_grown = least < held_bytes.min(samples.back()?.1);
@@ -62,15 +65,22 @@ impl Zone {
 
 impl Trends {
     pub(crate) fn sample(&self, zone: &Zone, now: Instant) {
-        let trends = &mut *self.0.lock();
+        let (trends, last_at) = (
+            &mut *self.by_log.lock(),
+            self.sampled_at.lock().replace(now),
+        );
         let mut before = std::mem::take(trends);
-        for (stream, log) in zone.layout().logs() {
+        for (stream, log) in zone.layout().logs().filter(|(_, log)| !log.is_blank()) {
             let mut trend = before.remove(&key(log)).unwrap_or_default();
+            // A log that was blank at the last sample has filled from nothing.
+            if let Some(at) = last_at.filter(|_| trend.held_bytes.is_empty()) {
+                trend.note_held(at, 0);
+            }
             trend.note_held(now, zone.held_bytes(stream, log));
             let connected = log
                 .peer
                 .as_ref()
-                .filter(|peer| zone.link(peer_of(peer)).transport.is_some());
+                .filter(|peer| zone.is_linked(peer_of(peer)));
             let cursor = connected.map(|peer| waiting_after(zone.table.rows(), &log.stream, peer));
             let behind = cursor.filter(|&cursor| cursor < log.view().head().offset);
             trend.no_progress_for = behind.map(|cursor| {
@@ -98,21 +108,25 @@ impl Trends {
     }
 
     pub fn note_transfer(&self, stream: &str, peer: &str) {
-        if let Some(trend) = self.0.lock().get_mut(&(stream.into(), Some(peer.into()))) {
+        if let Some(trend) = self
+            .by_log
+            .lock()
+            .get_mut(&(stream.into(), Some(peer.into())))
+        {
             trend.no_progress_for = None;
         }
     }
 
     /// Whether an outbox's peer is connected, and does not ask for what waits for it.
     pub fn is_unasked(&self, log: &SharedLog) -> bool {
-        let since = (self.0.lock().get(&key(log))).and_then(|trend| trend.unasked_since);
+        let since = (self.by_log.lock().get(&key(log))).and_then(|trend| trend.unasked_since);
         since.is_some_and(|since| since.elapsed() > UNASKED_TIME_MAX)
     }
 
     /// The consumers for which facts wait, each with its cursor and how long that has stood still,
     /// as of the last sample.
     pub fn stopped_consumers(&self, log: &SharedLog) -> Vec<(String, Offset, Duration)> {
-        let trends = self.0.lock();
+        let trends = self.by_log.lock();
         let sampled = trends
             .get(&key(log))
             .and_then(|it| Some((it, it.held_bytes.back()?.0)));
@@ -126,7 +140,7 @@ impl Trends {
     /// How long an outbox's peer has been connected without confirming any of what waits for it,
     /// as of the last sample.
     pub fn no_progress_for(&self, log: &SharedLog) -> Option<Duration> {
-        let trends = self.0.lock();
+        let trends = self.by_log.lock();
         let trend = trends.get(&key(log))?;
         Some(trend.held_bytes.back()?.0 - trend.no_progress_for?.1)
     }

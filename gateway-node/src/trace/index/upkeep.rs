@@ -24,7 +24,7 @@ const LOWEST_PRIORITY: i32 = 19;
 pub async fn run_maintenance(zone: Arc<Zone>) {
     let (_running, dropped) = mpsc::channel();
     let indexer = Indexer {
-        seen: (Instant::now(), facts_ever(&zone)),
+        seen: (Instant::now(), Extent::of(&zone).facts_ever),
         zone,
         dropped,
         done: HashMap::new(),
@@ -50,14 +50,19 @@ struct Indexer {
 impl Indexer {
     fn run(mut self) {
         threads::give_way(LOWEST_PRIORITY);
+        let mut covered = None;
         while self.dropped.recv_timeout(INTERVAL) == Err(RecvTimeoutError::Timeout) {
-            if !self.must_yield() {
-                self.catch_up();
+            let extent = Extent::of(&self.zone);
+            if covered == Some(extent) {
+                self.seen = (Instant::now(), extent.facts_ever);
+            } else if !self.must_yield() {
+                covered = self.catch_up().then_some(extent);
             }
         }
     }
 
-    fn catch_up(&mut self) {
+    /// Says whether it got to the end.
+    fn catch_up(&mut self) -> bool {
         let (layout, lineage) = (self.zone.layout(), index_folder(&self.zone));
         let (known, mut folders) = (self.done.len(), Vec::new());
         for (_, log) in layout.logs() {
@@ -66,7 +71,7 @@ impl Indexer {
             spans.retain(|span| !span.is_tail());
             if self.done.get(&folder) != Some(&spans) {
                 if !self.index(log, &folder, &spans) {
-                    return;
+                    return false;
                 }
                 self.done.insert(folder.clone(), spans);
             }
@@ -76,6 +81,7 @@ impl Indexer {
             self.done.retain(|folder, _| folders.contains(folder));
             others(&lineage, &folders).for_each(|removed_log| _ = fs::remove_dir_all(removed_log));
         }
+        true
     }
 
     /// Makes `folder` hold exactly these spans, unless it must yield first.
@@ -100,7 +106,7 @@ impl Indexer {
         // Over a shorter time, one batch would pass for a flood.
         let is_due = then.elapsed() >= INTERVAL;
         let (facts, seconds) = (
-            facts_ever(&self.zone),
+            Extent::of(&self.zone).facts_ever,
             then.elapsed().max(INTERVAL).as_secs_f64(),
         );
         if is_due {
@@ -111,11 +117,24 @@ impl Indexer {
     }
 }
 
-fn facts_ever(zone: &Zone) -> u64 {
-    zone.layout()
-        .logs()
-        .map(|(_, log)| log.view().head().offset.0)
-        .sum()
+/// Sums over a zone's logs. While they stay the same, so does the index.
+#[derive(Clone, Copy, Default, PartialEq)]
+struct Extent {
+    logs: usize,
+    facts_ever: u64,
+    trimmed: u64,
+}
+
+impl Extent {
+    fn of(zone: &Zone) -> Self {
+        let mut extent = Self::default();
+        for view in zone.layout().logs().map(|(_, log)| log.view()) {
+            extent.logs += 1;
+            extent.facts_ever += view.head().offset.0;
+            extent.trimmed += view.base().offset.0;
+        }
+        extent
+    }
 }
 
 /// What is in `folder` besides `wanted`.

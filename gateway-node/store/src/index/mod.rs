@@ -232,13 +232,10 @@ impl IdIndex for Fingerprints {
             trimmed: self.trimmed,
         };
         if span.after < through.offset {
-            let entries = self
-                .recent
-                .iter()
-                .copied()
-                .sorted_unstable_by_key(|entry| entry.0);
-            let written = fs::create_dir_all(&self.folder)
-                .and_then(|()| Run::write(&self.folder, span, entries.len(), entries.map(Ok)));
+            let written = fs::create_dir_all(&self.folder).and_then(|()| {
+                let entries = self.recent.sorted()?;
+                Run::write(&self.folder, span, entries.len(), entries.map(Ok))
+            });
             // Where the disk is full, the fingerprints stay in RAM until the next checkpoint.
             if let Ok(run) = written {
                 self.runs.push(Arc::new(run));

@@ -82,7 +82,7 @@ impl Run {
         count: usize,
         entries: impl Iterator<Item = io::Result<Entry>>,
     ) -> io::Result<Self> {
-        let mut out = BufWriter::with_capacity(256 << 10, tempfile::NamedTempFile::new_in(folder)?);
+        let mut out = BufWriter::with_capacity(64 << 10, tempfile::NamedTempFile::new_in(folder)?);
         let mut filter = vec![0; 16 * (count / KEYS_PER_FILTER_WORD + 1)];
         let (mut blocks, mut block, mut written) = (Vec::new(), Vec::new(), 0);
         let mut entries = entries.peekable();

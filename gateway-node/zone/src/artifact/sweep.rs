@@ -3,6 +3,7 @@
 use std::collections::HashSet;
 use std::time::{Duration, Instant};
 
+use bsfg_base::clock::tick;
 use bsfg_base::{AlertCode, Refusal};
 use bsfg_core::fact::Digest;
 use bsfg_store::artifact::inventory::{Entry, Orphan, Unreferenced};
@@ -32,7 +33,10 @@ pub async fn run_maintenance(zone: &Zone) {
         let began = Instant::now();
         zone.blocking(move |zone| sweep(zone, Need::Routine, began))
             .await;
-        tokio::time::sleep((PAUSE_RATIO * began.elapsed()).clamp(PAUSE.start, PAUSE.end)).await;
+        match PAUSE_RATIO * began.elapsed() {
+            pause if pause <= PAUSE.start => tick(PAUSE.start).await,
+            pause => tokio::time::sleep(pause.min(PAUSE.end)).await,
+        }
     }
 }
 

@@ -2,13 +2,14 @@
 
 mod device;
 
-use std::collections::{BTreeMap, HashMap};
+use std::collections::BTreeMap;
 use std::sync::Arc;
 use std::time::{Duration, Instant};
 
 use bsfg_base::{Alert, AlertCode, Refusal, unix_ms};
 use bsfg_core::peer::PullState;
 use bsfg_core::zone::{Role, siding};
+use hashbrown::HashMap;
 use parking_lot::Mutex;
 use tokio::sync::{OwnedMutexGuard, watch};
 use tokio_util::sync::CancellationToken;
@@ -109,7 +110,7 @@ impl LinkStates {
     }
 
     fn change(&self, peer: &str, change: impl FnOnce(&mut LinkState)) {
-        change(self.links.lock().entry(peer.into()).or_default());
+        change(self.links.lock().entry_ref(peer).or_default());
     }
 }
 
@@ -125,6 +126,20 @@ impl Zone {
             .get(peer)
             .cloned()
             .unwrap_or_default()
+    }
+
+    pub(crate) fn is_linked(&self, peer: &str) -> bool {
+        (self.links.links.lock().get(peer)).is_some_and(|link| link.transport.is_some())
+    }
+
+    /// Whether the link is up, and every pull over it is starting or flowing freely.
+    pub(crate) fn is_link_well(&self, peer: &str) -> bool {
+        let is_well = |pull: &Pull| {
+            matches!(pull.state, PullState::Starting | PullState::Flowing { .. })
+                && pull.stuck_flow.is_none()
+        };
+        (self.links.links.lock().get(peer))
+            .is_some_and(|link| link.transport.is_some() && link.pulls.values().all(is_well))
     }
 
     /// Notes that a link is up over `transport`, or down.

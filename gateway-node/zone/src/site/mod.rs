@@ -14,6 +14,7 @@ use std::collections::{BTreeMap, HashMap};
 use std::sync::{Arc, Weak};
 use std::time::{Duration, Instant};
 
+use bsfg_base::clock::next_tick;
 use bsfg_base::names::DEFAULT_STREAM;
 use bsfg_base::{Alert, AlertCode, unix_ms};
 use bsfg_core::zone::siding;
@@ -21,7 +22,7 @@ use bsfg_core::zone::state::Pulled;
 use itertools::Itertools;
 use parking_lot::Mutex;
 use tokio::sync::{Notify, watch};
-use tokio::time::{sleep, timeout};
+use tokio::time::{sleep, timeout_at};
 
 pub use self::fleet::{FarZone, Fleet, Stoppage};
 use self::observe::{Observed, Tallies};
@@ -118,9 +119,9 @@ impl Zone {
     pub(crate) async fn run_reviews(&self) {
         loop {
             self.blocking(Self::review_site).await;
+            let due = next_tick(REVIEW_INTERVAL);
             sleep(REVIEW_INTERVAL_MIN).await;
-            let rest = REVIEW_INTERVAL - REVIEW_INTERVAL_MIN;
-            let _ = timeout(rest, self.site.news.notified()).await;
+            let _ = timeout_at(due, self.site.news.notified()).await;
         }
     }
 

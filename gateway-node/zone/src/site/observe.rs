@@ -96,7 +96,7 @@ impl Zone {
     ) -> Observed {
         let (alerts, mut down, mut stops) = (self.alerts(), BTreeSet::new(), BTreeMap::new());
         for Neighbour { name, .. } in &layout.neighbours {
-            if self.link(name).transport.is_none() {
+            if !self.is_linked(name) {
                 down.insert(name.clone());
             } else {
                 stops.insert(name.clone(), self.stops(layout, name));
@@ -129,10 +129,13 @@ impl Zone {
             let (Some(peer), head) = (&log.peer, log.view().head().offset) else {
                 continue;
             };
+            if head == Offset(0) {
+                continue;
+            }
             let after = sendable_after(self.rows(), &log.stream, peer);
             backlog += head.since(after);
             let (name, (peer, slot)) = (peer, siding::split(peer));
-            if let Some(slot) = slot.filter(|_| head > Offset(0)) {
+            if let Some(slot) = slot {
                 let sidings: &mut Vec<_> = sidings.entry(peer.into()).or_default();
                 sidings.push(Siding {
                     stream: log.stream.clone(),

@@ -99,9 +99,7 @@ impl Zone {
         }
         match name.peer().and_then(|peer| layout.neighbour(stream, peer)) {
             None => Verdict::Arrives,
-            Some(peer) if self.link(&peer.name).transport.is_none() => {
-                stops(name.peer(), Cause::LinkDown)
-            }
+            Some(peer) if !self.is_linked(&peer.name) => stops(name.peer(), Cause::LinkDown),
             Some(peer) if self.is_behind_another(flow, &peer.name) => {
                 stops(name.peer(), Cause::NotTaken(Why::Behind))
             }

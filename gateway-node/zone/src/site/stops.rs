@@ -12,6 +12,9 @@ use crate::{Layout, Zone};
 impl Zone {
     /// The outbox and the sidings of `peer` that this zone has stopped pulling.
     pub(super) fn stops(&self, layout: &Layout, peer: &str) -> Vec<Stop> {
+        if self.is_link_well(peer) {
+            return Vec::new();
+        }
         let pulls = self.link(peer).pulls.into_iter();
         let stops = pulls.filter_map(|((stream, siding), pull)| {
             let flow = pull.stuck_flow?;
@@ -75,7 +78,7 @@ impl Zone {
         let (heard, stream) = (self.site.heard.lock().clone(), &*log.stream);
         let (flow, cause) = match heard.get(peer).and_then(|it| it.stop(stream, slot)) {
             Some(Stop { flow, why, .. }) => ((stream, &*flow.0, &*flow.1), Cause::NotTaken(*why)),
-            None if self.link(peer).transport.is_none() => ((stream, "", ""), Cause::LinkDown),
+            None if !self.is_linked(peer) => ((stream, "", ""), Cause::LinkDown),
             None => return None,
         };
         Some(Trouble::here(&self.layout(), flow, peer, cause).to_string())
