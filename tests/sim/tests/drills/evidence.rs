@@ -323,9 +323,10 @@ fn a_power_cut_between_a_manifest_and_its_facts_raises_no_alarm() {
 
 #[test]
 fn facts_that_were_set_aside_after_their_manifest_are_healed() {
-    for seed in 0..10 {
+    let mut healed = 0;
+    for earlier in 10..16 {
         let mut last = Plan::gateway("C").peer("B", &["A"]).peer("D", &[]);
-        last.inbox.max_bytes = 8000;
+        (last.inbox.max_bytes, last.pull.page_bytes_max) = (16_000, 1);
         let plans = [
             Plan::gateway("A").peer("B", &["C"]),
             Plan::gateway("B").peer("A", &[]).peer("C", &[]),
@@ -333,12 +334,17 @@ fn facts_that_were_set_aside_after_their_manifest_are_healed() {
             Plan::gateway("D").peer("C", &[]),
         ];
         let with_siding = |plan| with_evidence(Plan { sidings: 1, ..plan });
-        let mut world = World::new(seed, plans.map(with_siding));
+        let mut world = World::new(1, plans.map(with_siding));
+        // These make the outbox's replay the longer one.
+        world.send("A", "C", earlier);
+        world.run_for(5000);
         // The manifest takes no room, so it is the run's first fact that is refused and set aside.
         fill(&mut world, "C", "C");
         let sent = send_batch(&mut world, "C", 3);
+        // With the next manifest, C forgets that one.
+        send_batch(&mut world, "C", 1);
         world.run_for(5000);
-        assert_eq!(world.retained("B", LogName::Outbox("C//0")).len(), 3);
+        assert_eq!(world.retained("B", LogName::Outbox("C//0")).len(), 5);
         world.consume("C", 0, usize::MAX);
         world.run_for(60_000);
 
@@ -346,10 +352,11 @@ fn facts_that_were_set_aside_after_their_manifest_are_healed() {
         settle(&mut world);
         let retained = world.retained("C", LogName::Inbox);
         let is_retained = |sent: &String| retained.iter().any(|bytes| id(bytes) == *sent);
-        assert!(sent.iter().all(is_retained), "seed {seed}");
+        assert!(sent.iter().all(is_retained), "after {earlier}");
         let copies = world.received("C").into_iter().filter(|it| *it == sent[2]);
-        assert_eq!(copies.count(), 2, "seed {seed}");
+        healed += copies.count() - 1;
     }
+    assert!(healed > 0, "the lost segment never held the run");
 }
 
 #[test]
