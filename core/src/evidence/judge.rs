@@ -208,7 +208,12 @@ impl Judge {
             proof: &self.manifest[..open.proof_bytes],
             is_late: ledger.is_overtaken(point),
         };
-        let appended = host.append_proven(log, fact, arrival, proven)?;
+        let appended = host.append_proven(log, fact, arrival, proven);
+        if let (Err(_), Some(open)) = (&appended, &mut self.open) {
+            // The fact comes again, and the ledger does not show that if it is being healed.
+            open.next -= 1;
+        }
+        let appended = appended?;
         ledger.proven += u64::from(is_new || !(appended.duplicate || is_healed));
         ledger.fill(point);
         ledger.pass(point);

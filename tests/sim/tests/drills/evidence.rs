@@ -322,6 +322,26 @@ fn a_power_cut_between_a_manifest_and_its_facts_raises_no_alarm() {
 }
 
 #[test]
+fn healing_that_waits_for_room_keeps_the_manifest_that_it_has_passed() {
+    let mut world = line(|mut plan| {
+        plan.inbox.max_bytes = 4000;
+        with_evidence(plan)
+    });
+    let sent = world.send("A", "C", 1);
+    world.run_for(5000);
+    fill(&mut world, "C", "C");
+    world.damage("C", Some(LogName::Inbox), |image| {
+        let (segment, bytes) = image.first()?;
+        Some((*segment, bytes.windows(8).position(|it| it == b"77777777")?))
+    });
+    world.consume("C", 0, 1);
+    world.run_for(5000);
+    settle(&mut world);
+    let copies = world.received("C").into_iter().filter(|it| *it == sent[0]);
+    assert_eq!(copies.count(), 2);
+}
+
+#[test]
 fn facts_that_were_set_aside_after_their_manifest_are_healed() {
     let mut healed = 0;
     for earlier in 10..16 {
