@@ -119,6 +119,7 @@ pub struct Journal<S> {
     stored_end: u64,
     is_sealed: bool,
     is_open: bool,
+    is_witnessed: bool,
     is_failed: bool,
 }
 
@@ -135,6 +136,7 @@ impl<S: Storage> Journal<S> {
             stored_end: 0,
             is_sealed: true,
             is_open: false,
+            is_witnessed: false,
             is_failed: true,
         }
     }
@@ -158,6 +160,7 @@ impl<S: Storage> Journal<S> {
         let attempted = self.view;
         (self.view, self.chain, self.committed) = (found.view, found.chain, found.view.reach());
         (self.is_sealed, self.is_open, self.is_failed) = (true, found.is_open, false);
+        self.is_witnessed = found.is_witnessed;
         if self.geometry.in_order && attempted.segments_end == self.view.segments_end {
             // A failed write may have programmed units that read as blank.
             self.view.end = self.view.end.max(attempted.end);
@@ -177,6 +180,11 @@ impl<S: Storage> Journal<S> {
     /// Whether a segment that was never finished follows the newest.
     pub(crate) fn has_unfinished(&self) -> bool {
         !self.view.segments().is_empty() && self.stored_end > self.view.segments_end
+    }
+
+    /// Whether the medium may have no seal in the newest segment, as after a sync that failed.
+    pub(crate) fn may_lack_seal(&self) -> bool {
+        self.is_witnessed
     }
 
     pub fn geometry(&self) -> Geometry {
@@ -326,7 +334,7 @@ impl<S: Storage> Journal<S> {
             }
             view.segments_end += 1;
             (view.active, view.end) = (start, Start::frames_at(&this.geometry));
-            (this.is_open, this.is_sealed) = (true, false);
+            (this.is_open, this.is_sealed, this.is_witnessed) = (true, false, false);
             Ok(())
         })
     }

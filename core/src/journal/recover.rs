@@ -39,6 +39,8 @@ pub struct Recovered {
     pub(super) is_sealed: bool,
     /// Whether the newest segment can take more frames.
     pub(super) is_open: bool,
+    /// Whether only a witness shows that it was finished.
+    pub(super) is_witnessed: bool,
 }
 
 /// The newest segment that was finished.
@@ -172,6 +174,7 @@ impl Recovered {
             is_open: start.is_some()
                 && (geometry.in_order || !is_torn)
                 && segment + 1 == segments.end,
+            is_witnessed: false,
         })
     }
 
@@ -212,6 +215,7 @@ impl Recovered {
             view.head = view.active.position();
         }
         (self.torn, self.is_sealed, self.is_open) = (None, true, false);
+        self.is_witnessed = true;
         Ok(())
     }
 
@@ -294,6 +298,7 @@ impl Recovered {
             chain,
             is_sealed: true,
             is_open: false,
+            is_witnessed: false,
         }
     }
 }

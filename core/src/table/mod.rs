@@ -210,7 +210,8 @@ impl<S: Storage> Table<S> {
     ) -> Result<(), StorageError> {
         self.commit(rows, scratch)?;
         // Where the newest segment is damaged, the one before is needed until the copy is made.
-        if !self.must_compact || !self.journal.has_free_segment() {
+        let is_damaged = self.must_compact || self.journal.may_lack_seal();
+        if !is_damaged || !self.journal.has_free_segment() {
             erase_closed(&mut self.journal, scratch)?;
         }
         copy(&mut self.journal, rows, scratch)?;

@@ -51,8 +51,8 @@ pub struct Wound {
 pub struct History {
     /// From offset 1, trimmed and staged entries included.
     pub entries: Vec<Rc<Entry>>,
-    /// Staged entries that a recovery did not find, and whose offsets are still unused.
-    pub torn: Vec<Rc<Entry>>,
+    /// Staged entries that a recovery did not find, with their offsets.
+    pub torn: Vec<(u64, Rc<Entry>)>,
     /// The last offset that readers could see.
     pub shown: Offset,
     pub trimmed: Offset,
@@ -129,18 +129,19 @@ impl History {
     pub fn check_recovered(&mut self, reader: &mut Reader<'_>) -> Result<(), StorageError> {
         let head = reader.view().head().offset;
         assert!(head >= self.shown, "facts that were shown are gone");
-        // An unfinished segment passes for a finished one when those before it are lost.
-        let may_return = usize::from(self.wound.is_some()) * self.torn.len();
-        let most = (self.entries.len() + may_return) as u64;
-        assert!(head.0 <= most, "a torn fact came back");
-        self.entries.append(&mut self.torn);
-        self.torn = self.entries.split_off(head.0 as usize);
-        self.observe(reader.view());
+        let kept = self.entries.len().min(head.0 as usize);
+        (self.torn).extend((head.0 + 1..).zip(self.entries.drain(kept..)));
+        self.trimmed = self.trimmed.max(reader.view().base().offset);
         reader.seek(self.trimmed);
         while let Some(item) = reader.next_item()? {
             let offset = item.end().offset;
             match item {
-                Item::Record(record) => assert_eq!(record.payload, self.at(offset).bytes),
+                Item::Record(record) => {
+                    if offset > self.shown && self.wound.is_some() {
+                        self.revive(offset, record.payload);
+                    }
+                    assert_eq!(record.payload, self.at(offset).bytes);
+                }
                 Item::Gap(gap, _) => {
                     assert_eq!(gap.reason, GapReason::Damaged);
                     for offset in (gap.first.0..=gap.last.0).map(Offset) {
@@ -151,7 +152,22 @@ impl History {
                 }
             }
         }
+        assert_eq!(head.0, self.entries.len() as u64, "a torn fact came back");
         assert!(self.damaged.len() <= self.flips, "damage without a cause");
+        self.shown = head;
         Ok(())
+    }
+
+    /// An unfinished segment can pass for a finished one when the one before it is lost. That brings
+    /// back a fact that was never acknowledged, at an offset that was never shown.
+    fn revive(&mut self, offset: Offset, bytes: &[u8]) {
+        let index = offset.previous().0 as usize;
+        let is_it = |(at, entry): &&(u64, Rc<Entry>)| *at == offset.0 && entry.bytes == bytes;
+        if (self.entries.get(index)).is_none_or(|entry| entry.bytes != bytes)
+            && let Some((_, entry)) = self.torn.iter().rfind(is_it)
+        {
+            self.entries.truncate(index);
+            self.entries.push(entry.clone());
+        }
     }
 }

@@ -232,9 +232,7 @@ impl Model {
             is_expired: false.into(),
             seen_by: 0.into(),
         });
-        let history = self.history(zone, log);
-        history.torn.clear();
-        history.entries.push(entry);
+        self.history(zone, log).entries.push(entry);
     }
 
     /// Takes an alert that `zone` has made durable.

@@ -5,10 +5,10 @@ use std::collections::BTreeMap;
 use bsfg_core::{
     Offset, Refusal,
     storage::{Geometry, StorageError, check_conformance},
-    table::{RowsMut, Table},
+    table::{Damage, RowsMut, Table},
 };
 use bsfg_sim::{
-    media::{Drive, Machine},
+    media::{Drive, Machine, Trouble},
     rows::RowMap,
 };
 
@@ -120,11 +120,7 @@ impl Ledger {
         let (scratch, mut rows) = (&mut [0; SCRATCH_BYTES], RowMap::default());
         let mut table = Table::new(self.drive.clone(), [self.machine.rng().u8(..); 20].into());
         table.recover(&mut rows, scratch)?;
-        assert_eq!(
-            bsfg_core::table::Damage::of(&rows),
-            None,
-            "a cut is no damage"
-        );
+        assert_eq!(Damage::of(&rows), None, "a cut is no damage");
         assert!(self.states.contains(&rows), "{rows:?}");
         self.states = vec![rows.clone()];
         for change in 0..changes {
@@ -173,5 +169,34 @@ fn a_table_keeps_what_it_committed_through_any_power_cut() {
             }
             true
         });
+    }
+}
+
+/// A failed sync can take the only seal of a new segment, which must then not be left to stand alone.
+#[test]
+fn a_table_keeps_its_rows_through_a_failed_sync_and_then_a_power_cut() {
+    for seed in 0..10_000 {
+        let (machine, scratch) = (Machine::new(seed), &mut [0; SCRATCH_BYTES]);
+        let (drive, mut rows) = (Drive::new(&machine, Geometry::DISK), RowMap::default());
+        let mut table = Table::new(drive.clone(), [1; 20].into());
+        table.recover(&mut rows, scratch).unwrap();
+        table.put(b"kept", &[1], &mut rows, scratch).unwrap();
+        table.compact(&mut rows, scratch).unwrap();
+        table.put(b"later", &[1], &mut rows, scratch).unwrap();
+        machine.set_trouble(Some(Trouble::Io));
+        if table.commit(&mut rows, scratch).is_ok() {
+            continue;
+        }
+        machine.set_trouble(None);
+        table.recover(&mut rows, scratch).unwrap();
+        machine.cut_after(seed as u32 % 6);
+        let _ = table.compact(&mut rows, scratch);
+        drive.lose_power();
+        machine.switch_on();
+
+        let (mut table, mut rows) = (Table::new(drive, [2; 20].into()), RowMap::default());
+        table.recover(&mut rows, scratch).unwrap();
+        assert_eq!(Damage::of(&rows), None, "seed {seed}");
+        assert!(rows.get(b"kept").is_some(), "seed {seed}");
     }
 }
