@@ -349,6 +349,10 @@ impl Model {
 
     /// Facts that are under way may now take either route.
     pub fn routes_changed(&mut self, zone: Name) {
+        // Such a zone starts over for a peer that has passed moved facts, and has not yet confirmed that.
+        if self.is_harmed(zone) {
+            self.disturb(zone);
+        }
         self.zone(zone).is_muddled = true;
         let inboxes = self
             .zones
