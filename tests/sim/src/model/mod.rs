@@ -209,15 +209,16 @@ impl Model {
             let is_excused = !is_repeat || self.disturbed.contains(&id);
             assert!(is_excused, "{zone} took {fact:?} twice");
             if is_repeat {
-                // Its room may come from facts that follow it on the link, which are then sent again too.
-                let follows = |entry: &&Rc<Entry>| matches!(entry.arrival, Arrival::Pulled(other) if other.link == via.link && other.offset >= via.offset);
-                self.disturbed.extend(
-                    logs[&log]
-                        .entries
-                        .iter()
-                        .filter(follows)
-                        .map(|entry| entry.fact),
-                );
+                // Its room may come from facts that follow it on the link or in its source's outbox,
+                // which are then sent again too.
+                let follows = |entry: &&Rc<Entry>| match (entry.arrival, entry.rank) {
+                    (Arrival::Pulled(other), Some((from, _))) if from == source => {
+                        entry.rank >= rank || (other.link == via.link && other.offset >= via.offset)
+                    }
+                    _ => false,
+                };
+                let followers = logs[&log].entries.iter().filter(follows);
+                self.disturbed.extend(followers.map(|entry| entry.fact));
             }
         }
         self.serial += 1;
