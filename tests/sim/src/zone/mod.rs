@@ -261,8 +261,11 @@ impl Zone {
         } = &mut self.logs[slot];
         let mut model = self.models[*stream].borrow_mut();
         let history = model.history(self.plan.name, *name);
+        // A move that was refused room leaves its first copies staged.
+        let staged = (history.entries).split_off(log.view().head().offset.0 as usize);
         let checked = log.read(&mut self.scratch, |reader| history.check_recovered(reader));
         checked.expect("the drive is steady");
+        history.entries.extend(staged);
     }
 
     pub(crate) fn lose_power(&self) {
