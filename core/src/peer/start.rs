@@ -25,7 +25,13 @@ pub(super) fn start(
     let base = reader.view().base();
     let found = match is_foreign {
         true => Standing::Foreign,
-        false => standing(reader, presented)?,
+        false => match standing(reader, presented)? {
+            // The end of another history's move has no tag, and neither has a damaged record.
+            Standing::Retained if has_gone_back && presented.tag == Tag::UNKNOWN => {
+                Standing::Unverifiable
+            }
+            found => found,
+        },
     };
     // The receiver passed over facts that this zone, since restored, has no record of moving.
     let is_past_a_lost_move =

@@ -88,18 +88,22 @@ impl Drop for Disk {
 impl Medium for Disk {
     fn lose_power(&mut self) {
         self.lose_unsynced();
-        let mut rng = self.machine.rng();
+        let machine = self.machine.clone();
+        let mut rng = machine.rng();
         while rng.bool()
             && let Some((segment, mut bytes)) = self.erased.pop()
         {
             if rng.u8(..4) == 0 {
                 bytes.truncate(rng.usize(..=bytes.len()));
             }
+            // Once its room has been used again, it is gone for good.
+            if self.charged.is_some() && bytes.len() as u64 > machine.free_bytes() {
+                break;
+            }
             self.segments.insert(segment, bytes);
+            self.recharge();
         }
         self.erased.clear();
-        drop(rng);
-        self.recharge();
     }
 
     fn replace(&mut self, segment: u64, bytes: Option<Vec<u8>>) {

@@ -180,6 +180,29 @@ fn the_end_of_a_lost_move_does_not_pass_for_the_end_of_a_shorter_one() {
 }
 
 #[test]
+fn the_end_of_a_lost_move_does_not_pass_for_a_damaged_fact() {
+    let mut world = detour();
+    let sent = world.send("A", "Z", 3);
+    world.damage("A", Some(TO_B), |image| {
+        let (segment, bytes) = image.last()?;
+        Some((*segment, bytes.iter().rposition(|&byte| byte == b'7')? - 5))
+    });
+    let backup = world.backup("A");
+    world.set_lines("A", "C", Line::DEAD);
+    world.reconfigure("A", |plan| plan.route_through("Z", "C"));
+    world.set_lines("A", "B", Line::GOOD);
+    world.run_for(30_000);
+    assert_eq!(world.pulled("A", "B"), Offset(3));
+
+    world.reconfigure("A", |plan| plan.route_through("Z", "B"));
+    world.reconfigure("Z", |plan| plan.route_through("A", "B"));
+    world.restore(&backup);
+    world.heal();
+    settle(&mut world);
+    assert_eq!(world.received("Z"), sent[..2]);
+}
+
+#[test]
 fn removing_a_peer_counts_the_facts_that_would_move_or_be_stranded() {
     let mut world = detour();
     world.send("A", "Z", 3);
