@@ -10,6 +10,10 @@ use fastrand::Rng;
 use super::World;
 use crate::{Name, STREAMS, media::Image};
 
+/// The first byte of a seal. On flash, a last seal whose first byte is blank was never begun, so
+/// its fact passes for a torn tail. The guarantees own up to that, and no flip makes it so.
+const SEAL: u8 = 0xC1;
+
 /// The files that damage strikes.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
 pub enum Target {
@@ -79,11 +83,12 @@ impl World {
         choose: impl FnOnce(&Image) -> Option<(u64, usize)>,
     ) {
         let target = log.map_or(Target::Table, Target::Log);
-        let mask = self.rng.u8(1..);
+        let (mask, is_flash) = (self.rng.u8(1..), self.zone(name).plan.geometry.in_order);
         self.strike(name, (target, 1), false, |mut image, _| {
             let (segment, at) = choose(&image)?;
             let (_, bytes) = image.iter_mut().find(|(number, _)| *number == segment)?;
-            bytes[at] ^= mask;
+            let is_seal_undone = is_flash && (bytes[at], mask) == (SEAL, !SEAL);
+            bytes[at] ^= mask ^ u8::from(is_seal_undone);
             Some((segment, Some(std::mem::take(bytes))))
         });
     }
