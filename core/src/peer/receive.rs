@@ -264,20 +264,19 @@ impl<H: Host, P: Peer> Receiver<'_, H, P> {
         let fact = Fact::decode(fact)?;
         let log = match self.routes.route(&fact, Some(self.peer)) {
             Err(refusal) if self.holds_misrouted && Reason::is_of_flow(&refusal) => {
-                // It may have been committed just before a crash, under other routes.
-                let known = (self.routes.destination(&fact).ok())
-                    .map(|log| self.host.append(log, &fact, Arrival::Repeated));
-                return match known {
-                    Some(Ok(_)) => Ok(Artifacts::Present),
-                    Some(Err(Refusal::StorageFailed)) => Err(Refusal::StorageFailed),
-                    _ => Err(refusal),
+                return match self.has_already(&fact)? {
+                    true => Ok(Artifacts::Present),
+                    false => Err(refusal),
                 };
             }
             log => log,
         };
         // Even for a fact that is bound for the quarantine: its source may not keep them for a retry.
         let artifacts = self.host.artifacts(&fact);
-        if matches!(artifacts, Artifacts::Absent | Artifacts::NoRoom) {
+        let may_hold = self.host.limits().is_gateway && self.can_hold;
+        if may_hold && artifacts == Artifacts::NoRoom && self.has_already(&fact)? {
+            return Ok(Artifacts::Present);
+        } else if matches!(artifacts, Artifacts::Absent | Artifacts::NoRoom) {
             return Ok(artifacts);
         }
         let log = log?;
@@ -288,6 +287,18 @@ impl<H: Host, P: Peer> Receiver<'_, H, P> {
             self.fed.0 |= fed.map_or(0, |(_, bit)| bit);
         }
         Ok(artifacts)
+    }
+
+    /// It may have been committed just before a crash, under other routes or with artifacts that are
+    /// since lost. Were it set aside, it could come again when its first copy has been trimmed.
+    fn has_already(&mut self, fact: &Fact<'_>) -> Result<bool, Refusal> {
+        let Ok(log) = self.routes.destination(fact) else {
+            return Ok(false);
+        };
+        match self.host.append(log, fact, Arrival::Repeated) {
+            Err(Refusal::StorageFailed) => Err(Refusal::StorageFailed),
+            known => Ok(known.is_ok()),
+        }
     }
 
     fn raise(&mut self, event: Event) -> Result<(), StorageError> {

@@ -326,7 +326,7 @@ impl Chaos {
     }
 
     fn lose_artifact(&mut self, zone: Name) {
-        self.world.zone(zone).artifacts.pop_last();
+        self.world.lose_artifact(zone);
     }
 
     fn fill_disk(&mut self, _: Name) {

@@ -117,6 +117,10 @@ impl World {
         });
     }
 
+    pub fn lose_artifact(&mut self, name: Name) {
+        self.zone(name).artifacts.pop_last();
+    }
+
     /// Deletes a stopped gateway's table, and its mirror too.
     pub fn lose_state(&mut self, name: Name) {
         if !self.prepare(name, false)

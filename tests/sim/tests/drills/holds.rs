@@ -1,9 +1,9 @@
 //! One flow's trouble stops no other, and the flow goes on in order when it ends.
 
-use bsfg_core::{Refusal, log::WhenFull, position::GapReason, route::LogName};
+use bsfg_core::{Offset, Refusal, log::WhenFull, position::GapReason, route::LogName};
 use bsfg_sim::{Line, Name, World, plan::Plan};
 
-use crate::sites::{assert_no_alerts, gaps, settle};
+use crate::sites::{assert_no_alerts, gaps, pair, settle};
 
 const PLANTS: [Name; 3] = ["A", "B", "C"];
 
@@ -159,4 +159,19 @@ fn what_was_set_aside_before_a_restore_does_not_pass_for_what_was_set_aside_afte
     world.reconfigure("HQ", |plan| plan.route_through("C", "Outer"));
     settle(&mut world);
     assert!(world.received("HQ").contains(&from_b));
+}
+
+#[test]
+fn a_fact_that_has_come_before_is_not_set_aside_for_want_of_room_for_its_artifact() {
+    let mut world = pair(|plan| Plan { sidings: 1, ..plan });
+    let document = world.new_document("A", "B");
+    world.append("A", &document).unwrap();
+    world.run_for(30_000);
+    world.lose_artifact("B");
+    world.zone("B").has_no_room_for_artifacts = true;
+    world.rewind("A", "B", Offset(0));
+    world.reconnect("A");
+    world.run_for(30_000);
+    assert_eq!(world.pulled("A", "B"), Offset(1));
+    assert!(world.retained("A", LogName::Outbox("B//0")).is_empty());
 }
