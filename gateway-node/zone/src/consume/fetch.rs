@@ -106,13 +106,15 @@ impl Page {
     }
 
     fn read(host: &mut StreamHost<'_>, fetch: &fetch::Fetch<'_>) -> Result<Self, Refusal> {
+        // Taken first, so that an empty page that ends short of it has been cut short.
+        let head = host.view(fetch.log)?.head().offset;
+        let waiting = head.since(fetch.start(host.rows())?.unwrap_or_default());
         let mut page = Self {
             buffer: PAGES.take(),
-            facts: Vec::new(),
+            facts: Vec::with_capacity(waiting.min(fetch.items_max as u64) as usize),
             gaps: Vec::new(),
             position: Position::ORIGIN,
-            // Taken first, so that an empty page that ends short of it has been cut short.
-            head: host.view(fetch.log)?.head().offset,
+            head,
         };
         let position = fetch.read(host, |item| match item {
             Fetched::Fact(record, _) => {
