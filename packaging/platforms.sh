@@ -53,6 +53,8 @@ build_for() {
     local options=(--profile "$profile" --target-dir target/packaging -p bsfg-gateway)
     # On 32-bit Arm, a large static program that GNU ld 2.40 has linked crashes before `main`.
     [[ $1 != armv7 ]] || link=(-Clink-arg=-fuse-ld=gold)
+    # Packed, its relocations take a megabyte less of memory. That needs glibc 2.36 to build.
+    [[ $1 != x86_64 ]] || link=(-Clink-arg=-zpack-relative-relocs)
     cargo_for "$1" rustc "${options[@]}" --bin bsfg -- "${link[@]}" >&2 || return
     # With the gateway's features, so that no dependency is built again.
     [[ $1 == windows ]] || cargo_for "$1" build "${options[@]}" -p bsfg-edge --bin bsfg-edge >&2 || return
