@@ -84,6 +84,7 @@ pub fn fetch(zone: &Zone, caller: &Caller, request: FetchFactsRequest) -> Result
         filter: request.filter.to_terms()?,
         limit: limit as usize,
         wait: Duration::from_millis(request.wait_ms.into()).min(WAIT_MAX),
+        encoding: page::PROTOBUF,
     })
 }
 

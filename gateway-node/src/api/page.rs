@@ -4,8 +4,10 @@ use std::sync::Arc;
 
 use bsfg_base::Refusal;
 use bsfg_core::position::Gap;
+use bsfg_core::zone::fetch::Fetched;
+use bsfg_proto::facts::put_stored;
 use bsfg_proto::{self as proto, FetchFactsResponse};
-use bsfg_zone::{Fetch, Page, StoredFact, Zone};
+use bsfg_zone::{Encoding, Fetch, Page, Zone};
 use buffa::Message;
 use bytes::Bytes;
 use connectrpc::{CodecFormat, ConnectError, Encodable, PreEncoded};
@@ -16,9 +18,13 @@ use super::limits;
 const UNREAD_BYTES_MAX: usize = 16 << 20;
 /// The most that gRPC's clients take, unless they are told otherwise.
 const REPLY_BYTES_MAX: usize = 4 << 20;
-/// Room for a gap, and for the fields that end a reply.
-const GAP_BYTES_MAX: usize = 40;
+/// Room for the fields that end a reply.
 const TRAILER_BYTES_MAX: usize = 128;
+
+pub const PROTOBUF: Encoding = Encoding {
+    put,
+    bytes_max: REPLY_BYTES_MAX - TRAILER_BYTES_MAX,
+};
 
 /// The room that a caller has for replies that it has not read.
 #[derive(Clone)]
@@ -39,8 +45,9 @@ impl ReplyBudget {
     /// Room is not held while waiting for news, or a few idle fetches would take it all.
     pub async fn fetch(&self, zone: &Zone, mut fetch: Fetch) -> Result<Reply, Refusal> {
         let page = zone.fetch(fetch.clone()).await?;
-        if let Ok(room) = self.0.clone().try_acquire_many_owned(page.bytes() as u32) {
-            return Reply::new(&page, room);
+        let bytes = page.encoded().len() as u32;
+        if let Ok(room) = self.0.clone().try_acquire_many_owned(bytes) {
+            return Ok(Reply::new(&page, room));
         }
         drop(page);
         let room = self
@@ -49,51 +56,51 @@ impl ReplyBudget {
             .acquire_many_owned(limits::PAGE_BYTES_MAX as u32)
             .await;
         fetch.wait = Default::default();
-        Reply::new(&zone.fetch(fetch).await?, room.expect("it is never closed"))
+        let page = zone.fetch(fetch).await?;
+        Ok(Reply::new(&page, room.expect("it is never closed")))
     }
 }
 
 impl Reply {
-    fn new(page: &Page, room: OwnedSemaphorePermit) -> Result<Self, Refusal> {
-        let mut message = Vec::with_capacity(page.bytes() + 40 * page.len() + TRAILER_BYTES_MAX);
-        let room_bytes = REPLY_BYTES_MAX - TRAILER_BYTES_MAX - GAP_BYTES_MAX * page.gaps.len();
-        let (mut end, mut last) = (page.position, page.position);
-        for stored in page.facts() {
-            let (
-                StoredFact {
-                    fact,
-                    position,
-                    stamp,
-                },
-                before,
-            ) = (stored?, message.len());
-            let place = (position.offset.0, stamp.committed_at_unix_ms.unwrap_or(0));
+    fn new(page: &Page, room: OwnedSemaphorePermit) -> Self {
+        let trailer = FetchFactsResponse {
+            position: page.position.to_string(),
+            end_offset: page.position.offset.0,
+            head_offset: page.head.0,
+            ..Default::default()
+        };
+        Self {
+            message: [page.encoded(), &trailer.encode_to_vec()].concat().into(),
+            room: Arc::new(room),
+        }
+    }
+}
+
+/// Adds a fact or a gap to an encoded `FetchFactsResponse`.
+fn put(response: &mut Vec<u8>, item: &Fetched<'_>) {
+    match item {
+        Fetched::Fact(record, fact) => {
+            let stamp = record.stamp;
+            let committed_at = stamp.committed_at_unix_ms.unwrap_or(0);
             let marks = [
                 stamp.is_redelivered(),
                 stamp.marks.is_proven(),
                 stamp.marks.is_late(),
             ];
-            proto::facts::put_stored(&mut message, &fact, place, marks);
-            if message.len() > room_bytes {
-                message.truncate(before);
-                end = last;
-                break;
-            }
-            last = position;
+            put_stored(
+                response,
+                fact,
+                (record.position.offset.0, committed_at),
+                marks,
+            );
         }
-        let gaps = page.gaps.iter().filter(|gap| gap.last <= end.offset);
-        let rest = FetchFactsResponse {
-            facts: Vec::new(),
-            gaps: gaps.map(gap).collect(),
-            position: end.to_string(),
-            end_offset: end.offset.0,
-            head_offset: page.head.0,
-        };
-        message.extend(rest.encode_to_vec());
-        Ok(Self {
-            message: message.into(),
-            room: Arc::new(room),
-        })
+        Fetched::Gap(missing) => {
+            let only_gap = FetchFactsResponse {
+                gaps: vec![gap(missing)],
+                ..Default::default()
+            };
+            response.extend(only_gap.encode_to_vec());
+        }
     }
 }
 

@@ -49,7 +49,7 @@ pub use self::append::{Appended, EncodedFacts, Halt, Outcomes};
 pub use self::artifact::{ForPeer, Listed, Upload};
 pub use self::audit::STREAM as AUDIT_STREAM;
 use self::config::Config;
-pub use self::consume::{Added, Fetch, LogRef, Origin, Page, Reader, Session, StoredFact, Wanted};
+pub use self::consume::{Added, Encoding, Fetch, LogRef, Origin, Page, Reader, Session, Wanted};
 pub use self::evidence::{Groundwork, Keyring, Standing};
 use self::host::StreamHost;
 pub use self::layout::{Layout, Neighbour, Stream, index_dir};

@@ -1,27 +1,23 @@
 //! Reading a page, and waiting for one.
 
-use std::ops::Range;
 use std::sync::Arc;
 use std::time::Duration;
 
 use bsfg_base::Refusal;
 use bsfg_core::Offset;
-use bsfg_core::fact::Fact;
-use bsfg_core::journal::Stamp;
 use bsfg_core::log::{Standing, standing};
 use bsfg_core::peer::page::{PAGE_BYTES_MAX, PAGE_FACTS_MAX};
-use bsfg_core::position::{Gap, Position};
+use bsfg_core::position::Position;
 use bsfg_core::zone::Host;
 use bsfg_core::zone::consumer::{Consumer, Start};
-use bsfg_core::zone::fetch::{self, Fetched};
+use bsfg_core::zone::fetch;
 use bsfg_core::zone::filter::Filter;
 use bsfg_core::zone::lease::Holder;
 use bsfg_store::SharedLog;
-use bsfg_store::scratch::{PAGES, Scratch};
 use tokio::sync::Semaphore;
 use tokio::time::{Instant, timeout_at};
 
-use super::LogRef;
+use super::{Encoding, LogRef, Page};
 use crate::{StreamHost, Zone};
 
 /// A page takes its memory before its caller can be charged for it, so few are read at once.
@@ -48,6 +44,7 @@ pub struct Fetch {
     pub limit: usize,
     /// How long to wait if there is nothing yet.
     pub wait: Duration,
+    pub encoding: Encoding,
 }
 
 impl Fetch {
@@ -62,71 +59,13 @@ impl Fetch {
             bytes_max: PAGE_BYTES_MAX,
         }
     }
-}
 
-pub struct Page {
-    /// Borrowed, since the allocator would keep a freed page for each thread that ever read one.
-    buffer: Scratch,
-    /// Each with where it is in the buffer.
-    facts: Vec<(Range<usize>, Position, Stamp)>,
-    pub gaps: Vec<Gap>,
-    /// Where the page ends, even if it is empty.
-    pub position: Position,
-    pub head: Offset,
-}
-
-#[derive(Clone, Copy, Debug)]
-pub struct StoredFact<'a> {
-    pub fact: Fact<'a>,
-    pub position: Position,
-    pub stamp: Stamp,
-}
-
-impl Page {
-    pub fn len(&self) -> usize {
-        self.facts.len()
-    }
-
-    pub fn is_empty(&self) -> bool {
-        self.facts.is_empty() && self.gaps.is_empty()
-    }
-
-    pub fn bytes(&self) -> usize {
-        self.facts.last().map_or(0, |(place, ..)| place.end)
-    }
-
-    pub fn facts(&self) -> impl Iterator<Item = Result<StoredFact<'_>, Refusal>> {
-        self.facts.iter().cloned().map(|(place, position, stamp)| {
-            Ok(StoredFact {
-                fact: Fact::decode_stored(&self.buffer[place])?,
-                position,
-                stamp,
-            })
-        })
-    }
-
-    fn read(host: &mut StreamHost<'_>, fetch: &fetch::Fetch<'_>) -> Result<Self, Refusal> {
+    fn read(&self, host: &mut StreamHost<'_>, after: Option<Offset>) -> Result<Page, Refusal> {
+        let rule = self.rule(after);
         // Taken first, so that an empty page that ends short of it has been cut short.
-        let head = host.view(fetch.log)?.head().offset;
-        let waiting = head.since(fetch.start(host.rows())?.unwrap_or_default());
-        let mut page = Self {
-            buffer: PAGES.take(),
-            facts: Vec::with_capacity(waiting.min(fetch.items_max as u64) as usize),
-            gaps: Vec::new(),
-            position: Position::ORIGIN,
-            head,
-        };
-        let position = fetch.read(host, |item| match item {
-            Fetched::Fact(record, _) => {
-                let place = page.bytes()..page.bytes() + record.payload.len();
-                page.buffer[place.clone()].copy_from_slice(record.payload);
-                page.facts.push((place, record.position, record.stamp));
-            }
-            Fetched::Gap(gap) => page.gaps.push(gap),
-        });
-        page.position = position.map_err(|refusal| host.explain_failure(refusal.into()))?;
-        page.head = page.head.max(page.position.offset);
-        Ok(page)
+        let head = host.view(rule.log)?.head().offset;
+        let page = Page::fill(self.encoding, head, |put| rule.read(host, put));
+        page.map_err(|refusal| host.explain_failure(refusal.into()))
     }
 }
 
@@ -231,18 +170,15 @@ impl Zone {
         let _turn = PAGE_READS.acquire().await;
         // A gap may have to be reported, which blocks.
         if let Some(recent) = after.and_then(|after| log.recent(after))
-            && let Some(Ok(page)) = self.on_recent(&log.stream, &recent, |host| {
-                Page::read(host, &fetch.rule(after))
-            })
-            && page.gaps.is_empty()
+            && let Some(Ok(page)) =
+                self.on_recent(&log.stream, &recent, |host| fetch.read(host, after))
+            && !page.has_gaps
         {
             return Ok(page);
         }
         let fetch = fetch.clone();
-        self.reading(fetch.log.clone(), move |host, _| {
-            Page::read(host, &fetch.rule(after))
-        })
-        .await
+        self.reading(fetch.log.clone(), move |host, _| fetch.read(host, after))
+            .await
     }
 
     /// Reading needs no steady routes, so it goes on while facts are being moved.

@@ -3,13 +3,15 @@
 mod cursors;
 mod fetch;
 mod leases;
+mod page;
 
 use bsfg_core::route::LogName;
 
 pub use self::cursors::{Added, Reader, Wanted};
-pub use self::fetch::{Fetch, Origin, Page, StoredFact};
+pub use self::fetch::{Fetch, Origin};
 pub(crate) use self::leases::Leases;
 pub use self::leases::Session;
+pub use self::page::{Encoding, Page};
 
 /// A log, as a request names it.
 #[derive(Clone, Debug, PartialEq, Eq, Hash)]
