@@ -113,6 +113,12 @@ pub trait Medium: Send + Sync {
         Vec::new()
     }
 
+    /// Whether anybody may have written or replaced a segment since the last call. If so, readers
+    /// go on to get what it holds now.
+    fn has_changed(&self, _segment: u64) -> bool {
+        false
+    }
+
     /// Frees the memory that caches a durable segment. It is only advice.
     fn forget_cache(&self, _segment: u64) {}
 

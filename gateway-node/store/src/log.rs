@@ -255,7 +255,7 @@ impl LogWriter {
         }
     }
 
-    /// Takes in what the medium holds now, after a segment has been set aside.
+    /// Takes in what the medium holds now, after a segment has been set aside or overwritten.
     pub fn reload(&mut self) {
         if self.log.commit().is_ok() {
             let _ = self.recover();

@@ -7,7 +7,9 @@ use bsfg_base::AlertCode;
 use bsfg_base::clock::{next_tick, tick};
 use bsfg_base::names::DEFAULT_STREAM;
 use bsfg_core::evidence::chain;
+use bsfg_core::journal::Item;
 use bsfg_core::log::Room;
+use bsfg_core::position::GapReason;
 use bsfg_core::storage::StorageError;
 use bsfg_core::table::Damage;
 use bsfg_core::zone::{Host, damage, start, witness};
@@ -117,7 +119,12 @@ impl<'a> StreamHost<'a> {
         let _ = self.write((name, Room::AMPLE), |writer, context| {
             writer.log.expire(context)
         })?;
-        let _ = witness::keep(self, (&log.stream, name), is_quiet);
+        let is_witnessed = witness::keep(self, (&log.stream, name), is_quiet).is_ok();
+        if is_quiet && is_witnessed && has_lost_its_end(log) {
+            self.stop_writing();
+            log.group.enter().reload();
+            self.start(log);
+        }
         while self.write((name, Room::AMPLE), |writer, context| {
             writer.log.note_confirmed(is_quiet, context)
         })? == Ok(true)
@@ -172,4 +179,22 @@ impl<'a> StreamHost<'a> {
             }
         }
     }
+}
+
+/// Whether the newest fact has been deleted or overwritten. A quiet log has no write to show that,
+/// and if the table has gone back with it, only this process knows how far it reached.
+fn has_lost_its_end(log: &SharedLog) -> bool {
+    let view = log.view();
+    let head = view.head();
+    if head.offset == view.base().offset || !log.medium.has_changed(view.segments().end - 1) {
+        return false;
+    }
+    let last = log.read(|reader| {
+        reader.seek(head.offset.previous());
+        Ok(reader.next_item()?.map(|item| match item {
+            Item::Record(record) => record.position == head,
+            Item::Gap(gap, _) => gap.reason == GapReason::Trimmed,
+        }))
+    });
+    last.is_ok_and(|is_whole| is_whole != Some(true))
 }

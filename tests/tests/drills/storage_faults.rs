@@ -389,6 +389,32 @@ fn data_that_is_moved_away_under_a_running_gateway_is_noticed() {
 }
 
 #[test]
+fn old_data_that_is_copied_over_an_idle_gateway_is_noticed_and_no_offset_is_reused() {
+    for (is_in_place, stops_at_once) in [(true, false), (false, false), (true, true)] {
+        let mut zone = running("");
+        zone.append(facts("f", 1..=10, "A"));
+        zone.stop();
+        let (old, data) = (zone.scratch("old"), zone.dir.join("data"));
+        zone.copy_to(&old);
+        zone.start();
+        zone.append(facts("f", 11..=20, "A"));
+        if !is_in_place {
+            fs::rename(&data, zone.scratch("moved")).unwrap();
+        }
+        let mut copy = Command::new("cp");
+        run(copy.arg("-a").arg(old + "/data/.").arg(&data), "").success();
+        if !stops_at_once {
+            zone.wait_for_alert("gap");
+        }
+        zone.stop();
+        zone.run(&["verify"]).refused("11 to 20");
+        zone.start();
+        assert_eq!(alert(&zone, "gap")["ranges"], json!([[11, 20]]));
+        assert_eq!(zone.append(facts("f", 21..=21, "A"))[0]["offset"], 21);
+    }
+}
+
+#[test]
 fn a_zone_whose_files_are_all_empty_does_not_verify() {
     let mut zone = running("");
     zone.append(facts("f", 1..=10, "A"));

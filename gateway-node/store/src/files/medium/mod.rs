@@ -5,7 +5,7 @@ mod writer;
 use std::collections::BTreeMap;
 use std::io::{self, ErrorKind};
 use std::ops::Range;
-use std::os::unix::fs::PermissionsExt;
+use std::os::unix::fs::{MetadataExt, PermissionsExt};
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
 use std::time::Instant;
@@ -30,6 +30,8 @@ pub(super) struct Files<D: Disk> {
     open: Mutex<Open<D::File>>,
     last_error: Mutex<String>,
     unreadable: Mutex<BTreeMap<u64, Unreadable>>,
+    /// The inode, size and time of change of the file that was last asked about.
+    seen: Mutex<Option<(u64, u64, i64, i64)>>,
 }
 
 struct Open<F> {
@@ -56,6 +58,7 @@ impl<D: Disk> Files<D> {
             }),
             last_error: Mutex::default(),
             unreadable: Mutex::default(),
+            seen: Mutex::default(),
         }
     }
 
@@ -180,6 +183,18 @@ impl<D: Disk> Medium for Files<D> {
 
     fn unreadable(&self) -> Vec<Unreadable> {
         self.unreadable.lock().values().cloned().collect()
+    }
+
+    fn has_changed(&self, segment: u64) -> bool {
+        let file = std::fs::metadata(self.path(segment)).ok();
+        let now = file.map_or((0, 0, 0, 0), |it| {
+            (it.ino(), it.len(), it.ctime(), it.ctime_nsec())
+        });
+        let has_changed = self.seen.lock().replace(now) != Some(now);
+        if has_changed {
+            self.open.lock().files.retain(|(open, _)| *open != segment);
+        }
+        has_changed
     }
 
     fn forget_cache(&self, segment: u64) {
