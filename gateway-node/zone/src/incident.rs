@@ -259,6 +259,21 @@ impl Report {
         })
     }
 
+    /// For the `count` facts that went with the outbox to a peer that was removed.
+    pub fn of_discard(
+        (stream, peer): (&str, &str),
+        count: u64,
+        flows: Option<Vec<(String, String)>>,
+    ) -> Self {
+        let log = describe(stream, LogName::Outbox(peer));
+        let what =
+            format!("{count} facts in {log} {NOT_DELIVERED} (the peer was removed by force)");
+        Self::new(AlertCode::Gap, stream, Some(peer_of(peer)), what).with(Extras {
+            remedy: None,
+            flows,
+        })
+    }
+
     /// For what the core finds in the zone's own storage.
     pub fn of_finding(stream: &str, finding: Finding<'_>) -> Self {
         let code = AlertCode::from(finding.code().to_owned());
@@ -367,10 +382,14 @@ impl Zone {
     /// Raises an alert that stays until it is acknowledged, and says whether it is stored. On failed
     /// storage it is only logged.
     pub fn report(&self, code: AlertCode, stream: &str, peer: Option<&str>, what: String) -> bool {
-        let report = Report::new(code, stream, peer, what);
+        self.store_report(&Report::new(code, stream, peer, what))
+    }
+
+    pub(crate) fn store_report(&self, report: &Report) -> bool {
+        let Incident { code, what, .. } = &report.incident;
         let stored = (report.stage(&self.table)).and_then(|round| self.table.commit(&round));
         stored
-            .inspect_err(|_| tracing::warn!(code = <&str>::from(code), "{}", report.incident.what))
+            .inspect_err(|_| tracing::warn!(code = <&str>::from(*code), "{what}"))
             .is_ok()
     }
 }

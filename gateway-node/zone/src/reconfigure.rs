@@ -1,18 +1,23 @@
 //! Takes a zone from one configuration to the next, without stranding a fact unasked.
 
+use std::collections::BTreeSet;
 use std::sync::Arc;
 
 use anyhow::{Result, ensure};
 use bsfg_base::{AlertCode, Code, Refusal};
 use bsfg_core::backup;
+use bsfg_core::log::stored_fact;
+use bsfg_core::route::{LogName, Routes};
 use bsfg_core::zone::siding::peer_of;
-use bsfg_core::zone::{Role, reconfigure};
+use bsfg_core::zone::state::waiting_after;
+use bsfg_core::zone::{Host, Role, reconfigure};
 use bsfg_store::scratch::PAGES;
 use bsfg_store::{self as store, Access};
 use itertools::Itertools;
 use serde_json::json;
 
 use crate::config::Config;
+use crate::incident::{FLOWS_MAX, Report};
 use crate::saved_routes::SavedRoutes;
 use crate::{Layout, Neighbour, Stream, StreamHost, Zone};
 
@@ -236,9 +241,16 @@ impl Zone {
                 self.links.interrupt(&stream.name, peer, Role::Source);
                 self.links.interrupt(&stream.name, peer, Role::Receiver);
             }
-            let mut host = StreamHost::new(self, layout, stream);
-            match plan.apply(&mut host, &layout.routes(stream), peer, &mut PAGES.take()) {
+            let (mut host, routes) = (StreamHost::new(self, layout, stream), layout.routes(stream));
+            let may_discard = is_former(peer) && !plan.forced_from.is_empty();
+            let flows = may_discard.then(|| stranded_flows(&mut host, &routes, peer));
+            match plan.apply(&mut host, &routes, peer, &mut PAGES.take()) {
                 Ok(outcome) if outcome.is_discarded => {
+                    if outcome.stranded > 0 {
+                        let log = (&*stream.name, &**peer);
+                        let report = Report::of_discard(log, outcome.stranded, flows.flatten());
+                        self.store_report(&report);
+                    }
                     rerouted.discarded += outcome.stranded;
                     discarded.push(peer);
                 }
@@ -261,4 +273,26 @@ impl Zone {
         });
         rerouted
     }
+}
+
+/// The origins and destinations of the facts for `peer` that have no route, unless they are many or
+/// cannot be read.
+fn stranded_flows(
+    host: &mut StreamHost<'_>,
+    routes: &Routes<'_, Neighbour>,
+    peer: &str,
+) -> Option<Vec<(String, String)>> {
+    let after = waiting_after(host.rows(), routes.stream, peer);
+    let flows = host.read(LogName::Outbox(peer), |reader| {
+        let mut flows = BTreeSet::new();
+        reader.seek(after);
+        while flows.len() <= FLOWS_MAX
+            && let Some(item) = reader.next_item()?
+        {
+            let stranded = stored_fact(&item).filter(|fact| routes.destination(fact).is_err());
+            flows.extend(stranded.map(|fact| (fact.from_zone().into(), fact.to_zone().into())));
+        }
+        Ok(Vec::from_iter(flows))
+    });
+    flows.ok().filter(|flows| flows.len() <= FLOWS_MAX)
 }

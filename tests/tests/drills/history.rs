@@ -408,6 +408,30 @@ fn removing_a_peer_discards_only_what_was_counted() {
 }
 
 #[test]
+fn facts_that_go_with_a_relays_peer_are_a_gap_at_both_ends_and_can_be_sent_again() {
+    let [mut plant, mut dmz, mut enterprise] = three_zones();
+    dmz.start();
+    plant.start();
+    plant.append(facts("f", 1..=3, "Enterprise"));
+    wait_until("the confirmation", || plant.confirmed_by("IDMZ") == 3);
+    dmz.ok(&["peer", "remove", "Enterprise", "--force"]);
+    dmz.wait_for_alert("gap");
+    let status = dmz.ok(&["status"]).stdout;
+    assert!(status.contains("3 facts in"), "{status}");
+    plant.wait_for_alert("gap");
+    dmz.add_peer(&enterprise, &[]);
+    enterprise.start();
+    enterprise.wait_for_alert("gap");
+
+    let again = plant.append(facts("f", 1..=3, "Enterprise"));
+    assert_eq!(again[0]["status"], "duplicate");
+    plant.ok(&[
+        "consumer", "rewind", "IDMZ", "--outbox", "IDMZ", "--to", "0",
+    ]);
+    assert_eq!(ids(&enterprise.wait_for_facts(3)), numbered("f", 1..=3));
+}
+
+#[test]
 fn an_incomplete_backup_is_refused_before_anything_is_touched() {
     let mut zone = Zone::new("A");
     zone.start();

@@ -9,9 +9,14 @@ impl Trouble {
     /// The cause and the remedy, after what it does to the flow.
     pub(super) fn message(&self) -> String {
         let Self { from, to, at, .. } = self;
+        let ends = match self.cause {
+            // The gap may be in either direction of its link.
+            Cause::Lost => format!("between {from:?} and {to:?}"),
+            _ => format!("from {from:?} to {to:?}"),
+        };
         let facts = match &*self.stream {
-            "" => format!("facts from {from:?} to {to:?}"),
-            stream => format!("{stream} facts from {from:?} to {to:?}"),
+            "" => format!("facts {ends}"),
+            stream => format!("{stream} facts {ends}"),
         };
         match (self.cause, self.facts) {
             (Cause::Lost | Cause::LostWhileHeld, _) => format!("{facts} may be missing: {self}"),
