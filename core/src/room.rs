@@ -44,6 +44,11 @@ impl Space {
         bytes.saturating_add(margin) <= self.available_bytes(0)
     }
 
+    /// Whether `bytes` more would leave enough to trim and confirm, though they took the reserve.
+    pub fn fits(&self, bytes: u64) -> bool {
+        bytes.saturating_add(self.ballast_bytes() / 2) <= self.free_bytes
+    }
+
     /// How much more a holder of `held_bytes` can take before it is refused.
     pub fn room_bytes(&self, held_bytes: u64, spare_bytes: u64) -> u64 {
         let available = self.available_bytes(spare_bytes);

@@ -44,6 +44,8 @@ pub enum WhenFull {
 pub struct Room {
     /// Whether the log may take the fact at hand.
     pub is_granted: bool,
+    /// Whether the disk could hold it at all, if it took the reserve.
+    pub fits: bool,
     pub segment_bytes_max: u64,
     /// The size of that fact's artifacts. They leave with its segment, and so count towards its size.
     pub artifact_bytes: u64,
@@ -53,6 +55,7 @@ impl Room {
     /// For a medium that no other log shares.
     pub const AMPLE: Self = Self {
         is_granted: true,
+        fits: true,
         segment_bytes_max: u64::MAX,
         artifact_bytes: 0,
     };
@@ -177,7 +180,7 @@ impl<S: Storage, I: IdIndex> Log<S, I> {
         };
         // A copy for a siding never takes the reserve: without room, its hold ends instead.
         let is_copy = matches!(arrival, Arrival::SetAside(_));
-        if !context.room.is_granted && (is_copy || !self.is_awaited(via)) {
+        if !context.room.is_granted && (is_copy || !self.may_take_reserve(via, context)) {
             return Err(Refusal::StreamFull(if context.holds.is_frozen() {
                 Fullness::Frozen
             } else {
@@ -212,6 +215,16 @@ impl<S: Storage, I: IdIndex> Log<S, I> {
     /// want of room would then stop the link for good.
     fn is_awaited(&self, via: Option<PulledFrom>) -> bool {
         self.unsettled.is_some_and(|old| comes_first(via, old))
+    }
+
+    /// An awaited fact may. One that would overrun the disk waits until its link has stored the
+    /// position before it, which may free room. A failed write would lose that position.
+    fn may_take_reserve(&self, via: Option<PulledFrom>, context: &Context<'_>) -> bool {
+        let is_next = |via: PulledFrom| {
+            let offset = Offset(via.offset.0.saturating_sub(1));
+            context.holds.has_passed(PulledFrom { offset, ..via })
+        };
+        self.is_awaited(via) && (context.room.fits || via.is_some_and(is_next))
     }
 
     fn is_due_to_roll(&self, context: &Context<'_>) -> bool {

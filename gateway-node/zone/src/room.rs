@@ -108,8 +108,9 @@ impl Zone {
             };
             self.make_room(Some(stream), |_| true, has_room);
         }
-        room.unwrap_or(Room {
+        room.unwrap_or_else(|| Room {
             is_granted: false,
+            fits: self.disk.space().is_none_or(|space| space.fits(bytes)),
             ..self.reserved_room()
         })
     }

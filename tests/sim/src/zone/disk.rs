@@ -70,15 +70,19 @@ impl Zone {
         let Some(space) = self.space() else {
             return Room::AMPLE;
         };
+        let segment_bytes_max = space.segment_bytes_max(self.machine.used_bytes());
+        let bytes = fact_bytes as u64 + FRAMING_BYTES;
+        let is_granted = room::make_room(&mut Request {
+            zone: self,
+            slot,
+            is_copy,
+            bytes,
+        });
         Room {
-            segment_bytes_max: space.segment_bytes_max(self.machine.used_bytes()),
+            is_granted,
+            fits: self.space().is_some_and(|space| space.fits(bytes)),
+            segment_bytes_max,
             artifact_bytes: 0,
-            is_granted: room::make_room(&mut Request {
-                zone: self,
-                slot,
-                is_copy,
-                bytes: fact_bytes as u64 + FRAMING_BYTES,
-            }),
         }
     }
 }
