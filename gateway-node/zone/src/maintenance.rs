@@ -120,11 +120,6 @@ impl<'a> StreamHost<'a> {
             writer.log.expire(context)
         })?;
         let is_witnessed = witness::keep(self, (&log.stream, name), is_quiet).is_ok();
-        if is_quiet && is_witnessed && has_lost_its_end(log) {
-            self.stop_writing();
-            log.group.enter().reload();
-            self.start(log);
-        }
         while self.write((name, Room::AMPLE), |writer, context| {
             writer.log.note_confirmed(is_quiet, context)
         })? == Ok(true)
@@ -136,6 +131,10 @@ impl<'a> StreamHost<'a> {
             self.write((name, Room::AMPLE), |writer, _| writer.probe())?;
         }
         self.retry_refused(log);
+        if is_quiet && is_witnessed && has_lost_its_end(log) {
+            log.group.enter().reload();
+            self.start(log);
+        }
         damage::forget_trimmed(self, &log.stream, name)
     }
 
@@ -183,6 +182,7 @@ impl<'a> StreamHost<'a> {
 
 /// Whether the newest fact has been deleted or overwritten. A quiet log has no write to show that,
 /// and if the table has gone back with it, only this process knows how far it reached.
+/// The caller may not hold the log's turn.
 fn has_lost_its_end(log: &SharedLog) -> bool {
     let view = log.view();
     let head = view.head();
