@@ -8,6 +8,8 @@ use std::os::unix::fs::FileExt;
 use std::path::{Path, PathBuf};
 
 use bsfg_core::position::{Offset, Position};
+use itertools::Either;
+use memmap2::{MmapMut, MmapOptions};
 use serde::{Deserialize, Serialize};
 
 const VERSION: u8 = 1;
@@ -16,6 +18,7 @@ const BLOCK_ENTRIES: usize = 128;
 const BLOCK_BYTES: usize = BLOCK_ENTRIES * ENTRY_BYTES;
 /// Two bytes a key, which lets about one absent key in 400 through.
 const KEYS_PER_FILTER_WORD: usize = 8;
+const MAPPED_BYTES_MIN: usize = 64 << 10;
 
 /// A fingerprint, and the offset of its fact.
 pub type Entry = (u64, Offset);
@@ -57,7 +60,17 @@ pub struct Run {
     pub path: PathBuf,
     file: File,
     summary: Summary,
-    filter: Vec<u8>,
+    filter: Buffer,
+}
+
+/// A large one is mapped, since the allocator would keep the filters of runs that have been merged.
+type Buffer = Either<Vec<u8>, MmapMut>;
+
+fn zeros(bytes: usize) -> io::Result<Buffer> {
+    Ok(match bytes {
+        ..MAPPED_BYTES_MIN => Either::Left(vec![0; bytes]),
+        _ => Either::Right(MmapOptions::new().len(bytes).populate().map_anon()?),
+    })
 }
 
 /// The bits that a fingerprint sets, all in one 16-byte word so that a probe misses the cache once.
@@ -83,7 +96,7 @@ impl Run {
         entries: impl Iterator<Item = io::Result<Entry>>,
     ) -> io::Result<Self> {
         let mut out = BufWriter::with_capacity(64 << 10, tempfile::NamedTempFile::new_in(folder)?);
-        let mut filter = vec![0; 16 * (count / KEYS_PER_FILTER_WORD + 1)];
+        let mut filter = zeros(16 * (count / KEYS_PER_FILTER_WORD + 1))?;
         let (mut blocks, mut block, mut written) = (Vec::new(), Vec::new(), 0);
         let mut entries = entries.peekable();
         while let Some(entry) = entries.next() {
@@ -114,7 +127,7 @@ impl Run {
         };
         let encoded = postcard::to_stdvec(&summary).map_err(io::Error::other)?;
         let footer = [encoded.len() as u32, crc32fast::hash(&encoded)].map(u32::to_le_bytes);
-        for part in [&filter, &encoded, footer.as_flattened()] {
+        for part in [&*filter, &encoded, footer.as_flattened()] {
             out.write_all(part)?;
         }
         let path = folder.join(format!("{}-{}.ids", span.after, span.through.offset));
@@ -132,7 +145,7 @@ impl Run {
         let mut end = file.metadata()?.len();
         let mut read_back = |bytes: usize| {
             end = end.checked_sub(bytes as u64).ok_or_else(corrupt)?;
-            let mut part = vec![0; bytes];
+            let mut part = zeros(bytes)?;
             file.read_exact_at(&mut part, end).map(|()| part)
         };
         let footer = read_back(8)?;
@@ -203,7 +216,7 @@ impl Run {
     }
 }
 
-fn checked(bytes: Vec<u8>, crc: u32) -> io::Result<Vec<u8>> {
+fn checked(bytes: Buffer, crc: u32) -> io::Result<Buffer> {
     if crc32fast::hash(&bytes) == crc {
         Ok(bytes)
     } else {
