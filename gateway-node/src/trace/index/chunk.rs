@@ -23,7 +23,7 @@ use super::{Key, Span};
 pub const BLOCK_FACTS: u64 = 16;
 const BLOCK_BITS: u32 = 14;
 const FINGERPRINT_BITS: u32 = u32::BITS - BLOCK_BITS;
-const BUCKET_FACTS: u64 = 128;
+const BUCKET_FACTS: u64 = 64;
 const VERSION: u8 = 2;
 const PREFIX_BYTES: usize = 8;
 const HEADER_BYTES_MAX: u32 = 64 << 10;
